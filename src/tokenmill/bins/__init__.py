@@ -1,0 +1,1 @@
+"""The whole corpus as rows of ids, in Parquet shards."""

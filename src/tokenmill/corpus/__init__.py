@@ -1,0 +1,1 @@
+"""Finding a register's files, and reading their documents as they are."""

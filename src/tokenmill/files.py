@@ -1,0 +1,50 @@
+"""Writing files whole or not at all, hashing them, and noticing that they changed."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` once the block has ended well."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Hidden and with another suffix, so that no reader's glob picks up an unfinished file.
+    scratch = path.with_name(f".{os.urandom(8).hex()}.partial")
+    try:
+        yield scratch
+        # Otherwise a power cut could leave the new name on disk without the new bytes.
+        with scratch.open("rb") as file:
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    with atomic(path) as scratch:
+        scratch.write_bytes(data)
+
+
+def canonical_json(value: Any) -> bytes:
+    """One spelling for each value: sorted keys, UTF-8, and a line an entry for `git diff`."""
+    text = json.dumps(value, sort_keys=True, indent=1, ensure_ascii=False, allow_nan=False)
+    return text.encode() + b"\n"
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_bytes(path, canonical_json(value))
+
+
+def sha256_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def stamp(status: os.stat_result) -> str:
+    """Changes whenever a file may have: ctime and inode catch new bytes under an old mtime."""
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"

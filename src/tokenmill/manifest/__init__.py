@@ -1,0 +1,1 @@
+"""The record of a result, and the lock that holds later runs to it."""

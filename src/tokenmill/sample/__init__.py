@@ -1,0 +1,1 @@
+"""Each register's share of the text that the tokenizer is trained on."""

@@ -1,0 +1,1 @@
+"""Figures on the tokenizer and the corpus."""

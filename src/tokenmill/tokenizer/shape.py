@@ -1,0 +1,56 @@
+"""The pre-tokenizers and normalizers that we train with, as parts of a `tokenizer.json`."""
+
+from typing import Any
+
+Json = dict[str, Any]
+
+_CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+_LEAD = r"[^\r\n\p{L}\p{N}]?"
+_SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
+_UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
+_LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+
+# The published splits. GPT-2's is built into the reference's ByteLevel.
+PATTERNS = {
+    "llama3": rf"{_CONTRACTION}|{_LEAD}\p{{L}}+|\p{{N}}{{1,3}}"
+    rf"| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_SPACES}",
+    "qwen3": rf"{_CONTRACTION}|{_LEAD}\p{{L}}+|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_SPACES}",
+    "qwen3.5": rf"{_CONTRACTION}|{_LEAD}[\p{{L}}\p{{M}}]+|\p{{N}}"
+    rf"| ?[^\s\p{{L}}\p{{M}}\p{{N}}]+[\r\n]*|{_SPACES}",
+    "o200k": rf"{_LEAD}{_UPPER}*{_LOWER}+{_CONTRACTION}?|{_LEAD}{_UPPER}+{_LOWER}*{_CONTRACTION}?"
+    rf"|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACES}",
+}
+
+
+def byte_level(*, use_regex: bool) -> Json:
+    return {
+        "type": "ByteLevel",
+        "add_prefix_space": False,
+        "trim_offsets": True,
+        "use_regex": use_regex,
+    }
+
+
+def split(pattern: str) -> Json:
+    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+
+
+def pre_tokenizer(name: str) -> Json:
+    if name == "gpt2":
+        return byte_level(use_regex=True)
+    steps = [split(PATTERNS[name]), byte_level(use_regex=False)]
+    return {"type": "Sequence", "pretokenizers": steps}
+
+
+def normalizer(name: str) -> Json | None:
+    return {"type": "NFC"} if name == "nfc" else None
+
+
+def _byte_symbols() -> str:
+    shown = {*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)}
+    stand_ins = iter(range(0x100, 0x200))
+    return "".join(chr(byte if byte in shown else next(stand_ins)) for byte in range(256))
+
+
+# `BYTE_SYMBOLS[b]` is the printable character that spells byte `b` in a byte-level vocabulary.
+BYTE_SYMBOLS = _byte_symbols()

@@ -1,0 +1,1 @@
+"""Counting the sample's pre-tokens, and learning a vocabulary from the counts."""
