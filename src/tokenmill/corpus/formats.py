@@ -1,0 +1,48 @@
+"""What a file's name says about it. The planner imports this, so it stays light."""
+
+from pathlib import PurePath
+from typing import Literal
+
+Format = Literal["json", "csv", "tsv", "parquet", "arrow", "text"]
+Compression = Literal["gz", "zst", "bz2", "xz"]
+
+_FORMATS: dict[str, Format] = {
+    **dict.fromkeys(("json", "jsonl", "ndjson", "jsonlines", "ldjson", "jl"), "json"),
+    **dict.fromkeys(("parquet", "parq", "pq"), "parquet"),
+    **dict.fromkeys(("arrow", "arrows", "feather", "ipc"), "arrow"),
+    **dict.fromkeys(("tsv", "tab"), "tsv"),
+    "csv": "csv",
+}
+_COMPRESSIONS: dict[str, Compression] = {
+    "gz": "gz",
+    "gzip": "gz",
+    "zst": "zst",
+    "zstd": "zst",
+    "bz2": "bz2",
+    "xz": "xz",
+}
+# Shard boundaries follow from these ratios, so changing one changes the bins.
+_RATIOS = {"gz": 3, "zst": 3, "bz2": 4, "xz": 4, "parquet": 2}
+_BOOKKEEPING = ("state.json", "dataset_info.json", "dataset_dict.json")
+
+
+def compression_of(name: str) -> Compression | None:
+    return _COMPRESSIONS.get(PurePath(name).suffix[1:].lower())
+
+
+def format_of(name: str) -> Format:
+    path = PurePath(name)
+    if compression_of(name):
+        path = path.with_suffix("")
+    return _FORMATS.get(path.suffix[1:].lower(), "text")
+
+
+def estimated_size(name: str, size: int) -> int:
+    """The unpacked size, guessed without opening the file."""
+    return size * _RATIOS.get(compression_of(name) or format_of(name), 1)
+
+
+def is_data(path: str) -> bool:
+    """False for the files that `datasets` keeps beside the rows in a `save_to_disk` folder."""
+    name = PurePath(path).name
+    return name not in _BOOKKEEPING and not (name.startswith("cache-") and name.endswith(".arrow"))

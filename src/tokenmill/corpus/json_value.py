@@ -1,0 +1,48 @@
+"""Parsing one JSON value, with the same verdict on every Python version."""
+
+import codecs
+import json
+import re
+
+import numpy as np
+
+from tokenmill.corpus import faults
+from tokenmill.corpus.faults import BadRow
+
+# Parsers give up at a depth that depends on the interpreter. This is well below all of those.
+MAX_DEPTH = 256
+
+_NOT_BRACKETS = bytes(set(range(256)) - set(b'[]{}"'))
+_ESCAPE = re.compile(rb'\\[\\"]')
+# Numbers are never used, and `int` refuses long ones by a limit that the environment can set.
+_DECODER = json.JSONDecoder(strict=False, parse_int=float)
+
+
+def too_deep(data: bytes) -> bool:
+    if data.count(b"[") + data.count(b"{") <= MAX_DEPTH:
+        return False
+    marks = np.frombuffer(_ESCAPE.sub(b"", data).translate(None, _NOT_BRACKETS), np.uint8)
+    brackets = marks[~np.logical_xor.accumulate(marks == ord('"')) & (marks != ord('"'))]
+    # Bit 1 is set in `[` and `{` and clear in `]` and `}`.
+    steps = (brackets & 2).view(np.int8) - 1
+    depth = 0
+    for start in range(0, len(steps), 1 << 16):
+        depths = depth + np.cumsum(steps[start : start + (1 << 16)], dtype=np.int64)
+        if depths.max() > MAX_DEPTH:
+            return True
+        depth = int(depths[-1])
+    return False
+
+
+def parse(data: bytes) -> object:
+    """Forgives what harms no text: NaN, raw control characters, a BOM left by `cat`.
+
+    Invalid bytes become lone surrogates, so they spoil only the string that they are in.
+    """
+    if too_deep(data):
+        raise BadRow(faults.TOO_DEEP)
+    try:
+        return _DECODER.decode(data.removeprefix(codecs.BOM_UTF8).decode(errors="surrogateescape"))
+    except json.JSONDecodeError as error:
+        problem = error.msg.removesuffix(" at").removesuffix(" starting")
+        raise BadRow(faults.BROKEN_JSON, f"({problem}, at character {error.pos + 1})") from None
