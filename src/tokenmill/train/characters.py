@@ -1,0 +1,30 @@
+"""What the pinned reference thinks of each code point. `make_characters` writes the data.
+
+Python's `unicodedata` is no substitute: it changes with the Python version.
+"""
+
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+DATA = Path(__file__).with_name("characters.txt")
+CODE_POINTS = 0x110000
+
+# A bit for each class, so that a set of classes is a mask.
+UPPER, LOWER, UNCASED, MARK, NUMBER, NEWLINE, SPACE, OTHER = (1 << bit for bit in range(8))
+LETTER = UPPER | LOWER | UNCASED
+WHITE = NEWLINE | SPACE
+
+
+@cache
+def table(name: str) -> NDArray[np.uint8]:
+    """A value for each code point.
+
+    `classes` holds the bits above. `unstable` is 1 where NFC may change the character or join it
+    to the one before, and 0 elsewhere.
+    """
+    section = DATA.read_text("ascii").split(f"[{name}]")[1].split("[")[0]
+    runs = np.array([int(number, 16) for number in section.replace(":", " ").split()])
+    return np.repeat(runs[1::2].astype(np.uint8), np.diff(runs[::2], append=CODE_POINTS))

@@ -1,0 +1,70 @@
+"""Counting a sample's pre-tokens on several threads.
+
+Each thread counts into a small table of its own, which stays close to its processor, and pours
+that into the one large table whenever it fills. So a further thread costs little memory.
+"""
+
+import threading
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+from tokenmill.ragged import Ragged
+from tokenmill.train import nfc
+from tokenmill.train.counts import Counts
+from tokenmill.train.split import padded, pretokens
+from tokenmill.train.word_table import WordTable
+
+WORDS_PER_THREAD = 150_000
+
+
+def count_texts(
+    batches: Iterable[Ragged], pretokenizer: str, normalizer: str, threads: int
+) -> Counts:
+    """Each row of a batch is one document in UTF-8. A thread holds one batch at a time."""
+    counter = _Counter(batches, pretokenizer, normalizer)
+    with ThreadPoolExecutor(threads) as pool:
+        try:
+            for worker in [pool.submit(counter.work) for _ in range(threads)]:
+                worker.result()
+        finally:
+            counter.stop()
+    return counter.total.drain()
+
+
+class _Counter:
+    def __init__(self, batches: Iterable[Ragged], pretokenizer: str, normalizer: str) -> None:
+        self.total = WordTable()
+        self._batches = iter(batches)
+        self._pretokenizer, self._normalizer = pretokenizer, normalizer
+        self._reading, self._pouring = threading.Lock(), threading.Lock()
+
+    def work(self) -> None:
+        table = WordTable()
+        try:
+            while (batch := self._next_batch()) is not None:
+                self._count(batch, table)
+        finally:
+            self.stop()
+        self._pour(table)
+
+    def stop(self) -> None:
+        """After an error or Ctrl-C, the other threads take no further batch."""
+        self._batches = iter(())
+
+    def _next_batch(self) -> Ragged | None:
+        with self._reading:
+            return next(self._batches, None)
+
+    def _count(self, batch: Ragged, table: WordTable) -> None:
+        if self._normalizer == "nfc":
+            batch = nfc.normalize(batch)
+        for text, bounds in pretokens(batch, self._pretokenizer):
+            table.add(text, bounds)
+            if table.size > WORDS_PER_THREAD:
+                self._pour(table)
+
+    def _pour(self, table: WordTable) -> None:
+        words, weights = table.drain()
+        text = padded(words.values)
+        with self._pouring:
+            self.total.add(text, words.offsets, weights)

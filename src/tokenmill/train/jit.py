@@ -1,0 +1,73 @@
+"""How kernels are compiled, and the three machine operations that Numba does not offer.
+
+Numba's cache looks only at a kernel's own file: after editing this one, delete `__pycache__`.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+from tokenmill.ragged import Array
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Spare bytes after any buffer that kernels read eight or sixteen bytes at a time.
+PADDING = 16
+
+# Kernels allocate nothing, so they can do without Numba's reference counts (`_nrt`), which
+# would cost two atomic operations for each array handed to a helper.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
+
+
+def kernel(function: Function) -> Function:
+    """Compiled for calls from Python, and cached on disk."""
+    return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+
+
+def helper(function: Function) -> Function:
+    """Compiled into the kernels that call it."""
+    wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(forceinline=True, **wrappers, **_OPTIONS)(function))
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    return builder.gep(array.data, [arguments[1]])
+
+
+def _load_word(_: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _address(context, builder, signature, arguments)
+        return builder.load(builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
+
+    return types.int64(array, types.int64), generate
+
+
+def _prefetch(_: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _address(context, builder, signature, arguments)
+        flags = [cgutils.int32_t(flag) for flag in (1, 3, 1)]  # to write, keep close, data
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t] + [cgutils.int32_t] * 3)
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), *flags])
+        return context.get_dummy_value()
+
+    return types.void(array, types.int64), generate
+
+
+def _trailing_zeros(_: Any, word: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], cgutils.false_bit)
+
+    return types.int64(types.int64), generate
+
+
+# The eight bytes from an index of a byte array on, the first of them lowest.
+load_word: Callable[[Array, int], int] = intrinsic(_load_word)
+# Starts to fetch an element, by its flat index, into the processor's cache.
+prefetch: Callable[[Array, int], None] = intrinsic(_prefetch)
+trailing_zeros: Callable[[int], int] = intrinsic(_trailing_zeros)

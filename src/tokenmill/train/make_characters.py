@@ -1,0 +1,63 @@
+"""Reads the character tables off the pinned reference. Run it as a module to rewrite them."""
+
+import textwrap
+
+import numpy as np
+from tokenizers import Regex, normalizers, pre_tokenizers
+
+from tokenmill.files import write_bytes
+from tokenmill.ragged import Array
+from tokenmill.train import characters
+
+_HEADER = """\
+# Written by `python -m tokenmill.train.make_characters` from tokenizers 0.22.2.
+# Each entry is first code point:value, in hexadecimal, and holds until the next entry.
+"""
+_PATTERNS = {
+    characters.UPPER: r"[\p{Lu}\p{Lt}]+",
+    characters.LOWER: r"\p{Ll}+",
+    characters.UNCASED: r"[\p{Lm}\p{Lo}]+",
+    characters.MARK: r"\p{M}+",
+    characters.NUMBER: r"\p{N}+",
+    characters.NEWLINE: r"[\r\n]+",
+    characters.SPACE: r"[^\S\r\n]+",
+}
+_SCALARS = np.r_[:0xD800, 0xE000 : characters.CODE_POINTS]
+# The marks with the highest and the lowest combining class. Any other mark swaps with one.
+_LAST_MARK, _FIRST_MARK = "\u0345", "\u0334"
+
+
+def classes() -> Array:
+    text = "".join(map(chr, _SCALARS.tolist()))
+    table = np.full(characters.CODE_POINTS, characters.OTHER, np.uint8)
+    for bit, pattern in _PATTERNS.items():
+        matches = pre_tokenizers.Split(Regex(pattern), "removed", invert=True)
+        for _, (start, stop) in matches.pre_tokenize_str(text):
+            table[_SCALARS[start:stop]] = bit
+    return table
+
+
+def unstable() -> Array:
+    compose, decompose = normalizers.NFC().normalize_str, normalizers.NFD().normalize_str
+    parts = {char: decompose(char) for char in map(chr, _SCALARS.tolist())}
+    joiners = {part for whole in parts.values() for part in whole[1:]}
+    table = np.zeros(characters.CODE_POINTS, np.uint8)
+    for char, whole in parts.items():
+        between = _LAST_MARK + whole[0] + _FIRST_MARK
+        changes = whole != char and compose(char) != char
+        table[ord(char)] = changes or whole[0] in joiners or decompose(between) != between
+    return table
+
+
+def _section(name: str, table: Array) -> str:
+    starts = np.flatnonzero(np.append(True, table[1:] != table[:-1]))
+    runs = " ".join(f"{start:x}:{table[start]:x}" for start in starts)
+    return f"[{name}]\n{textwrap.fill(runs, 100)}\n"
+
+
+def render() -> str:
+    return _HEADER + _section("classes", classes()) + _section("unstable", unstable())
+
+
+if __name__ == "__main__":
+    write_bytes(characters.DATA, render().encode())
