@@ -3,9 +3,9 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from awkward_text import awkward_texts
 from tokenizers import normalizers
 
-from awkward_text import awkward_texts
 from tokenmill.config.model import TokenizerSettings
 from tokenmill.ragged import Ragged
 from tokenmill.tokenizer.shape import BYTE_SYMBOLS, PATTERNS

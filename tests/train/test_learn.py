@@ -8,9 +8,9 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
+from awkward_text import awkward_texts
 from tokenizers import Tokenizer
 
-from awkward_text import awkward_texts
 from tokenmill.config.model import TokenizerSettings
 from tokenmill.errors import TokenmillError
 from tokenmill.ragged import Ragged

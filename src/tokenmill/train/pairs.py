@@ -175,7 +175,8 @@ def _add_pair(pairs: Pairs, key: int, count: int, size: int) -> None:
 @helper
 def _replace_top(queue: Array, size: int, score: int, key: int) -> None:
     at = 0
-    while (child := 2 * at + 1) < size:
+    while 2 * at + 1 < size:
+        child = 2 * at + 1
         last = min(child + 1, size - 1)
         child += _beats(queue[last, 0], queue[last, 1], queue[child, 0], queue[child, 1])
         if not _beats(queue[child, 0], queue[child, 1], score, key):

@@ -91,14 +91,15 @@ def _add(
         for index in range(group):
             head, tail, slot = keys[index, 0], keys[index, 1], keys[index, 2]
             start, stop = bounds[first + index], bounds[first + index + 1]
-            while held := slots[slot, _TAIL]:
+            while slots[slot, _TAIL]:
+                held = slots[slot, _TAIL]
                 if slots[slot, _HEAD] == head:
                     if tail > 0 and held == tail:
                         break
                     if (held & tail) < 0 and _holds(arena, arena_offsets, ~held, text, start, stop):
                         break
                 slot = (slot + 1) & (len(slots) - 1)
-            if not held:
+            if not slots[slot, _TAIL]:
                 if tail < 0:
                     end = _copy(text, start, stop, arena, arena_offsets[long_words])
                     tail = ~long_words
