@@ -12,10 +12,13 @@ Text = Annotated[str, Meta(min_length=1)]
 
 Engine = Literal["fast", "reference"]
 Pretokenizer = Literal["gpt2", "llama3", "qwen3", "qwen3.5", "o200k"]
+Format = Literal["megatron", "datatrove", "llmc"]
 
 MB = 10**6
 SPLITS = ("train", "validation")
-SPECIAL_TOKENS = ("<|endoftext|>", "<|doc|>", "<|q|>", "<|user|>", "<|assistant|>", "<|pad|>")
+# Used where the tokenizer has them and neither the settings nor its own config name others.
+EOS, PAD = "<|endoftext|>", "<|pad|>"
+SPECIAL_TOKENS = (EOS, "<|doc|>", "<|q|>", "<|user|>", "<|assistant|>", PAD)
 
 
 class Register(Struct, frozen=True, kw_only=True):
@@ -30,6 +33,8 @@ class Register(Struct, frozen=True, kw_only=True):
     marker: Text | None = None
     encoding: Text = "utf-8"
     separator: Text | None = None
+    language_field: Text | None = None
+    group_field: Text | None = None
 
 
 class SampleSettings(Struct, frozen=True, kw_only=True):
@@ -37,17 +42,20 @@ class SampleSettings(Struct, frozen=True, kw_only=True):
 
 
 class TokenizerSettings(Struct, frozen=True, kw_only=True):
-    model: Literal["bpe"] = "bpe"
-    strategy: Literal["bpe"] = "bpe"
+    origin: Text | None = field(default=None, name="from")
+    revision: Text | None = None
+    model: Literal["bpe", "wordpiece", "unigram", "maxmatch", "superword"] = "bpe"
+    strategy: Literal["bpe", "frequency", "entropy", "context", "likelihood"] = "bpe"
     pretokenizer: Pretokenizer = "gpt2"
     normalizer: Literal["none", "nfc"] = "none"
-    oov: Literal["split"] = "split"
+    oov: Literal["split", "approximation"] = "split"
     vocab_size: Count = 32768
     min_frequency: Annotated[int, Meta(ge=0)] = 2
     special_tokens: tuple[Text, ...] = SPECIAL_TOKENS
     added_tokens: tuple[Text, ...] = ()
-    eos: Text | None = "<|endoftext|>"
-    pad: Text | None = "<|pad|>"
+    # None where the tokenizer decides: see `EOS` and `PAD`.
+    eos: Text | None = None
+    pad: Text | None = None
 
 
 class Wrapper(Struct, frozen=True, kw_only=True):
@@ -61,11 +69,24 @@ class BinSettings(Struct, frozen=True, kw_only=True):
     shard_size: Size = 256 * MB
 
 
-def _default_chat() -> dict[str, Wrapper]:
+class Pack(Struct, frozen=True, kw_only=True):
+    sequence_length: Count
+    mode: Literal["concat", "fit"] = "concat"
+    mix: dict[str, Annotated[float, Meta(gt=0)]] = {}
+    tokens: Count | None = None
+    seed: Seed | None = None
+    export: tuple[Format, ...] = ()
+
+
+class ReportSettings(Struct, frozen=True, kw_only=True):
+    excerpts: bool = True
+
+
+def default_chat() -> dict[str, Wrapper]:
     return {
         "system": Wrapper(before="<|doc|>"),
         "user": Wrapper(before="<|user|>"),
-        "assistant": Wrapper(before="<|assistant|>", after="<|endoftext|>"),
+        "assistant": Wrapper(before="<|assistant|>", after=EOS),
     }
 
 
@@ -80,5 +101,9 @@ class Settings(Struct, frozen=True, kw_only=True):
     max_document_size: Size = 256 * MB
     sample: SampleSettings = SampleSettings()
     tokenizer: TokenizerSettings = TokenizerSettings()
-    chat: dict[str, Wrapper] = field(default_factory=_default_chat)
+    chat: dict[str, Wrapper] = field(default_factory=default_chat)
     bins: BinSettings = BinSettings()
+    compare: dict[str, TokenizerSettings] = {}
+    pack: dict[str, Pack] = {}
+    export: tuple[Format, ...] = ()
+    report: ReportSettings = ReportSettings()

@@ -5,15 +5,9 @@ from typing import Literal
 from msgspec import Struct
 
 from tokenmill.config import Register, Settings
+from tokenmill.tasks import Source
 
-
-class Source(Struct, frozen=True, array_like=True):
-    """One input file."""
-
-    name: str  # the `source` column: its path below the folder that the register's globs share
-    path: str  # where a job opens it
-    size: int  # as stored
-    stamp: str  # changes whenever the file may have
+__all__ = ["Reading", "Source"]
 
 
 class Reading(Struct, frozen=True):
