@@ -52,7 +52,7 @@ def _prefetch(_: Any, array: Any, index: Any) -> Any:
         address = _address(context, builder, signature, arguments)
         flags = [cgutils.int32_t(flag) for flag in (1, 3, 1)]  # to write, keep close, data
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t] + [cgutils.int32_t] * 3)
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        function = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
         builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), *flags])
         return context.get_dummy_value()
 

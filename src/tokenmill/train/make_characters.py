@@ -1,6 +1,7 @@
 """Reads the character tables off the pinned reference. Run it as a module to rewrite them."""
 
 import textwrap
+from functools import cache
 
 import numpy as np
 from tokenizers import Regex, normalizers, pre_tokenizers
@@ -27,6 +28,7 @@ _SCALARS = np.r_[:0xD800, 0xE000 : characters.CODE_POINTS]
 _LAST_MARK, _FIRST_MARK = "\u0345", "\u0334"
 
 
+@cache
 def classes() -> Array:
     text = "".join(map(chr, _SCALARS.tolist()))
     table = np.full(characters.CODE_POINTS, characters.OTHER, np.uint8)
@@ -38,15 +40,26 @@ def classes() -> Array:
 
 
 def unstable() -> Array:
-    compose, decompose = normalizers.NFC().normalize_str, normalizers.NFD().normalize_str
-    parts = {char: decompose(char) for char in map(chr, _SCALARS.tolist())}
-    joiners = {part for whole in parts.values() for part in whole[1:]}
+    chars = list(map(chr, _SCALARS[1:].tolist()))
+    parts = _changes(normalizers.NFD(), chars)
+    probes = [_LAST_MARK + char + _FIRST_MARK for char in chars if char not in parts]
+    marks = {probe[1] for probe in _changes(normalizers.NFD(), probes)}
+    joiners = marks | {part for whole in parts.values() for part in whole[1:]}
+    start_with_joiner = {char for char, whole in parts.items() if whole[0] in joiners}
+    replaced = set(_changes(normalizers.NFC(), list(parts)))
     table = np.zeros(characters.CODE_POINTS, np.uint8)
-    for char, whole in parts.items():
-        between = _LAST_MARK + whole[0] + _FIRST_MARK
-        changes = whole != char and compose(char) != char
-        table[ord(char)] = changes or whole[0] in joiners or decompose(between) != between
+    table[list(map(ord, joiners | start_with_joiner | replaced))] = 1
     return table
+
+
+def _changes(normalizer: normalizers.Normalizer, texts: list[str]) -> dict[str, str]:
+    """The texts that the normalizer changes. NUL, which it leaves alone, keeps them apart."""
+    changes = {}
+    for start in range(0, len(texts), 1024):
+        some = texts[start : start + 1024]
+        results = normalizer.normalize_str("\0".join(some)).split("\0")
+        changes |= {old: new for old, new in zip(some, results, strict=True) if old != new}
+    return changes
 
 
 def _section(name: str, table: Array) -> str:
