@@ -1,0 +1,83 @@
+import random
+from collections import Counter
+
+import numpy as np
+import pytest
+import xxhash
+
+from tokenmill.bins import notes
+from tokenmill.bins.notes import Gathered, Notes, cut
+from tokenmill.ragged import Ragged, offsets_of
+
+
+def rows_of(lists):
+    values = np.array([id for row in lists for id in row], np.uint16)
+    return Ragged(values, offsets_of([len(row) for row in lists]))
+
+
+def noted(path, documents, batch=1000):
+    """`documents` are (split, text) pairs, and each byte of a text is an id."""
+    taken = Notes(256)
+    for start in range(0, len(documents), batch):
+        for split in ("train", "validation"):
+            texts = [text for its, text in documents[start : start + batch] if its == split]
+            taken.add(split, Ragged.from_texts(texts), rows_of([t.encode() for t in texts]))
+    taken.save(path)
+    return path
+
+
+def documents(count, share=0.3):
+    rng = random.Random(1)
+    words = ["mill", "é", "水車", "\n", "  ", "a" * 40]
+    return [
+        (
+            "validation" if rng.random() < share else "train",
+            " ".join(rng.choices(words, k=rng.randint(1, 30))),
+        )
+        for _ in range(count)
+    ]
+
+
+@pytest.fixture
+def small_limits(monkeypatch):
+    monkeypatch.setattr(notes, "PASSAGE_BYTES", 32)
+    monkeypatch.setattr(notes, "KEPT_BYTES", 700)
+    monkeypatch.setattr(notes, "_STEP", 50)
+
+
+def test_uses_count_training_rows_and_lengths_count_all(tmp_path):
+    rows = [("train", "a"), ("train", "abab"), ("train", "aaaaa"), ("validation", "zzz")]
+    found = Gathered(256, [noted(tmp_path / "n.npz", rows)])
+    assert {chr(id): found.uses[id] for id in np.flatnonzero(found.uses)} == {"a": 8, "b": 2}
+    assert found.lengths[:, :5].tolist() == [[1, 0, 2, 1, 0], [1, 0, 7, 5, 0]]
+    assert (found.held_out, found.passages.texts()) == (True, ["zzz"])
+
+
+def test_passages_end_with_a_word_or_else_a_character(small_limits):
+    text = "x" * 20 + "  " + "y" * 20 + " " + "水" * 15
+    pieces = [str(piece, "utf-8") for piece in cut(memoryview(text.encode()))]
+    assert pieces == ["x" * 20, "  " + "y" * 20, " " + "水" * 10, "水" * 5]
+
+
+@pytest.mark.parametrize("share", [0, 0.02, 0.3])
+@pytest.mark.parametrize(("shard", "batch"), [(300, 300), (300, 1), (7, 3)])
+def test_batches_and_shards_change_nothing(tmp_path, small_limits, share, shard, batch):
+    rows = documents(300, share)
+    paths = [noted(tmp_path / f"{i}.npz", rows[i : i + shard], batch) for i in range(0, 300, shard)]
+    found = Gathered(256, paths)
+
+    split = "validation" if share else "train"
+    every = [bytes(p) for its, text in rows if its == split for p in cut(memoryview(text.encode()))]
+    expected = []
+    for passage in sorted(every, key=lambda data: xxhash.xxh3_64_intdigest(data, 2**63)):
+        if sum(map(len, expected)) < 700:
+            expected.append(passage)
+    assert [bytes(view) for view in found.passages.views()] == expected
+    assert found.held_out == bool(share)
+    uses = Counter(byte for its, text in rows if its == "train" for byte in text.encode())
+    assert found.uses.tolist() == [uses[byte] for byte in range(256)]
+
+
+def test_a_shard_without_documents(tmp_path):
+    found = Gathered(256, [noted(tmp_path / "n.npz", [])])
+    assert (found.passages.rows, found.uses.sum(), found.lengths.sum()) == (0, 0, 0)
