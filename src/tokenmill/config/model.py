@@ -18,6 +18,7 @@ MB = 10**6
 SPLITS = ("train", "validation")
 # Used where the tokenizer has them and neither the settings nor its own config name others.
 EOS, PAD = "<|endoftext|>", "<|pad|>"
+UNK = "<|unk|>"
 SPECIAL_TOKENS = (EOS, "<|doc|>", "<|q|>", "<|user|>", "<|assistant|>", PAD)
 
 
@@ -107,3 +108,18 @@ class Settings(Struct, frozen=True, kw_only=True):
     pack: dict[str, Pack] = {}
     export: tuple[Format, ...] = ()
     report: ReportSettings = ReportSettings()
+
+    @property
+    def tokenizers(self) -> dict[str | None, TokenizerSettings]:
+        """The main one under None, and the others by their ids."""
+        return dict([(None, self.tokenizer), *self.compare.items()])
+
+    @property
+    def trains(self) -> bool:
+        return any(tokenizer.origin is None for tokenizer in self.tokenizers.values())
+
+    @property
+    def sampled(self) -> dict[str, int]:
+        """The budgets of the registers that have a sample."""
+        budgets = {name: register.budget for name, register in self.registers.items()}
+        return {name: budget for name, budget in budgets.items() if budget and self.trains}

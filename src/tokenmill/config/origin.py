@@ -10,7 +10,7 @@ Kind = Literal["hub", "json", "vocab", "ranks"]
 
 
 def kind_of(origin: str) -> Kind:
-    """`json` is a `tokenizer.json` and `vocab` a `vocab.json` with `merges.txt`, or their folder."""
+    """`json` is a tokenizer.json and `vocab` a vocab.json with merges.txt, or their folder."""
     path = Path(origin).expanduser()
     if path.is_dir():
         if (path / "tokenizer.json").exists():

@@ -1,0 +1,42 @@
+"""One task for each register that has a budget."""
+
+from msgspec import Struct
+
+from tokenmill.config.model import MB
+from tokenmill.corpus.source import Reading
+from tokenmill.layout import Layout
+from tokenmill.tasks import Task
+
+
+class Spec(Struct, frozen=True):
+    register: str
+    reading: Reading
+    budget: int
+    order: str
+    validation: float
+    seed: int
+
+    @property
+    def path(self) -> str:
+        return f"sample/{self.register}.parquet"
+
+
+def tasks(layout: Layout) -> list[Task]:
+    return [_task(layout, name, budget) for name, budget in layout.settings.sampled.items()]
+
+
+def _task(layout: Layout, name: str, budget: int) -> Task:
+    settings = layout.settings
+    reading, order = Reading.of(settings.registers[name], settings), settings.sample.order
+    spec = Spec(name, reading, budget, order, settings.validation, settings.seed)
+    size = sum(shard.size for shard in layout.shards[name])
+    kept = min(budget, size)
+    return Task(
+        id=f"sample/{name}",
+        call="tokenmill.sample.job:run",
+        spec=spec,
+        outputs=(spec.path,),
+        sources=tuple(layout.sources[name]),
+        mem_mb=400 + (kept // MB if order == "hashed" else 0),
+        seconds=1 + (size if order == "hashed" else kept) // (80 * MB),
+    )
