@@ -1,0 +1,104 @@
+"""Places where a text can be cut in two without changing its ids.
+
+Cutting bounds the memory that a huge document takes, and gives the audit small windows.
+"""
+
+import re
+
+import numpy as np
+
+from tokenmill.ragged import Array, Ragged
+from tokenmill.tokenizer import shape
+from tokenmill.tokenizer.allowed import is_plain, split_name, steps
+from tokenmill.tokenizer.definition import Definition
+from tokenmill.tokenizer.shape import Json
+
+# Each pattern matches the byte after a cut. This one is a space that follows no whitespace.
+_SPACE = (
+    rb" (?<=[^\0- ] )(?<!\xc2[\x85\xa0] )"
+    rb"(?<!(?:\xe1\x9a\x80|\xe1\xa0\x8e|\xe2\x80[\x80-\x8a\xa8\xa9\xaf]|\xe2\x81\x9f|\xe3\x80\x80) )"
+)
+# For text without spaces: a letter, digit, kana or common ideograph, then a break or a stop.
+_STOP = (
+    rb"(?:[\r\n,.;:\"+]|\xe3(?=\x80[\x81\x82])|\xef(?=\xbc\x8c))"
+    rb"(?:(?<=[0-9A-Za-z].)|(?<=(?:[\xe5-\xe8]..|\xe3\x81[\x81-\xbf]).))"
+)
+_KNOWN_SPLIT = re.compile(_SPACE + b"|" + _STOP, re.DOTALL)
+_AT_SPACE = re.compile(_SPACE)
+# No normalizer on the list below touches these three characters, or looks across them.
+_BETWEEN_WORDS = re.compile(rb" (?<=[a-z] )(?=[a-z])")
+_LOCAL_NORMALIZERS = {"NFC", "NFD", "NFKC", "NFKD", "Lowercase", "StripAccents"}
+_LOCAL_NORMALIZERS |= {"BertNormalizer", "Precompiled"}
+
+
+class Cutter:
+    def __init__(self, definition: Definition) -> None:
+        self._pattern = _pattern(definition)
+        self._tokens = [token.encode() for token in definition.added]
+        self._reach = max(map(len, self._tokens), default=0)
+
+    def next(self, text: Array, start: int, stop: int) -> int:
+        """The first cut in `text[start:stop]`, else `stop`. Cuts between documents are harmless."""
+        while self._pattern and (match := self._pattern.search(text.data, start, stop)):
+            if not self._within_token(text, match.start()):
+                return match.start()
+            start = match.end()
+        return stop
+
+    def pieces(self, texts: Ragged, size: int) -> Ragged:
+        """The same bytes, with rows longer than `size` cut into pieces of about that size."""
+        cuts = []
+        for row in np.flatnonzero(texts.lengths > size).tolist():
+            at, stop = texts.offsets[row : row + 2].tolist()
+            while (at := self.next(texts.values, min(at + size, stop), stop)) < stop:
+                cuts.append(at)
+        return with_cuts(texts, cuts)
+
+    def _within_token(self, text: Array, cut: int) -> bool:
+        start = max(cut - self._reach, 0)
+        near, at = text[start : cut + self._reach].tobytes(), cut - start
+        return any(t in near[max(at - len(t) + 1, 0) : at + len(t) - 1] for t in self._tokens)
+
+
+def with_cuts(texts: Ragged, cuts: list[int]) -> Ragged:
+    return Ragged(texts.values, np.sort(np.append(texts.offsets, cuts))) if cuts else texts
+
+
+def rejoin(ids: Ragged, pieces: Ragged, texts: Ragged) -> Ragged:
+    """The ids of `pieces`, as rows of the `texts` from which they were cut."""
+    if pieces is texts:
+        return ids
+    return Ragged(ids.values, ids.offsets[np.searchsorted(pieces.offsets, texts.offsets)])
+
+
+def _pattern(definition: Definition) -> re.Pattern[bytes] | None:
+    json = definition.json
+    if not all(token["special"] or is_plain(token) for token in json["added_tokens"]):
+        return None
+    normalizers = {step["type"] for step in steps(json["normalizer"])}
+    if normalizers and any(" " in token for token in definition.added):
+        return None  # Normalizing could complete such a token across a cut.
+    splits = steps(json["pre_tokenizer"])
+    if normalizers <= {"NFC"} and split_name(json["pre_tokenizer"]):
+        # The same goes for a token that holds a stop.
+        risky = normalizers and any(re.search('[\r\n,.;:"+、。，]', t) for t in definition.added)
+        return _AT_SPACE if risky else _KNOWN_SPLIT
+    if normalizers <= _LOCAL_NORMALIZERS and _cuts_at_spaces(splits):
+        return _AT_SPACE if normalizers <= {"NFC", "BertNormalizer"} else _BETWEEN_WORDS
+    return None
+
+
+def _cuts_at_spaces(splits: list[Json]) -> bool:
+    """Whether a step cuts before such a space. Later steps then see the same pieces either way."""
+    if any(step.get("prepend_scheme") == "first" for step in splits):
+        return False
+    for step in splits:
+        if step["type"] in ("BertPreTokenizer", "Whitespace", "WhitespaceSplit"):
+            return True
+        if step["type"] == "Metaspace":
+            return bool(step["split"])
+        if step["type"] == "ByteLevel":
+            return bool(step["use_regex"]) and not step["add_prefix_space"]
+        if step["type"] != "Digits":
+            return step in map(shape.split, shape.PATTERNS.values())
+    return False

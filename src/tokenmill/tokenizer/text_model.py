@@ -1,0 +1,47 @@
+"""A tokenizer's model with its special pieces out of reach, so that text stays text.
+
+Switching off the matching of special tokens is not enough: where they are in the model's own
+vocabulary too, Unigram, a longest match or a chain of merges can still arrive at one.
+"""
+
+import os
+
+from tokenmill.tokenizer.definition import Definition
+from tokenmill.tokenizer.shape import Json
+
+
+def text_model(definition: Definition) -> Json:
+    """Every id is in its vocabulary, under a name that no text holds if text may not reach it."""
+    model, specials = definition.json["model"], definition.specials
+    # Random, so that no text can hold it. No id depends on it.
+    secret = os.urandom(12).hex()
+    if model["type"] == "Unigram":
+        vocab = [
+            [f"{secret}{index}" if piece in specials else piece, score]
+            for index, (piece, score) in enumerate(model["vocab"])
+        ]
+        return model | {"vocab": vocab}
+    ids = model["vocab"].copy()
+    hidden = {token for token in specials if ids.pop(token, None) is not None}
+    for index in set(range(max(model["vocab"].values(), default=-1) + 1)).difference(ids.values()):
+        ids[f"{secret}{index}"] = index
+    changes: Json = {"vocab": ids}
+    if model.get("unk_token") in hidden:
+        changes["unk_token"] = f"{secret}{model['vocab'][model['unk_token']]}"
+    if model["type"] == "BPE" and hidden:
+        skip = len(model.get("continuing_subword_prefix") or "")
+        changes["merges"] = [
+            pair
+            for pair in model["merges"]
+            if pair[0] + pair[1][skip:] not in hidden and hidden.isdisjoint(pair)
+        ]
+    return model | changes
+
+
+def unknown_id(model: Json) -> int | None:
+    found: int | None
+    if model["type"] == "Unigram":
+        found = model.get("unk_id")
+    else:
+        found = model["vocab"].get(model.get("unk_token"))
+    return found
