@@ -59,6 +59,8 @@ class Collector:
         """Like `value`, but leaves a bad row to the caller."""
         if self.reading.kind == "text":
             return self.text(fields.text_of(value), line)
+        if self.reading.kind == "label":
+            return self.text(fields.label_of(value), line)
         roles, texts = fields.messages_of(value, self.reading.roles)
         size = sum(map(len, texts))
         if size > self.reading.max_document_size:

@@ -1,4 +1,4 @@
-"""From Arrow record batches, whether out of Parquet, an Arrow file or the Hub, to documents."""
+"""From Arrow record batches, out of Parquet or an Arrow file, to documents."""
 
 from collections.abc import Iterable, Iterator
 
@@ -16,7 +16,7 @@ _STRINGS = (pa.string(), pa.large_string())
 
 
 def locate(schema: pa.Schema, source: Source, reading: Reading) -> list[str]:
-    """The path to the field, as names of a column and of struct members below it."""
+    """The names of a column and of struct members below it. None at all for a missing label."""
     for path in fields.paths(reading):
         kind = pa.struct(schema)
         for key in path:
@@ -25,6 +25,8 @@ def locate(schema: pa.Schema, source: Source, reading: Reading) -> list[str]:
             kind = kind.field(key).type
         else:
             return path
+    if reading.kind == "label":
+        return []
     raise faults.no_such_field(source.path, faults.lacking(reading, _names(schema)))
 
 
@@ -36,15 +38,14 @@ def _names(members: Iterable[pa.Field], prefix: str = "") -> Iterator[str]:
             yield prefix + member.name
 
 
-def documents(tables: Iterable[pa.RecordBatch], path: list[str], out: Collector) -> Iterator[Batch]:
-    for table in tables:
-        column = table.column(path[0])
-        for key in path[1:]:
-            # Unlike `field`, `flatten` makes the members of a null struct null.
-            column = column.flatten()[column.type.get_field_index(key)]
-        for piece in _pieces(column):
-            yield from _documents(piece, out)
-    yield from out.flush()
+def documents(table: pa.RecordBatch, path: list[str], out: Collector) -> Iterator[Batch]:
+    """The last rows may stay in `out`, until the caller flushes it."""
+    column = table.column(path[0])
+    for key in path[1:]:
+        # Unlike `field`, `flatten` makes the members of a null struct null.
+        column = column.flatten()[column.type.get_field_index(key)]
+    for piece in _pieces(column):
+        yield from _documents(piece, out)
 
 
 def _pieces(column: pa.Array) -> Iterator[pa.Array]:
@@ -61,6 +62,9 @@ def _pieces(column: pa.Array) -> Iterator[pa.Array]:
 
 def _spelt_out(column: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(column.type):
+        # pyarrow cannot look up values in a dictionary of views, which polars writes.
+        if pa.types.is_string_view(column.type.value_type):
+            return column.dictionary.cast(pa.large_string()).take(column.indices)
         return column.dictionary_decode()
     return column.cast(pa.large_string())
 
@@ -78,7 +82,6 @@ def _documents(column: pa.Array, out: Collector) -> Iterator[Batch]:
         return
     if column.type in _STRINGS:
         column = column.view(pa.binary() if column.type == pa.string() else pa.large_binary())
-        column.validate(full=True)
     for value in _values(column):
         if isinstance(value, BadRow):
             out.reject(value, None)

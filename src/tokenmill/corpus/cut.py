@@ -9,11 +9,12 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
-from tokenmill.corpus import jsonl
+from tokenmill.corpus import hub, json_array, jsonl
 from tokenmill.corpus.batch import Batch
 from tokenmill.corpus.collect import Collector
 from tokenmill.corpus.formats import compression_of, format_of
 from tokenmill.corpus.read import read
+from tokenmill.corpus.records import lines
 from tokenmill.corpus.source import Reading, Source
 from tokenmill.corpus.streams import is_utf8, open_stored, open_text, row_limit
 from tokenmill.files import atomic
@@ -49,9 +50,9 @@ def read_part(source: Source, reading: Reading, part: Part, spool: Path) -> Iter
     elif part.unit == "bytes":
         with open_stored(source.path) as file:
             file.seek(part.start)
-            lines = jsonl.lines(file, row_limit(reading), part.stop - part.start)
+            found = lines(file, row_limit(reading), part.stop - part.start)
             rows = jsonl.Rows(Collector(source, reading, part.row))
-            yield from rows.batches(enumerate(lines, part.line))
+            yield from rows.batches(enumerate(found, part.line))
     else:
         from tokenmill.corpus.spool import read as read_spool
 
@@ -61,8 +62,6 @@ def read_part(source: Source, reading: Reading, part: Part, spool: Path) -> Iter
 
 
 def _in_place(source: Source, reading: Reading, count: int) -> list[Part] | None:
-    if source.path.startswith("hf://"):
-        return None
     if format_of(source.path) == "parquet":
         return _row_groups(source, reading, count)
     if _is_plain_jsonl(source, reading):
@@ -86,17 +85,17 @@ def _row_groups(source: Source, reading: Reading, count: int) -> list[Part] | No
 
 def _is_plain_jsonl(source: Source, reading: Reading) -> bool:
     path = source.path
-    if format_of(path) != "json" or compression_of(path) or not is_utf8(reading.encoding):
+    if format_of(path) != "json" or compression_of(path) or path.startswith(hub.PREFIX):
         return False
-    with open_text(path, reading.encoding):
-        return True
+    with open_text(path, reading.encoding) as (head, _):
+        return is_utf8(reading.encoding) and not json_array.holds(head)
 
 
 def _require_field(source: Source, reading: Reading) -> None:
     """No part can tell that no row has the field. As a rule the first row settles it."""
     rows = jsonl.Rows(Collector(source, structs.replace(reading, on_bad_row="skip")))
     with open_text(source.path, reading.encoding) as (_, stream):
-        for _batch in rows.batches(enumerate(jsonl.lines(stream, row_limit(reading)), 1)):
+        for _batch in rows.batches(enumerate(lines(stream, row_limit(reading)), 1)):
             if rows.found:
                 return
     rows.require_field()
@@ -109,10 +108,10 @@ def _byte_ranges(source: Source, reading: Reading, count: int) -> list[Part]:
         size = Path(source.path).stat().st_size
         start = file.seek(3 if file.read(3) == codecs.BOM_UTF8 else 0)
         for index in range(1, count + 1):
-            lines = blank = 0
-            for data in jsonl.lines(file, row_limit(reading), size * index // count - start):
-                lines += 1
+            seen = blank = 0
+            for data in lines(file, row_limit(reading), size * index // count - start):
+                seen += 1
                 blank += isinstance(data, bytes) and data.isspace()
             parts.append(Part("bytes", start, file.tell(), row, line))
-            start, row, line = file.tell(), row + lines - blank, line + lines
+            start, row, line = file.tell(), row + seen - blank, line + seen
     return parts

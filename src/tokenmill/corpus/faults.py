@@ -40,6 +40,14 @@ class BadRow(Exception):
         self.detail = detail
 
 
+class Lost(Exception):
+    """A row is bad in a way that hides its end, so skipping it could swallow those after it."""
+
+    def __init__(self, line: int, problem: str) -> None:
+        self.line = line
+        self.problem = problem
+
+
 def listing(names: Iterable[str], most: int = 20) -> str:
     shown = [repr(name[:60]) for name in names]
     return ", ".join(shown[:most]) + (", ..." if len(shown) > most else "") or "none"

@@ -1,6 +1,8 @@
 """From a parsed row to its text or its messages, whatever format the row came from."""
 
+import math
 from collections.abc import Iterator, Mapping
+from decimal import Decimal
 from typing import Any
 
 from tokenmill.corpus import faults
@@ -36,6 +38,8 @@ def pick(record: object, candidates: list[list[str]], reading: Reading) -> objec
             value = value[key]
         else:
             return value
+    if reading.kind == "label":
+        return None
     raise BadRow(faults.NO_FIELD, faults.lacking(reading, (name for name, _ in leaves(record))))
 
 
@@ -62,6 +66,17 @@ def text_of(value: object) -> bytes:
     raise BadRow(faults.NULL if value is None else faults.NOT_TEXT)
 
 
+def label_of(value: object) -> bytes:
+    """pandas turns a column of whole numbers that has gaps into floats and NaN."""
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return b""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if isinstance(value, int | Decimal):
+        return str(value).lower().encode()
+    return text_of(value)
+
+
 def messages_of(value: object, known: tuple[str, ...]) -> tuple[list[str], list[bytes]]:
     """The roles and the texts. A table's cell may hold the list as JSON."""
     if isinstance(value, str | bytes):
@@ -74,6 +89,9 @@ def messages_of(value: object, known: tuple[str, ...]) -> tuple[list[str], list[
 
 
 def _message(message: object, known: tuple[str, ...]) -> tuple[str, bytes]:
+    # `datasets` stores messages whose keys vary as JSON.
+    if isinstance(message, str) and message.startswith("{"):
+        message = parse(text_of(message))
     if not isinstance(message, dict):
         raise BadRow(faults.BAD_MESSAGE)
     role, content = message.get("role"), message.get("content")

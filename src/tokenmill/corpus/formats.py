@@ -30,11 +30,14 @@ def compression_of(name: str) -> Compression | None:
     return _COMPRESSIONS.get(PurePath(name).suffix[1:].lower())
 
 
-def format_of(name: str) -> Format:
+def suffix_of(name: str) -> str:
+    """The suffix before that of the compression, in lower case and without its dot."""
     path = PurePath(name)
-    if compression_of(name):
-        path = path.with_suffix("")
-    return _FORMATS.get(path.suffix[1:].lower(), "text")
+    return PurePath(path.stem if compression_of(name) else path).suffix[1:].lower()
+
+
+def format_of(name: str) -> Format:
+    return _FORMATS.get(suffix_of(name), "text")
 
 
 def estimated_size(name: str, size: int) -> int:

@@ -3,6 +3,7 @@
 import codecs
 import json
 import re
+from decimal import Decimal
 
 import numpy as np
 
@@ -14,8 +15,8 @@ MAX_DEPTH = 256
 
 _NOT_BRACKETS = bytes(set(range(256)) - set(b'[]{}"'))
 _ESCAPE = re.compile(rb'\\[\\"]')
-# Numbers are never used, and `int` refuses long ones by a limit that the environment can set.
-_DECODER = json.JSONDecoder(strict=False, parse_int=float)
+# `int` refuses long numbers, by a limit that the environment can set.
+_DECODER = json.JSONDecoder(strict=False, parse_int=Decimal)
 
 
 def too_deep(data: bytes) -> bool:

@@ -1,54 +1,48 @@
 """JSON lines, and the row parser that the other JSON layouts share."""
 
-import io
+import re
 from collections.abc import Iterable, Iterator
 from operator import attrgetter
 from typing import Any, BinaryIO
 
 import msgspec
 
-from tokenmill.corpus import faults, fields
+from tokenmill.corpus import faults, fields, json_array
 from tokenmill.corpus.batch import Batch
 from tokenmill.corpus.collect import Collector
 from tokenmill.corpus.faults import BadRow
 from tokenmill.corpus.json_value import MAX_DEPTH, parse, too_deep
-from tokenmill.corpus.streams import BLOCK
+from tokenmill.corpus.records import Record, lines
+from tokenmill.corpus.streams import row_limit
 
-# A row's bytes with the line where it starts. A fault stands in for bytes that were not kept.
-Record = tuple[int, bytes | faults.Fault]
+_QUICK_TYPES = {"text": str, "chat": list, "label": str | int | None}
 
 
-def lines(stream: BinaryIO, limit: int, size: int = 1 << 62) -> Iterator[bytes | faults.Fault]:
-    """The lines that start in the next `size` bytes. None longer than `limit` is held whole."""
-    while size > 0 and (block := stream.read(min(BLOCK, size))):
-        size -= len(block)
-        found = io.BytesIO(block).readlines()
-        last = found.pop()
-        yield from found
-        if not last.endswith(b"\n"):
-            rest = stream.readline(limit + 1 - len(last))
-            size -= len(rest)
-            last += rest
-        if len(last) <= limit:
-            yield last
-            continue
-        yield faults.TOO_LARGE
-        while not last.endswith(b"\n") and (last := stream.readline(BLOCK)):
-            size -= len(last)
+def read(head: bytes, stream: BinaryIO, out: Collector) -> Iterator[Batch]:
+    rows = Rows(out, json_array.row_start(head) if json_array.holds(head) else None)
+    yield from rows.batches(records(head, stream, out.source.path, row_limit(out.reading)))
+    rows.require_field()
+
+
+def records(head: bytes, stream: BinaryIO, path: str, limit: int) -> Iterable[Record]:
+    if json_array.holds(head):
+        return json_array.records(head, stream, path, limit)
+    return enumerate(lines(stream, limit), 1)
 
 
 class Rows:
     """Turns JSON records into batches, and remembers whether any of them had the field."""
 
-    def __init__(self, out: Collector) -> None:
+    def __init__(self, out: Collector, row_start: re.Pattern[bytes] | None = None) -> None:
         self._out = out
+        self._row_start = row_start
         self._paths = fields.paths(out.reading)
         self._lacking = ""
         self.found = False
 
     def batches(self, records: Iterable[Record]) -> Iterator[Batch]:
         out, is_text = self._out, self._out.reading.kind == "text"
-        decode, get = _quick_parser(self._paths[0], str if is_text else list)
+        decode, get = _quick_parser(self._paths[0], _QUICK_TYPES[out.reading.kind])
         for line, data in records:
             if not isinstance(data, bytes):
                 out.reject(BadRow(data), line)
@@ -87,7 +81,13 @@ class Rows:
                 self._lacking = self._lacking or bad.detail
             if bad.fault is faults.SURROGATE and data.decode(errors="ignore").encode() != data:
                 bad.fault = faults.UNDECODABLE
+            if self._may_hide_rows(bad, data):
+                raise faults.Lost(line, f"{bad.fault.reason} {bad.detail}") from None
             self._out.reject(bad, line)
+
+    def _may_hide_rows(self, bad: BadRow, data: bytes) -> bool:
+        start = self._row_start
+        return bad.fault is faults.BROKEN_JSON and bool(start and start.search(data, 1))
 
 
 def _quick_parser(path: list[str], kind: Any) -> tuple[Any, Any]:

@@ -31,19 +31,24 @@ def open_parquet(path: str) -> Iterator[pq.ParquetFile]:
 def groups(source: Source, reading: Reading) -> list[tuple[int, int]]:
     """The rows of each row group and the unpacked bytes of its field, from the footer."""
     with open_parquet(source.path) as file:
-        return _groups(file, columns.locate(file.schema_arrow, source, reading))
+        return _groups(file, _locate(file, source, reading))
 
 
 def read(source: Source, reading: Reading, span: slice = slice(0, None)) -> Iterator[Batch]:
     """The documents in a span of row groups."""
     with open_parquet(source.path) as file:
-        if not file.metadata.num_rows:
+        if not (path := _locate(file, source, reading)):
             return
-        path = columns.locate(file.schema_arrow, source, reading)
         sizes = list(enumerate(_groups(file, path)))
         out = Collector(source, reading, sum(rows for _, (rows, _) in sizes[: span.start]))
-        tables = (table for group in sizes[span] for table in _tables(file, path, out, *group))
-        yield from columns.documents(tables, path, out)
+        for group in sizes[span]:
+            for table in _tables(file, path, out, *group):
+                yield from columns.documents(table, path, out)
+        yield from out.flush()
+
+
+def _locate(file: pq.ParquetFile, source: Source, reading: Reading) -> list[str]:
+    return columns.locate(file.schema_arrow, source, reading) if file.metadata.num_rows else []
 
 
 def _groups(file: pq.ParquetFile, path: list[str]) -> list[tuple[int, int]]:

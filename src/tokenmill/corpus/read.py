@@ -2,22 +2,39 @@
 
 from collections.abc import Iterator
 
+from msgspec import structs
+
+from tokenmill.corpus import delimited, hub, jsonl, plain
 from tokenmill.corpus.batch import Batch
 from tokenmill.corpus.collect import Collector
+from tokenmill.corpus.faults import Lost
 from tokenmill.corpus.formats import format_of
 from tokenmill.corpus.source import Reading, Source
-from tokenmill.corpus.streams import open_text, row_limit
+from tokenmill.corpus.streams import open_text
+from tokenmill.errors import TokenmillError
+
+_TEXT_READERS = {"json": jsonl, "csv": delimited, "tsv": delimited, "text": plain}
 
 
 def read(source: Source, reading: Reading) -> Iterator[Batch]:
-    if format_of(source.path) == "parquet":
+    form = format_of(source.path)
+    if form == "parquet":
         from tokenmill.corpus import parquet
 
         yield from parquet.read(source, reading)
-        return
-    from tokenmill.corpus import jsonl
+    elif form == "arrow":
+        from tokenmill.corpus import arrow
 
-    with open_text(source.path, reading.encoding) as (_, stream):
-        rows = jsonl.Rows(Collector(source, reading))
-        yield from rows.batches(enumerate(jsonl.lines(stream, row_limit(reading)), 1))
-        rows.require_field()
+        yield from arrow.read(Collector(source, reading))
+    else:
+        if source.path.startswith(hub.PREFIX) and reading.separator is None:
+            # To `datasets`, and so to the data set's authors, each line of a text file is a row.
+            reading = structs.replace(reading, separator="\n")
+        try:
+            with open_text(source.path, reading.encoding) as (head, stream):
+                yield from _TEXT_READERS[form].read(head, stream, Collector(source, reading))
+        except Lost as lost:
+            raise TokenmillError(
+                f"{source.path}, line {lost.line}: {lost.problem}.\n"
+                "Mend it: where the next row starts is unclear, so it cannot be skipped."
+            ) from None

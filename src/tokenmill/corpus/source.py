@@ -13,7 +13,8 @@ __all__ = ["Reading", "Source"]
 class Reading(Struct, frozen=True):
     """All the settings that decide which documents a register's files hold."""
 
-    kind: Literal["text", "chat"] = "text"
+    # A label is text, a whole number or a boolean. A row without one counts as empty.
+    kind: Literal["text", "chat", "label"] = "text"
     field: str = "text"
     encoding: str = "utf-8"
     separator: str | None = None

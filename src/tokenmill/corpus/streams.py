@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from tokenmill.corpus import hub
 from tokenmill.corpus.formats import Compression, compression_of, format_of
 from tokenmill.corpus.source import Reading
 from tokenmill.errors import TokenmillError
@@ -60,7 +61,7 @@ def damaged(path: str, error: object) -> TokenmillError:
 
 def open_stored(path: str) -> io.BufferedReader:
     try:
-        file = Path(path).open("rb")  # noqa: SIM115
+        file = hub.stream(path) if path.startswith(hub.PREFIX) else Path(path).open("rb")  # noqa: SIM115
     except OSError as error:
         raise TokenmillError(f"{path}: cannot be opened ({error.strerror}).") from None
     if file.peek().startswith(b"version https://git-lfs.github.com/spec/"):
