@@ -5,7 +5,7 @@ that into the one large table whenever it fills. So a further thread costs littl
 """
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from tokenmill.ragged import Ragged
@@ -16,9 +16,12 @@ from tokenmill.train.word_table import WordTable
 
 WORDS_PER_THREAD = 150_000
 
+# A function that gives the batch is called by the thread that counts it.
+Batch = Ragged | Callable[[], Ragged]
+
 
 def count_texts(
-    batches: Iterable[Ragged], pretokenizer: str, normalizer: str, threads: int
+    batches: Iterable[Batch], pretokenizer: str, normalizer: str, threads: int
 ) -> Counts:
     """Each row of a batch is one document in UTF-8. A thread holds one batch at a time."""
     counter = _Counter(batches, pretokenizer, normalizer)
@@ -32,7 +35,7 @@ def count_texts(
 
 
 class _Counter:
-    def __init__(self, batches: Iterable[Ragged], pretokenizer: str, normalizer: str) -> None:
+    def __init__(self, batches: Iterable[Batch], pretokenizer: str, normalizer: str) -> None:
         self.total = WordTable()
         self._batches = iter(batches)
         self._pretokenizer, self._normalizer = pretokenizer, normalizer
@@ -42,7 +45,7 @@ class _Counter:
         table = WordTable()
         try:
             while (batch := self._next_batch()) is not None:
-                self._count(batch, table)
+                self._count(batch() if callable(batch) else batch, table)
         finally:
             self.stop()
         self._pour(table)
@@ -51,7 +54,7 @@ class _Counter:
         """After an error or Ctrl-C, the other threads take no further batch."""
         self._batches = iter(())
 
-    def _next_batch(self) -> Ragged | None:
+    def _next_batch(self) -> Batch | None:
         with self._reading:
             return next(self._batches, None)
 

@@ -1,9 +1,11 @@
-"""How kernels are compiled, and the three machine operations that Numba does not offer.
+"""How kernels are compiled, and the three machine operations that Numba does not offer."""
 
-Numba's cache looks only at a kernel's own file: after editing this one, delete `__pycache__`.
-"""
-
+import fcntl
+import hashlib
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -21,11 +23,34 @@ PADDING = 16
 # Kernels allocate nothing, so they can do without Numba's reference counts (`_nrt`), which
 # would cost two atomic operations for each array handed to a helper.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
+# The files whose helpers, tuples or constants go into the kernels of other files.
+_SHARED = ("jit.py", "characters.py", "cells.py", "pairs.py")
 
 
 def kernel(function: Function) -> Function:
-    """Compiled for calls from Python, and cached on disk."""
-    return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+    """Compiled for calls from Python, and cached beside the source or in the user's cache."""
+    function.__qualname__ += _shared_sources()
+    compiled = numba.njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):  # Neither place can be written: every job compiles.
+        compiled.enable_caching()
+        lock = Path(compiled.stats.cache_path, "compile.lock")
+        compiled.compile = partial(_in_turn, lock, compiled.compile)
+    return cast(Function, compiled)
+
+
+@cache
+def _shared_sources() -> str:
+    """Part of each cache file's name, since Numba notices changes only in a kernel's own file."""
+    sources = (Path(__file__).with_name(name).read_bytes() for name in _SHARED)
+    return hashlib.sha256(b"".join(sources)).hexdigest()[:8]
+
+
+def _in_turn(lock: Path, load_or_compile: Callable[[Any], Any], signature: Any) -> Any:
+    """One process compiles. The others wait, and then find its result in the cache."""
+    with lock.open("a") as file:
+        with suppress(OSError):  # Some network file systems have no locks.
+            fcntl.flock(file, fcntl.LOCK_EX)
+        return load_or_compile(signature)
 
 
 def helper(function: Function) -> Function:
