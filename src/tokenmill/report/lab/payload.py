@@ -1,0 +1,97 @@
+"""What the browser needs to give the reference's ids, for the tokenizers where it can."""
+
+import unicodedata
+
+import numpy as np
+from tokenizers import normalizers
+
+from tokenmill.ragged import Array
+from tokenmill.tokenizer import shape
+from tokenmill.tokenizer.shape import Json
+from tokenmill.train import characters
+
+_GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+# Not every browser knows `(?i:`. To the reference, the long s is a case of s.
+_CONTRACTION = "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+_SPELLED_OUT = "(?:'(?:[sSſtTmMdD]|[rRvV][eE]|[lL][lL]))"
+# The reference's NFC changes no character beyond this.
+_LAST_DECOMPOSED = 0x2FA1D
+
+
+class _UnsupportedError(Exception):
+    """Names the part of a tokenizer that the lab does not imitate."""
+
+
+def payload(tokenizer: Json) -> Json:
+    try:
+        return {
+            **_model(tokenizer["model"]),
+            "pattern": _pattern(tokenizer.get("pre_tokenizer") or {"type": "missing"}),
+            "added": [_added(token) for token in tokenizer.get("added_tokens") or []],
+            "nfc": _nfc(tokenizer.get("normalizer")),
+            "classes": _runs(characters.table("classes")),
+            "byteSymbols": shape.BYTE_SYMBOLS,
+        }
+    except _UnsupportedError as error:
+        return {"unsupported": str(error)}
+
+
+def _model(model: Json) -> Json:
+    if "merges" not in model:
+        raise _UnsupportedError(f"its {model.get('type', 'kind of')} model")
+    for option in ("dropout", "continuing_subword_prefix", "end_of_word_suffix", "byte_fallback"):
+        if model.get(option):
+            raise _UnsupportedError(f"its {option} option")
+    ids = model["vocab"]
+    tokens = {number: token for token, number in ids.items()}
+    pairs = (merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"])
+    return {
+        "tokens": [tokens.get(number, "") for number in range(max(tokens) + 1)],
+        "merges": [ids[token] for pair in pairs for token in pair],
+        "unknown": ids.get(model.get("unk_token")),
+        "fuseUnknown": bool(model.get("fuse_unk")),
+        "ignoreMerges": bool(model.get("ignore_merges")),
+    }
+
+
+def _pattern(pre_tokenizer: Json) -> str:
+    *splits, last = pre_tokenizer.get("pretokenizers") or [pre_tokenizer]
+    if last["type"] == "ByteLevel" and not last["add_prefix_space"]:
+        use_regex = last.get("use_regex", True)
+        if use_regex and not splits:
+            return _GPT2
+        for pattern in shape.PATTERNS.values():
+            if not use_regex and splits == [shape.split(pattern)]:
+                return pattern.replace(_CONTRACTION, _SPELLED_OUT)
+    raise _UnsupportedError("its pre-tokenizer")
+
+
+def _added(token: Json) -> Json:
+    if not token["special"] and any(map(token.get, ("single_word", "lstrip", "rstrip"))):
+        raise _UnsupportedError("added tokens that look at their neighbours")
+    return {key: token[key] for key in ("id", "content", "special", "normalized")}
+
+
+def _nfc(normalizer: Json | None) -> list[list[int]] | None:
+    """Where the characters are that take part in the reference's NFC.
+
+    On those, every later Unicode version gives the same result. The browser gets no others,
+    since it would compose and reorder some that the reference has never heard of.
+    """
+    if normalizer is None:
+        return None
+    if normalizer != shape.normalizer("nfc"):
+        raise _UnsupportedError("its normalizer")
+    involved = characters.table("unstable").copy()
+    decompose = normalizers.NFD().normalize_str
+    for whole in map(chr, range(_LAST_DECOMPOSED + 1)):
+        # Python only shortens the search: its Unicode is newer than the reference's.
+        if not unicodedata.is_normalized("NFD", whole) and (parts := decompose(whole)) != whole:
+            involved[list(map(ord, whole + parts))] = 1
+    return _runs(involved)
+
+
+def _runs(table: Array) -> list[list[int]]:
+    """The first code point of each run of equal values, and those values."""
+    starts = np.flatnonzero(np.append(True, table[1:] != table[:-1]))
+    return [starts.tolist(), table[starts].tolist()]

@@ -1,0 +1,132 @@
+"""The lab's encoder, run by Node, against the reference."""
+
+import json
+import random
+import unicodedata
+
+import numpy as np
+import pytest
+import tokenizers
+from awkward_text import awkward_texts
+from tokenizers import AddedToken, normalizers, pre_tokenizers
+
+from tokenmill.report.lab.payload import payload
+from tokenmill.tokenizer import shape
+from tokenmill.train import characters
+
+TEXTS = ["", *awkward_texts(1, 600)]
+
+
+def data_of(tokenizer):
+    return payload(json.loads(tokenizer.to_str()))
+
+
+def ids_of(tokenizer, texts=TEXTS):
+    tokenizer.encode_special_tokens = True
+    return [tokenizer.encode(text, add_special_tokens=False).ids for text in texts]
+
+
+def edited(tokenizer, change):
+    whole = json.loads(tokenizer.to_str())
+    change(whole["model"])
+    return tokenizers.Tokenizer.from_str(json.dumps(whole))
+
+
+@pytest.mark.parametrize("normalizer", ["none", "nfc"])
+@pytest.mark.parametrize("split", ["gpt2", *shape.PATTERNS])
+def test_ids_equal_the_reference(ask, trained, split, normalizer):
+    tokenizer = trained(split, normalizer)
+    assert ask("encode", data_of(tokenizer), TEXTS) == ids_of(tokenizer)
+
+
+@pytest.mark.parametrize("normalizer", ["none", "nfc"])
+def test_added_tokens_are_matched_and_special_ones_stay_text(ask, trained, normalizer):
+    tokenizer = trained("qwen3", normalizer)
+    tokenizer.add_tokens([AddedToken(text, normalized=False) for text in ("<think>", "<t", "pad")])
+    tokenizer.add_tokens([AddedToken(text, normalized=True) for text in ("e\u0301", "k>", "😀 ")])
+    found = ask("encode", data_of(tokenizer), TEXTS)
+    assert found == ids_of(tokenizer)
+    used = {number for ids in found for number in ids}
+    assert tokenizer.token_to_id("<think>") in used
+    assert tokenizer.token_to_id("<|endoftext|>") not in used
+
+
+def test_ignore_merges_takes_whole_pre_tokens(ask, trained):
+    tokenizer = trained(ignore_merges=True)
+    tokenizer = edited(tokenizer, lambda model: model.update(merges=model["merges"][:50]))
+    assert ask("encode", data_of(tokenizer), TEXTS) == ids_of(tokenizer)
+
+
+@pytest.mark.parametrize(
+    ("unknown", "fuse"), [(None, False), ("<|pad|>", False), ("<|pad|>", True)]
+)
+def test_bytes_that_the_vocabulary_lacks(ask, trained, unknown, fuse):
+    def drop(model):
+        whole = lambda token: not {*token} & {*"aðŁ"}  # noqa: E731
+        vocab = model["vocab"].items()
+        model["vocab"] = {token: id for token, id in vocab if whole(token) or token == "<|pad|>"}
+        model["merges"] = [pair for pair in model["merges"] if whole("".join(pair))]
+
+    tokenizer = edited(trained(unk_token=unknown, fuse_unk=fuse), drop)
+    assert ask("encode", data_of(tokenizer), TEXTS) == ids_of(tokenizer)
+
+
+@pytest.mark.parametrize("merges", [0, 1, 40, 700])
+def test_a_step_shows_what_the_merges_so_far_give(ask, trained, merges):
+    shorter = edited(trained(), lambda model: model.update(merges=model["merges"][:merges]))
+    assert ask("encode", data_of(trained()), TEXTS, merges - 1) == ids_of(shorter)
+
+
+def test_both_ends_of_every_run_of_a_class_split_alike(ask, trained):
+    edges = np.flatnonzero(np.diff(characters.table("classes")))
+    ends = [chr(point) for point in np.r_[edges, edges + 1] if not 0xD800 <= point < 0xE000]
+    texts = ["a{0}a A{0}A 1{0} !{0}! \t{0}\t'{0}".replace("{0}", end) for end in ends]
+    reference = pre_tokenizers.Split(tokenizers.Regex(shape.PATTERNS["o200k"]), "isolated")
+    expected = [[piece for piece, _ in reference.pre_tokenize_str(text)] for text in texts]
+    assert ask("split", data_of(trained("o200k")), texts) == expected
+
+
+def test_nfc_is_that_of_the_reference_and_not_of_the_browser(ask, trained):
+    everything = list(map(chr, range(0x30000)))
+    marks = [one for one in everything if unicodedata.combining(one)]
+    wholes = [one for one in everything if not unicodedata.is_normalized("NFD", one)]
+    texts = wholes + [unicodedata.normalize("NFD", whole) for whole in wholes]
+    texts += [f"a{mark}\u0334\u0301" for mark in marks] + ["\U000105d2\u0307", "\U00016d67" * 2]
+    rng = random.Random(0)
+    texts += [rng.choice(texts) + "".join(rng.choices(marks, k=3)) for _ in range(3000)]
+    expected = list(map(normalizers.NFC().normalize_str, texts))
+    assert ask("normalize", data_of(trained("qwen3", "nfc")), texts) == expected
+
+
+@pytest.mark.hub
+def test_gpt2(ask):
+    tokenizer = tokenizers.Tokenizer.from_pretrained("openai-community/gpt2")
+    assert ask("encode", data_of(tokenizer), TEXTS) == ids_of(tokenizer)
+
+
+@pytest.mark.parametrize(
+    ("part", "value", "reason"),
+    [
+        ("model", tokenizers.models.WordPiece({"[UNK]": 0}), "its WordPiece model"),
+        ("model", tokenizers.models.BPE({"a": 0}, [], dropout=0.1), "its dropout option"),
+        ("normalizer", normalizers.NFKC(), "its normalizer"),
+        ("pre_tokenizer", pre_tokenizers.ByteLevel(add_prefix_space=True), "its pre-tokenizer"),
+        ("pre_tokenizer", pre_tokenizers.Metaspace(), "its pre-tokenizer"),
+        ("pre_tokenizer", None, "its pre-tokenizer"),
+    ],
+)
+def test_other_shapes_are_not_imitated(trained, part, value, reason):
+    tokenizer = trained()
+    setattr(tokenizer, part, value)
+    assert data_of(tokenizer) == {"unsupported": reason}
+
+
+def test_an_added_token_that_strips_spaces_is_not_imitated(trained):
+    tokenizer = trained()
+    tokenizer.add_tokens([AddedToken("<mask>", lstrip=True)])
+    assert "added tokens" in data_of(tokenizer)["unsupported"]
+
+
+def test_parts_of_characters_are_spelled_in_hexadecimal(ask):
+    rows = [list("aé😀".encode()), [0x20, 0xE0, 0xA4], [0xA8, *"न".encode(), 0xF0]]
+    assert ask("spell", rows) == ["aé😀", " ‹E0·A4›", "‹A8›न‹F0›"]
