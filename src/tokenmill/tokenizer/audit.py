@@ -31,10 +31,13 @@ class Audit:
         edges = np.searchsorted(pieces.offsets, windows).tolist()
         self._keep(pieces, ids, sorted({row for edge in edges for row in range(*edge)}))
         if sum(len(text.values) for text, _ in self._pending) >= LEAST:
-            self.finish()
+            self.check()
         return Ragged(ids.values, ids.offsets[np.searchsorted(pieces.offsets, texts.offsets)])
 
-    def finish(self) -> None:
+    def restart(self) -> None:
+        self._seen = self._due = 0
+
+    def check(self) -> None:
         pending, self._pending = self._pending, []
         for texts, ids in pending:
             expected = self._reference.encode(texts)

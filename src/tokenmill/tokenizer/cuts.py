@@ -15,8 +15,8 @@ from tokenmill.tokenizer.shape import Json
 
 # Each pattern matches the byte after a cut. This one is a space that follows no whitespace.
 _SPACE = (
-    rb" (?<=[^\0- ] )(?<!\xc2[\x85\xa0] )"
-    rb"(?<!(?:\xe1\x9a\x80|\xe1\xa0\x8e|\xe2\x80[\x80-\x8a\xa8\xa9\xaf]|\xe2\x81\x9f|\xe3\x80\x80) )"
+    rb" (?<=[^\0- ] )(?<!\xc2[\x85\xa0] )(?<!\xe2\x80[\x80-\x8a\xa8\xa9\xaf] )"
+    rb"(?<!(?:\xe1\x9a\x80|\xe1\xa0\x8e|\xe2\x81\x9f|\xe3\x80\x80) )"
 )
 # For text without spaces: a letter, digit, kana or common ideograph, then a break or a stop.
 _STOP = (

@@ -13,16 +13,15 @@ from tokenmill.tokenizer.allowed import steps
 from tokenmill.tokenizer.definition import Definition, model_vocab
 from tokenmill.tokenizer.shape import BYTE_SYMBOLS
 
-_TO_LATIN_1 = {point: 0x100 for point in range(0x100)}
+_TO_LATIN_1 = dict.fromkeys(range(0x100), 0x100)
 _TO_LATIN_1 |= {ord(symbol): byte for byte, symbol in enumerate(BYTE_SYMBOLS)}
 
 
 class Decoder:
     def __init__(self, definition: Definition) -> None:
         self._definition = definition
-        self.byte_level = [step["type"] for step in steps(definition.json["decoder"])] == [
-            "ByteLevel"
-        ]
+        kinds = [step["type"] for step in steps(definition.json["decoder"])]
+        self.byte_level = kinds == ["ByteLevel"]
 
     @cached_property
     def spellings(self) -> Ragged:

@@ -1,5 +1,6 @@
 """A tokenizer as data: its `tokenizer.json`, its end and padding tokens, and its folder."""
 
+import gc
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -45,7 +46,7 @@ class Definition:
     @classmethod
     def load(cls, folder: Path) -> "Definition":
         """Read a folder that `save` wrote. Other people's files go through `origin`."""
-        json = msgspec.json.decode((folder / "tokenizer.json").read_bytes())
+        json = parse((folder / "tokenizer.json").read_bytes())
         config = msgspec.json.decode((folder / "tokenizer_config.json").read_bytes())
         return cls(json, config.get("eos_token"), config.get("pad_token"))
 
@@ -77,6 +78,18 @@ class Definition:
         except TokenmillError as error:
             return template.refusal(f"This tokenizer has no chat template. {error}")
         return template.render(chat)
+
+
+def parse(data: bytes | str) -> Json:
+    """Each merge is a list, and the cycle collector would spend most of the time on those."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        json: Json = msgspec.json.decode(data)
+    finally:
+        if collecting:
+            gc.enable()
+    return json
 
 
 def model_vocab(model: Json) -> dict[str, int]:

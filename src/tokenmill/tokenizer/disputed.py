@@ -16,6 +16,7 @@ POINTS = [
     for ends in (run.split("-") for run in RANGES.split())
     for point in range(int(ends[0], 16), int(ends[-1], 16) + 1)
 ]
+_BLOCK = 1 << 18
 _DISPUTED = np.zeros(0x110000, bool)
 _DISPUTED[POINTS] = True
 _BEGINNINGS = sorted({chr(point).encode()[:2] for point in POINTS if point < 0x10000})
@@ -24,16 +25,21 @@ _BEGINNINGS = sorted({chr(point).encode()[:2] for point in POINTS if point < 0x1
 def disputed_rows(texts: Ragged) -> Array:
     """The rows that hold such a code point, in order."""
     text = texts.values
-    if not len(text) or text.max() < _BEGINNINGS[0][0]:
-        return np.zeros(0, np.int64)
-    # Comparing whole arrays is many times quicker than decoding every character.
-    suspect = text[:-1] == 0xF0
-    for first, second in _BEGINNINGS:
-        suspect |= (text[:-1] == first) & (text[1:] == second)
-    starts = np.flatnonzero(suspect)
+    blocks = (at + _suspects(text[at : at + _BLOCK + 1]) for at in range(0, len(text), _BLOCK))
+    starts = np.concatenate([np.zeros(0, np.int64), *blocks])
     found = starts[_DISPUTED[_code_points(text, starts)]]
     rows: Array = np.searchsorted(texts.offsets, found, "right") - 1
     return rows[np.diff(rows, prepend=-1) > 0]
+
+
+def _suspects(text: Array) -> Array:
+    """Comparing a block that stays in the cache is far quicker than decoding its characters."""
+    highest = text.max()
+    suspect = text[:-1] == 0xF0
+    for first, second in _BEGINNINGS:
+        if first <= highest and (led := text[:-1] == first).any():
+            suspect |= led & (text[1:] == second)
+    return np.flatnonzero(suspect)
 
 
 def _code_points(text: Array, starts: Array) -> Array:

@@ -60,10 +60,16 @@ class Encoder:
         ids = [self._encode(group, parallel) for group in groups(pieces, GROUP[self.engine])]
         return rejoin(Ragged.concatenate(ids), pieces, texts)
 
-    def finish(self) -> None:
-        """Complete the audit. Ids from the fast engine are not to be kept before this returns."""
+    def check(self) -> None:
+        """Bring the audit up to date. No ids are to be kept before this or `finish` returns."""
         if self._audit:
-            self._audit.finish()
+            self._audit.check()
+
+    def finish(self) -> None:
+        """Complete the audit of a shard. The next shard gets a full one of its own."""
+        if self._audit:
+            self._audit.check()
+            self._audit.restart()
 
     def decode(self, ids: Ragged) -> Ragged:
         """UTF-8 with the special tokens kept. Ids that cut a character give its bytes."""

@@ -3,19 +3,17 @@
 import unicodedata
 from typing import Any
 
-import msgspec
 import numpy as np
 
-from tokenmill.ragged import Ragged, offsets_of
+from tokenmill.ragged import Ragged
 from tokenmill.tokenizer import shape
 from tokenmill.tokenizer.allowed import split_name
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.disputed import disputed_rows
+from tokenmill.tokenizer.giga import Gigatoken
 from tokenmill.tokenizer.reference import Reference
 from tokenmill.tokenizer.shape import Json
 
-# gigatoken never forgets a word, at a cost of up to 11 bytes for each byte of text.
-RENEW_AFTER = 32_000_000
 # Nothing below U+0300, whose first byte this is, is changed by NFC.
 _FIRST_MARK = 0xCC
 
@@ -29,35 +27,19 @@ class Fast:
         json = definition.json
         added = [token for token in json["added_tokens"] if not token["special"]]
         split = shape.pre_tokenizer(str(split_name(json["pre_tokenizer"])))
-        model = model | {"dropout": None}
-        self._json = msgspec.json.encode(
-            {"added_tokens": added, "pre_tokenizer": split, "model": model}
-        )
+        self._gigatoken = Gigatoken(split, model, added, definition.vocab_size, dtype)
         self._added = [token["content"] for token in added]
         self._nfc = json["normalizer"] is not None
-        self._dtype, self._reference = dtype, reference
-        self._backend: Any = None
-        self._fed = 0
+        self._reference = reference
 
     def encode(self, texts: Ragged, *, parallel: bool = False) -> Ragged:
         normal, doubtful = self._normalize(texts) if self._nfc else (texts, [])
-        ids = self._run(normal, parallel)
+        ids = self._gigatoken.encode(normal, parallel=parallel)
         rows = sorted({*doubtful, *disputed_rows(normal).tolist()})
         if not rows:
             return ids
         right = self._reference.encode(texts.take(np.array(rows)), parallel=parallel)
         return replace_rows(ids, rows, right)
-
-    def _run(self, texts: Ragged, parallel: bool) -> Ragged:
-        if self._backend is None or self._fed > RENEW_AFTER:
-            import gigatoken
-
-            self._backend, self._fed = None, 0
-            self._backend = gigatoken.Tokenizer.from_json(self._json).backend
-        self._fed += len(texts.values)
-        rows = [self._backend.encode(bytes(view)) for view in texts.views()]
-        ids = np.concatenate(rows, dtype=self._dtype, casting="unsafe")
-        return Ragged(ids, offsets_of(list(map(len, rows))))
 
     def _normalize(self, texts: Ragged) -> tuple[Ragged, list[int]]:
         """The texts in NFC, and the rows in which that may have made or broken an added token.

@@ -29,13 +29,21 @@ def text_model(definition: Definition) -> Json:
     if model.get("unk_token") in hidden:
         changes["unk_token"] = f"{secret}{model['vocab'][model['unk_token']]}"
     if model["type"] == "BPE" and hidden:
-        skip = len(model.get("continuing_subword_prefix") or "")
-        changes["merges"] = [
-            pair
-            for pair in model["merges"]
-            if pair[0] + pair[1][skip:] not in hidden and hidden.isdisjoint(pair)
-        ]
+        changes["merges"] = _merges_without(hidden, model)
     return model | changes
+
+
+def _merges_without(hidden: set[str], model: Json) -> list[list[str]]:
+    prefix = model.get("continuing_subword_prefix") or ""
+    makers = {(token[:at], prefix + token[at:]) for token in hidden for at in range(len(token))}
+    # Few merges pass the first two tests, which are the quick ones.
+    lefts = hidden | {left for left, _ in makers}
+    return [
+        pair
+        for pair in model["merges"]
+        if (pair[0] not in lefts and pair[1] not in hidden)
+        or (hidden.isdisjoint(pair) and tuple(pair) not in makers)
+    ]
 
 
 def unknown_id(model: Json) -> int | None:
