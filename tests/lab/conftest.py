@@ -41,7 +41,9 @@ def trained():
             initial_alphabet=list(shape.BYTE_SYMBOLS),
             show_progress=False,
         )
-        tokenizer.train_from_iterator(awkward_texts(0, 3000, 8), trainer)
+        # The reference alone would let merges arrive at a special token, so none may spell one.
+        texts = [text.replace("|>", "|") for text in awkward_texts(0, 3000, 8)]
+        tokenizer.train_from_iterator(texts, trainer)
         return tokenizer.to_str()
 
     def trained_(split="gpt2", normalizer="none", **options):

@@ -10,15 +10,17 @@ import tokenizers
 from awkward_text import awkward_texts
 from tokenizers import AddedToken, normalizers, pre_tokenizers
 
+from tokenmill.config.model import TokenizerSettings
 from tokenmill.report.lab.payload import payload
 from tokenmill.tokenizer import shape
-from tokenmill.train import characters
+from tokenmill.tokenizer.definition import Definition
+from tokenmill.train import characters, vocabulary
 
 TEXTS = ["", *awkward_texts(1, 600)]
 
 
 def data_of(tokenizer):
-    return payload(json.loads(tokenizer.to_str()))
+    return payload(Definition(json.loads(tokenizer.to_str())))
 
 
 def ids_of(tokenizer, texts=TEXTS):
@@ -49,6 +51,24 @@ def test_added_tokens_are_matched_and_special_ones_stay_text(ask, trained, norma
     used = {number for ids in found for number in ids}
     assert tokenizer.token_to_id("<think>") in used
     assert tokenizer.token_to_id("<|endoftext|>") not in used
+
+
+@pytest.mark.parametrize("split", ["gpt2", "qwen3", "o200k"])
+def test_superwords(ask, trained, split):
+    whole = json.loads(trained().to_str())
+    settings = TokenizerSettings(model="superword", pretokenizer=split)
+    whole["pre_tokenizer"] = vocabulary.pre_tokenizer(settings)
+    found = ask("encode", payload(Definition(whole)), TEXTS)
+    assert found == ids_of(tokenizers.Tokenizer.from_str(json.dumps(whole)))
+
+
+def test_no_merge_arrives_at_a_special_token(ask):
+    vocab = {"a": 0, "b": 1, "ab": 2}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocab, [("a", "b")]))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.add_special_tokens(["ab"])
+    assert ids_of(tokenizer, ["ab"]) == [[2]]
+    assert ask("encode", data_of(tokenizer), ["ab"]) == [[0, 1]]
 
 
 def test_ignore_merges_takes_whole_pre_tokens(ask, trained):

@@ -1,7 +1,6 @@
 """The lab in Chromium. `open_page` fails a test on any request, console error or dialog."""
 
 import json
-from types import SimpleNamespace
 
 import pytest
 import tokenizers
@@ -10,12 +9,13 @@ from browser import chromium, open_page  # noqa: F401
 
 from tokenmill.report import lab
 from tokenmill.tokenizer import shape
+from tokenmill.tokenizer.definition import Definition
 
 MARKUP = ["</script><script>alert(1)</script>", "<!--<script>", "<img src=x onerror=alert(1)>"]
 
 
 def section(tokenizer):
-    return lab.section(SimpleNamespace(json=json.loads(tokenizer.to_str())))
+    return lab.section(Definition(json.loads(tokenizer.to_str())))
 
 
 @pytest.fixture
@@ -121,6 +121,10 @@ def test_nothing_sticks_out_on_a_phone(open_lab, trained):
     for box in ("text", "corpus", "probe"):
         page.fill(f"#lab-{box}", "w" * 200)
     assert page.evaluate("document.documentElement.scrollWidth") == 320
+
+
+def test_the_same_tokenizer_gives_the_same_page(trained):
+    assert section(trained()) == section(trained())
 
 
 @pytest.mark.hub

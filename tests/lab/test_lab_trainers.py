@@ -104,7 +104,8 @@ def unigram_twin(text):
             for piece in learned:
                 without = next(cost for cost, cut in options if piece not in cut)
                 loss[piece] += times * (without - options[0][0])
-        weakest = sorted(learned[::-1], key=loss.get)[: min(3, max(0, len(learned) - STEPS))]
+        ranked = sorted(learned, key=lambda piece: (loss[piece], -learned.index(piece)))
+        weakest = ranked[: min(3, max(0, len(learned) - STEPS))]
         learned = [piece for piece in learned if piece not in weakest]
 
 

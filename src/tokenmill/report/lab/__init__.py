@@ -3,12 +3,9 @@
 import json
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tokenmill.report.lab.payload import payload
-
-if TYPE_CHECKING:
-    from tokenmill.tokenizer.definition import Definition
+from tokenmill.tokenizer.definition import Definition
 
 __all__ = ["section"]
 
@@ -16,9 +13,9 @@ __all__ = ["section"]
 _MODULES = ("split", "encode", "merging", "unigram", "widgets", "playground", "workshop", "main")
 
 
-def section(definition: "Definition") -> str:
+def section(definition: Definition) -> str:
     """HTML that needs nothing from its page but the colour variables."""
-    data = json.dumps(payload(definition.json), ensure_ascii=False, separators=(",", ":"))
+    data = json.dumps(payload(definition), ensure_ascii=False, separators=(",", ":"))
     # Without a `<`, no token can end the script element or open a comment in it.
     data = data.replace("<", r"\u003c")
     return (

@@ -1,14 +1,19 @@
 """What the browser needs to give the reference's ids, for the tokenizers where it can."""
 
 import unicodedata
+from collections.abc import Iterator
+from typing import get_args
 
 import numpy as np
 from tokenizers import normalizers
 
+from tokenmill.config.model import Pretokenizer, TokenizerSettings
 from tokenmill.ragged import Array
 from tokenmill.tokenizer import shape
+from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.shape import Json
-from tokenmill.train import characters
+from tokenmill.tokenizer.text_model import text_model, unknown_id
+from tokenmill.train import characters, vocabulary
 
 _GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 # Not every browser knows `(?i:`. To the reference, the long s is a case of s.
@@ -22,12 +27,13 @@ class _UnsupportedError(Exception):
     """Names the part of a tokenizer that the lab does not imitate."""
 
 
-def payload(tokenizer: Json) -> Json:
+def payload(definition: Definition) -> Json:
+    tokenizer = definition.json
     try:
         return {
-            **_model(tokenizer["model"]),
+            **_model(definition),
             "pattern": _pattern(tokenizer.get("pre_tokenizer") or {"type": "missing"}),
-            "added": [_added(token) for token in tokenizer.get("added_tokens") or []],
+            "added": [_added(token) for token in tokenizer["added_tokens"]],
             "nfc": _nfc(tokenizer.get("normalizer")),
             "classes": _runs(characters.table("classes")),
             "byteSymbols": shape.BYTE_SYMBOLS,
@@ -36,19 +42,20 @@ def payload(tokenizer: Json) -> Json:
         return {"unsupported": str(error)}
 
 
-def _model(model: Json) -> Json:
-    if "merges" not in model:
-        raise _UnsupportedError(f"its {model.get('type', 'kind of')} model")
+def _model(definition: Definition) -> Json:
+    model = text_model(definition)
+    if model["type"] != "BPE":
+        raise _UnsupportedError(f"its {model['type']} model")
     for option in ("dropout", "continuing_subword_prefix", "end_of_word_suffix", "byte_fallback"):
         if model.get(option):
             raise _UnsupportedError(f"its {option} option")
     ids = model["vocab"]
-    tokens = {number: token for token, number in ids.items()}
-    pairs = (merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"])
+    # Ids that text may not reach have random names, which would change the page on every run.
+    tokens = {number: token for token, number in ids.items() if token in definition.vocab}
     return {
-        "tokens": [tokens.get(number, "") for number in range(max(tokens) + 1)],
-        "merges": [ids[token] for pair in pairs for token in pair],
-        "unknown": ids.get(model.get("unk_token")),
+        "tokens": [tokens.get(number, "") for number in range(definition.vocab_size)],
+        "merges": [ids[token] for pair in model["merges"] for token in pair],
+        "unknown": unknown_id(model),
         "fuseUnknown": bool(model.get("fuse_unk")),
         "ignoreMerges": bool(model.get("ignore_merges")),
     }
@@ -60,10 +67,18 @@ def _pattern(pre_tokenizer: Json) -> str:
         use_regex = last.get("use_regex", True)
         if use_regex and not splits:
             return _GPT2
-        for pattern in shape.PATTERNS.values():
+        for pattern in _patterns():
             if not use_regex and splits == [shape.split(pattern)]:
                 return pattern.replace(_CONTRACTION, _SPELLED_OUT)
     raise _UnsupportedError("its pre-tokenizer")
+
+
+def _patterns() -> Iterator[str]:
+    """The published splits, and what `superword` keeps of each."""
+    yield from shape.PATTERNS.values()
+    for name in get_args(Pretokenizer):
+        steps = vocabulary.pre_tokenizer(TokenizerSettings(model="superword", pretokenizer=name))
+        yield steps["pretokenizers"][0]["pattern"]["Regex"]
 
 
 def _added(token: Json) -> Json:
