@@ -1,0 +1,125 @@
+"""The tasks that work out the figures."""
+
+from msgspec import Struct
+
+from tokenmill.config import Settings
+from tokenmill.corpus.source import Reading
+from tokenmill.layout import Layout, tokenizer_folder, tokenizer_task
+from tokenmill.stats import records
+from tokenmill.tasks import Task
+
+FIGURES_OUTPUTS = (records.QUALITY, records.VOCABULARY, records.CORPUS, records.EXAMPLES)
+
+
+class Binning(Struct, frozen=True):
+    """Where one register's tasks left what they counted."""
+
+    tasks: tuple[str, ...]
+    notes: tuple[str, ...]
+    sample_task: str | None
+
+
+class FiguresSpec(Struct, frozen=True):
+    tokenizers: tuple[str, ...]  # their folders, the main one first
+    registers: dict[str, Binning]
+    trained: bool  # whether the main tokenizer is trained here
+
+
+class Translations(Struct, frozen=True):
+    """One register of translations, whose files are the task's next `sources` sources."""
+
+    register: str
+    sources: int
+    reading: Reading
+    language_field: str
+    group_field: str
+
+
+class LanguagesSpec(Struct, frozen=True):
+    tokenizers: tuple[str, ...]
+    registers: tuple[Translations, ...]
+    trained: bool
+
+
+def parallel_registers(settings: Settings) -> list[str]:
+    """Those with translations that no tokenizer of this run was trained on."""
+    return [
+        name
+        for name, register in sorted(settings.registers.items())
+        if register.language_field and register.group_field and not _sampled(settings, name)
+    ]
+
+
+def tasks(layout: Layout) -> list[Task]:
+    planned = [_figures(layout)]
+    if parallel_registers(layout.settings):
+        planned.append(_languages(layout))
+    return planned
+
+
+def _sampled(settings: Settings, register: str) -> bool:
+    trains = any(each.origin is None for each in (settings.tokenizer, *settings.compare.values()))
+    return trains and bool(settings.registers[register].budget)
+
+
+def _tokenizers(settings: Settings) -> tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...]]:
+    """Each tokenizer's folder and task, and the files that loading them opens."""
+    ids = [None, *sorted(settings.compare)]
+    folders = tuple(map(tokenizer_folder, ids))
+    names = ("tokenizer.json", "tokenizer_config.json")
+    files = tuple(f"{folder}/{name}" for folder in folders for name in names)
+    return folders, tuple(map(tokenizer_task, ids)), files
+
+
+def _figures(layout: Layout) -> Task:
+    settings = layout.settings
+    folders, needs, reads = _tokenizers(settings)
+    registers = {
+        name: Binning(
+            tuple(shard.task for shard in shards),
+            tuple(shard.notes for shard in shards),
+            f"sample/{name}" if _sampled(settings, name) else None,
+        )
+        for name, shards in layout.shards.items()
+    }
+    for each in registers.values():
+        needs += each.tasks + ((each.sample_task,) if each.sample_task else ())
+        reads += each.notes
+    return Task(
+        id="figures",
+        call="tokenmill.stats.figures:run",
+        spec=FiguresSpec(folders, registers, settings.tokenizer.origin is None),
+        outputs=FIGURES_OUTPUTS,
+        needs=needs,
+        reads=reads,
+        mem_mb=1500,
+        seconds=2 * len(folders) + len(reads) // 200,
+    )
+
+
+def _languages(layout: Layout) -> Task:
+    settings = layout.settings
+    folders, needs, reads = _tokenizers(settings)
+    names = parallel_registers(settings)
+    registers = tuple(
+        Translations(
+            name,
+            len(layout.sources[name]),
+            Reading.of(settings.registers[name], settings),
+            settings.registers[name].language_field or "",
+            settings.registers[name].group_field or "",
+        )
+        for name in names
+    )
+    size = sum(shard.size for name in names for shard in layout.shards[name])
+    return Task(
+        id="languages",
+        call="tokenmill.stats.languages:run",
+        spec=LanguagesSpec(folders, registers, settings.tokenizer.origin is None),
+        outputs=(records.LANGUAGES,),
+        sources=tuple(source for name in names for source in layout.sources[name]),
+        needs=needs,
+        reads=reads,
+        mem_mb=1500,
+        seconds=2 * len(folders) + size // 20_000_000,
+    )
