@@ -1,0 +1,1 @@
+"""Write documents in the formats that other trainers read."""

@@ -1,0 +1,110 @@
+"""A pack's rows as NumPy arrays, for a training loop."""
+
+import operator
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenmill.errors import TokenmillError
+from tokenmill.pack.folder import Split
+from tokenmill.ragged import Ragged
+
+IGNORE = -100  # the label that torch's cross-entropy and Hugging Face's models leave out
+
+Batch = dict[str, NDArray[np.int64]]
+
+
+class Packed:
+    """One rank's batches of a pack, in the pack's order: a sequence, with `len` and `[]`.
+
+    `path` is a pack's folder, or its `validation` folder. A batch maps `input_ids`, `labels`
+    and `position_ids` to arrays of `batch_size` rows, and `row` to those rows' numbers. Without
+    a `batch_size` each item is a single row.
+
+    Each step takes the next `world_size * batch_size` rows and gives every rank its slice.
+    Rows too few for a last whole step are not given out. `state` comes from `state_after`,
+    on any rank and with any earlier `world_size` and `batch_size`.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        batch_size: int | None = None,
+        rank: int = 0,
+        world_size: int = 1,
+        state: Mapping[str, Any] | None = None,
+    ) -> None:
+        if batch_size is not None and batch_size < 1:
+            raise TokenmillError(f"batch_size must be at least 1, not {batch_size}.")
+        if not 0 <= rank < world_size:
+            raise TokenmillError(f"rank must be from 0 to world_size - 1: {rank} of {world_size}.")
+        self._split = Split(Path(path), ["input_ids", "assistant_masks", "seq_lengths"])
+        description = self._split.description
+        self.sequence_length: int = description.sequence_length
+        self.vocab_size: int = description.vocab_size
+        self.eos_id: int = description.eos_id
+        self.pad_id: int = description.pad_id
+        self.tokenizer_sha256: str = description.tokenizer_sha256
+        self._single = batch_size is None
+        self._size = batch_size or 1
+        self._offset, self._step = rank * self._size, world_size * self._size
+        self._start = 0 if state is None else self._resume(state)
+
+    def __len__(self) -> int:
+        return (self._split.rows - self._start) // self._step
+
+    def __getitem__(self, index: int) -> Batch:
+        step = range(len(self))[operator.index(index)]
+        first = self._start + step * self._step + self._offset
+        batch = _batch(self._split.read(first, first + self._size), self.sequence_length)
+        batch["row"] = np.arange(first, first + self._size, dtype=np.int64)
+        return {name: array[0] for name, array in batch.items()} if self._single else batch
+
+    def __iter__(self) -> Iterator[Batch]:
+        return map(self.__getitem__, range(len(self)))
+
+    def state_after(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        """The state, the same on all ranks, that resumes with the step after this batch's.
+
+        It follows from the batch, so it is right however far a `DataLoader` has read ahead.
+        """
+        last = int(batch["row"].max())
+        step, place = divmod(last - self._start - self._offset, self._step)
+        if not (0 <= step < len(self) and place < self._size):
+            raise TokenmillError(f"Row {last:,} is not in one of this loader's batches.")
+        return {"data": self._split.sha256, "row": self._start + (step + 1) * self._step}
+
+    def _resume(self, state: Mapping[str, Any]) -> int:
+        row = state.get("row")
+        if "data" in state and state["data"] != self._split.sha256:
+            raise TokenmillError(
+                f"This state is from other data than {self._split.folder / self._split.name}. "
+                "Resume with the pack and split that it was saved from, or start without it."
+            )
+        if "data" not in state or not isinstance(row, int) or not 0 <= row <= self._split.rows:
+            raise TokenmillError("This is not a state that `Packed.state_after` returned.")
+        return row
+
+
+def _batch(columns: dict[str, Ragged], length: int) -> Batch:
+    ids = columns["input_ids"].values.astype(np.int64)
+    pieces = columns["seq_lengths"]
+    # Each row's padding counts as one more piece, often an empty one.
+    used = np.add.reduceat(pieces.values, pieces.offsets[:-1])
+    sizes = np.insert(pieces.values, pieces.offsets[1:], length - used)
+    starts = np.cumsum(sizes) - sizes
+    positions = np.arange(len(ids), dtype=np.int64) - np.repeat(starts, sizes)
+
+    labels = ids.copy()
+    labels[starts[sizes > 0]] = IGNORE  # nothing before a piece's first token belongs to it
+    if "assistant_masks" in columns:
+        labels[columns["assistant_masks"].values == 0] = IGNORE
+    for row in np.flatnonzero(used < length):
+        labels[row * length + used[row] : (row + 1) * length] = IGNORE
+    arrays = {"input_ids": ids, "labels": labels, "position_ids": positions}
+    return {name: array.reshape(-1, length) for name, array in arrays.items()}

@@ -1,0 +1,62 @@
+import subprocess
+import sys
+
+import pytest
+
+from tokenmill.config.model import MB, Pack, Register, Settings
+from tokenmill.errors import TokenmillError
+from tokenmill.export import plan as export_plan
+from tokenmill.layout import Layout, Shard
+from tokenmill.pack import plan
+from tokenmill.tasks import Source
+
+
+def layout(shards=1, size=MB, *, kind="text", vocab_size=1000, pad="<|pad|>", **settings):
+    sources = [Source(f"{number}.jsonl", "", size, "") for number in range(shards)]
+    parts = [Shard("a", source.name, (source,), size, kind == "chat") for source in sources]
+    settings = Settings(name="n", registers={"a": Register(kind=kind)}, **settings)
+    return Layout(settings, {"a": sources}, {"a": parts}, vocab_size, pad)
+
+
+def pack(**settings):
+    return {"p": Pack(**{"sequence_length": 2048} | settings)}
+
+
+def test_a_small_pack_takes_four_jobs():
+    assert len(plan.tasks(layout(pack=pack()))) == 4
+
+
+def test_ten_terabytes_stay_a_moderate_graph():
+    huge = layout(40_000, 256 * MB, pack=pack(tokens=3 * 10**12, export=("megatron",)))
+    tasks = plan.tasks(huge) + export_plan.tasks(huge)
+    assert len(tasks) < 1000
+    assert sum(len(task.needs) for task in tasks) < 150_000
+    outputs = [path for task in tasks for path in task.outputs]
+    assert len(set(outputs)) == len(outputs) < 30_000
+
+
+def test_an_export_changes_none_of_a_packs_tasks():
+    assert plan.tasks(layout(pack=pack(export=("llmc",)))) == plan.tasks(layout(pack=pack()))
+
+
+@pytest.mark.parametrize(
+    "options,message",
+    [
+        ({"pack": pack(mode="fit"), "pad": None}, r"pack\.p: .*tokenizer\.pad"),
+        ({"pack": pack(), "kind": "chat"}, r"pack\.p: .*`mix`"),
+        ({"pack": pack(sequence_length=10**9)}, r"pack\.p\.sequence_length: at most"),
+        ({"pack": pack(export=("llmc",)), "vocab_size": 65_537}, r"pack\.p\.export: .*16-bit"),
+        ({"pack": pack(export=("llmc",), tokens=10**12)}, r"pack\.p\.export: an llmc file"),
+        ({"export": ("llmc",), "vocab_size": 65_537}, r"^export: .*16-bit"),
+        ({"export": ("llmc",), "size": 10**10}, r"^export: an llmc file"),
+        ({"export": ("megatron",), "kind": "chat"}, r"^export: .*only text registers"),
+    ],
+)
+def test_refused_before_any_job(options, message):
+    with pytest.raises(TokenmillError, match=message):
+        plan.tasks(layout(**options)) + export_plan.tasks(layout(**options))
+
+
+def test_planning_imports_nothing_heavy():
+    code = "import sys, tokenmill.export.plan; sys.exit('numpy' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
