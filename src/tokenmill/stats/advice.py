@@ -2,24 +2,27 @@
 
 from collections.abc import Iterator, Sequence
 
-from tokenmill.stats.plan import Translations
+from tokenmill.stats.plan import FiguresSpec, Translations
 from tokenmill.stats.records import FEW_USES, MAIN, Corpus, Parallel, Quality, Usage
 
 # Beyond these, a figure is worth a warning.
 UNTRAINED_SHARE = 0.1
-UNKNOWN_RATE = 0.001
 LANGUAGE_COST = 3
 LARGE_REGISTER = 0.1
 UNDERSAMPLED = 4
 
 
-def on_figures(quality: Quality, usage: Usage, corpus: Corpus, *, trained: bool) -> list[str]:
-    return [
-        *_seen_text(quality),
-        *_lost_text(quality, trained),
-        *_untrained_ids(usage, trained),
-        *(_undersampled(corpus) if trained else ()),
-    ]
+def on_figures(spec: FiguresSpec, quality: Quality, usage: Usage, corpus: Corpus) -> Iterator[str]:
+    yield from _seen_text(quality)
+    yield from _lost_text(quality, spec.trained)
+    yield from _untrained_ids(usage, spec.trained)
+    if spec.trained:
+        yield from _undersampled(corpus)
+    for name in spec.sampled_translations:
+        yield (
+            f"The languages of {name} are not compared, since it is in the tokenizer's sample. "
+            f"Set `registers.{name}.budget` to 0 to compare them."
+        )
 
 
 def _seen_text(quality: Quality) -> Iterator[str]:
@@ -38,12 +41,6 @@ def _lost_text(quality: Quality, trained: bool) -> Iterator[str]:
         yield (
             f"Some text of {_some(changed)} does not decode to what it was. "
             f"If the model must see it exactly, use {fix}."
-        )
-    rate, name = max((each.unknown_rate or 0, name) for name, each in registers)
-    if rate > UNKNOWN_RATE:
-        yield (
-            f"{rate:.1%} of the tokens of {name} are the unknown token, which hides their text "
-            f"from the model. To keep every character, use {fix}."
         )
 
 

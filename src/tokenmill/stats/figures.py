@@ -41,7 +41,7 @@ def run(work: Work, spec: FiguresSpec) -> None:
     records.save(work.root / records.VOCABULARY, tokens)
     records.save(work.root / records.CORPUS, shares)
     records.save(work.root / records.EXAMPLES, shown)
-    work.warnings += advice.on_figures(quality, tokens.usage, shares, trained=spec.trained)
+    work.warnings += advice.on_figures(spec, quality, tokens.usage, shares)
 
 
 def _weights(registers: Mapping[str, Register]) -> list[float]:

@@ -23,6 +23,7 @@ class FiguresSpec(Struct, frozen=True):
     tokenizers: tuple[str, ...]  # their folders, the main one first
     registers: dict[str, Binning]
     trained: bool  # whether the main tokenizer is trained here
+    sampled_translations: tuple[str, ...]  # registers whose languages cannot be compared
 
 
 class Translations(Struct, frozen=True):
@@ -46,7 +47,7 @@ def parallel_registers(settings: Settings) -> list[str]:
     return [
         name
         for name, register in sorted(settings.registers.items())
-        if register.language_field and register.group_field and not _sampled(settings, name)
+        if register.language_field and name not in settings.sampled
     ]
 
 
@@ -57,14 +58,9 @@ def tasks(layout: Layout) -> list[Task]:
     return planned
 
 
-def _sampled(settings: Settings, register: str) -> bool:
-    trains = any(each.origin is None for each in (settings.tokenizer, *settings.compare.values()))
-    return trains and bool(settings.registers[register].budget)
-
-
 def _tokenizers(settings: Settings) -> tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...]]:
     """Each tokenizer's folder and task, and the files that loading them opens."""
-    ids = [None, *sorted(settings.compare)]
+    ids = settings.tokenizers
     folders = tuple(map(tokenizer_folder, ids))
     names = ("tokenizer.json", "tokenizer_config.json")
     files = tuple(f"{folder}/{name}" for folder in folders for name in names)
@@ -78,17 +74,18 @@ def _figures(layout: Layout) -> Task:
         name: Binning(
             tuple(shard.task for shard in shards),
             tuple(shard.notes for shard in shards),
-            f"sample/{name}" if _sampled(settings, name) else None,
+            f"sample/{name}" if name in settings.sampled else None,
         )
         for name, shards in layout.shards.items()
     }
     for each in registers.values():
         needs += each.tasks + ((each.sample_task,) if each.sample_task else ())
         reads += each.notes
+    sampled = tuple(name for name in settings.sampled if settings.registers[name].language_field)
     return Task(
         id="figures",
         call="tokenmill.stats.figures:run",
-        spec=FiguresSpec(folders, registers, settings.tokenizer.origin is None),
+        spec=FiguresSpec(folders, registers, settings.tokenizer.origin is None, sampled),
         outputs=FIGURES_OUTPUTS,
         needs=needs,
         reads=reads,

@@ -1,0 +1,83 @@
+"""Numbers, names and tokens as the page spells them."""
+
+from markupsafe import Markup
+
+from tokenmill.stats.records import MAIN
+
+NOTHING = "–"
+
+# Characters that would draw nothing, or would reorder the page's own text.
+_VISIBLE: dict[int, str] = {point: chr(0x2400 + point) for point in range(0x20)}
+_HIDDEN = [*range(0x7F, 0xA0), *range(0x2028, 0x202F), *range(0x2066, 0x206A), 0xFFFE, 0xFFFF]
+_VISIBLE |= {point: f"\\u{point:04x}" for point in _HIDDEN}
+_AS_TOKEN = _VISIBLE | {0x20: "·", 0xA0: "⍽", 0x09: "⇥", 0x0A: "↵"}
+_AS_PROSE = _VISIBLE | {0x09: "\t", 0x0A: "↵\n"}
+
+
+def visible(text: str) -> str:
+    return text.translate(_VISIBLE)
+
+
+def token(text: str) -> str:
+    return text.translate(_AS_TOKEN)
+
+
+def prose(text: str) -> str:
+    return text.translate(_AS_PROSE)
+
+
+def label(folder: str) -> str:
+    return "this run" if folder == MAIN else folder.removeprefix("compare/")
+
+
+def sentence(text: str) -> Markup:
+    """A message, with what it has between backticks as code."""
+    parts = text.split("`")
+    if len(parts) % 2 == 0:
+        parts = [text]
+    forms = (Markup("{}"), Markup("<code>{}</code>"))
+    return Markup().join(forms[index % 2].format(part) for index, part in enumerate(parts))
+
+
+def whole(value: int) -> str:
+    return f"{value:,}"
+
+
+def fixed(value: float | None, digits: int = 2) -> str:
+    return NOTHING if value is None else f"{value:,.{digits}f}"
+
+
+def percent(share: float | None) -> str:
+    """Only all is 100%, and only none is 0%."""
+    if share is None:
+        return NOTHING
+    if share in (0, 1):
+        return f"{share:.0%}"
+    return "<0.1%" if share < 0.001 else ">99.9%" if share > 0.999 else f"{share:.1%}"
+
+
+def count(value: float) -> str:
+    return _scaled(value, ("", "K", "M", "B", "T"))
+
+
+def size(value: float) -> str:
+    return _scaled(value, (" B", " kB", " MB", " GB", " TB"))
+
+
+def power_of_two(value: int) -> str:
+    """512, 1K, 2K, as people name vocabulary and context sizes."""
+    steps = min((value.bit_length() - 1) // 10, 3)
+    return f"{value >> 10 * steps}{('', 'K', 'M', 'G')[steps]}"
+
+
+def _scaled(value: float, units: tuple[str, ...]) -> str:
+    step = 0
+    while value >= 999.5 and step < len(units) - 1:
+        value, step = value / 1000, step + 1
+    return f"{value:.3g}{units[step]}"
+
+
+FILTERS = {
+    each.__name__: each
+    for each in (visible, token, prose, label, sentence, whole, fixed, percent, count, size)
+}
