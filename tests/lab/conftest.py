@@ -42,7 +42,7 @@ def trained():
             show_progress=False,
         )
         # The reference alone would let merges arrive at a special token, so none may spell one.
-        texts = [text.replace("|>", "|") for text in awkward_texts(0, 3000, 8)]
+        texts = [text.replace("|>", "|!") for text in awkward_texts(0, 3000, 8)]
         tokenizer.train_from_iterator(texts, trainer)
         return tokenizer.to_str()
 
