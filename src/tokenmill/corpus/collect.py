@@ -1,6 +1,7 @@
 """Numbering rows, deciding the fate of each, and gathering them into batches."""
 
 from collections.abc import Iterator
+from itertools import compress, count
 
 import numpy as np
 
@@ -48,6 +49,13 @@ class Collector:
             self._texts.append(data)
             self._size += size
         self.row += 1
+
+    def texts(self, texts: list[bytes]) -> None:
+        """Many rows at once, all valid and within the limit."""
+        self._rows += compress(count(self.row), texts)
+        self._texts += filter(None, texts)
+        self._size += sum(map(len, texts))
+        self.row += len(texts)
 
     def value(self, value: object, line: int | None) -> None:
         try:

@@ -50,9 +50,8 @@ def read_part(source: Source, reading: Reading, part: Part, spool: Path) -> Iter
     elif part.unit == "bytes":
         with open_stored(source.path) as file:
             file.seek(part.start)
-            found = lines(file, row_limit(reading), part.stop - part.start)
             rows = jsonl.Rows(Collector(source, reading, part.row))
-            yield from rows.batches(enumerate(found, part.line))
+            yield from rows.of_lines(file, part.stop - part.start, part.line)
     else:
         from tokenmill.corpus.spool import read as read_spool
 
@@ -95,7 +94,7 @@ def _require_field(source: Source, reading: Reading) -> None:
     """No part can tell that no row has the field. As a rule the first row settles it."""
     rows = jsonl.Rows(Collector(source, structs.replace(reading, on_bad_row="skip")))
     with open_text(source.path, reading.encoding) as (_, stream):
-        for _batch in rows.batches(enumerate(lines(stream, row_limit(reading)), 1)):
+        for _batch in rows.of_lines(stream):
             if rows.found:
                 return
     rows.require_field()

@@ -1,6 +1,7 @@
 """What a file's name says about it. The planner imports this, so it stays light."""
 
-from pathlib import PurePath
+import re
+from pathlib import Path, PurePath
 from typing import Literal
 
 Format = Literal["json", "csv", "tsv", "parquet", "arrow", "text"]
@@ -23,7 +24,7 @@ _COMPRESSIONS: dict[str, Compression] = {
 }
 # Shard boundaries follow from these ratios, so changing one changes the bins.
 _RATIOS = {"gz": 3, "zst": 3, "bz2": 4, "xz": 4, "parquet": 2}
-_BOOKKEEPING = ("state.json", "dataset_info.json", "dataset_dict.json")
+_CACHE = re.compile(r"cache-.*\.arrow")
 
 
 def compression_of(name: str) -> Compression | None:
@@ -47,5 +48,8 @@ def estimated_size(name: str, size: int) -> int:
 
 def is_data(path: str) -> bool:
     """False for the files that `datasets` keeps beside the rows in a `save_to_disk` folder."""
-    name = PurePath(path).name
-    return name not in _BOOKKEEPING and not (name.startswith("cache-") and name.endswith(".arrow"))
+    name = path.rpartition("/")[2]
+    # Elsewhere these are ordinary names, and dropping the file would lose its documents.
+    if name in ("state.json", "dataset_info.json") or _CACHE.fullmatch(name):
+        return not Path(path).with_name("dataset_info.json").exists()
+    return name != "dataset_dict.json"

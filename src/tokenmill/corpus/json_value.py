@@ -2,7 +2,6 @@
 
 import codecs
 import json
-import re
 from decimal import Decimal
 
 import numpy as np
@@ -14,7 +13,6 @@ from tokenmill.corpus.faults import BadRow
 MAX_DEPTH = 256
 
 _NOT_BRACKETS = bytes(set(range(256)) - set(b'[]{}"'))
-_ESCAPE = re.compile(rb'\\[\\"]')
 # `int` refuses long numbers, by a limit that the environment can set.
 _DECODER = json.JSONDecoder(strict=False, parse_int=Decimal)
 
@@ -22,7 +20,8 @@ _DECODER = json.JSONDecoder(strict=False, parse_int=Decimal)
 def too_deep(data: bytes) -> bool:
     if data.count(b"[") + data.count(b"{") <= MAX_DEPTH:
         return False
-    marks = np.frombuffer(_ESCAPE.sub(b"", data).translate(None, _NOT_BRACKETS), np.uint8)
+    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = np.frombuffer(unescaped.translate(None, _NOT_BRACKETS), np.uint8)
     brackets = marks[~np.logical_xor.accumulate(marks == ord('"')) & (marks != ord('"'))]
     # Bit 1 is set in `[` and `{` and clear in `]` and `}`.
     steps = (brackets & 2).view(np.int8) - 1
@@ -33,6 +32,14 @@ def too_deep(data: bytes) -> bool:
             return True
         depth = int(depths[-1])
     return False
+
+
+def too_deep_around(data: bytes, spare: int) -> bool:
+    """For valid JSON that is one string but for `spare` bytes, which must lie near its ends."""
+    if spare <= 2 * MAX_DEPTH:
+        return False
+    ends = data[:spare] + data[-spare:] if 2 * spare < len(data) else data
+    return ends.count(b"[") + ends.count(b"{") > MAX_DEPTH and too_deep(data)
 
 
 def parse(data: bytes) -> object:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from operator import attrgetter
+from operator import attrgetter, sub
 from typing import Any, BinaryIO
 
 import msgspec
@@ -10,24 +10,24 @@ import msgspec
 from tokenmill.corpus import faults, fields, json_array
 from tokenmill.corpus.batch import Batch
 from tokenmill.corpus.collect import Collector
-from tokenmill.corpus.faults import BadRow
-from tokenmill.corpus.json_value import MAX_DEPTH, parse, too_deep
-from tokenmill.corpus.records import Record, lines
+from tokenmill.corpus.faults import BadRow, Fault
+from tokenmill.corpus.json_value import MAX_DEPTH, parse, too_deep_around
+from tokenmill.corpus.records import Record, line_blocks
 from tokenmill.corpus.streams import row_limit
 
 _QUICK_TYPES = {"text": str, "chat": list, "label": str | int | None}
+_NOT_QUICK = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 
 def read(head: bytes, stream: BinaryIO, out: Collector) -> Iterator[Batch]:
-    rows = Rows(out, json_array.row_start(head) if json_array.holds(head) else None)
-    yield from rows.batches(records(head, stream, out.source.path, row_limit(out.reading)))
-    rows.require_field()
-
-
-def records(head: bytes, stream: BinaryIO, path: str, limit: int) -> Iterable[Record]:
     if json_array.holds(head):
-        return json_array.records(head, stream, path, limit)
-    return enumerate(lines(stream, limit), 1)
+        rows = Rows(out, json_array.row_start(head))
+        limit = row_limit(out.reading)
+        yield from rows.of_records(json_array.records(head, stream, out.source.path, limit))
+    else:
+        rows = Rows(out)
+        yield from rows.of_lines(stream)
+    rows.require_field()
 
 
 class Rows:
@@ -37,34 +37,57 @@ class Rows:
         self._out = out
         self._row_start = row_start
         self._paths = fields.paths(out.reading)
+        self._decode, self._get = _quick_parser(self._paths[0], _QUICK_TYPES[out.reading.kind])
         self._lacking = ""
         self.found = False
 
-    def batches(self, records: Iterable[Record]) -> Iterator[Batch]:
-        out, is_text = self._out, self._out.reading.kind == "text"
-        decode, get = _quick_parser(self._paths[0], _QUICK_TYPES[out.reading.kind])
+    def of_records(self, records: Iterable[Record]) -> Iterator[Batch]:
         for line, data in records:
-            if not isinstance(data, bytes):
-                out.reject(BadRow(data), line)
-                continue
-            try:
-                value = get(decode(data))
-            except (msgspec.DecodeError, UnicodeError, RecursionError):
-                if not data.isspace():
-                    self._careful(data, line)
-            else:
-                self.found = True
-                text = value.encode() if is_text else b""
-                # Deep nesting needs many bytes outside the text, so most rows skip the test.
-                if len(data) - len(text) > 2 * MAX_DEPTH and too_deep(data):
-                    out.reject(BadRow(faults.TOO_DEEP), line)
-                elif is_text:
-                    out.text(text, line)
-                else:
-                    out.value(value, line)
-            if out.full:
-                yield from out.flush()
-        yield from out.flush()
+            self._one(data, line)
+            if self._out.full:
+                yield from self._out.flush()
+        yield from self._out.flush()
+
+    def of_lines(self, stream: BinaryIO, size: int = 1 << 62, line: int = 1) -> Iterator[Batch]:
+        """The lines that start in the next `size` bytes. The first has the number `line`."""
+        for block in line_blocks(stream, row_limit(self._out.reading), size):
+            if not self._all(block):
+                for number, data in enumerate(block, line):
+                    self._one(data, number)
+            line += len(block)
+            if self._out.full:
+                yield from self._out.flush()
+        yield from self._out.flush()
+
+    def _all(self, block: list[bytes]) -> bool:
+        """The hot path: a block of good text rows, without a Python call for each."""
+        reading = self._out.reading
+        if reading.kind != "text" or not block or isinstance(block[0], Fault):
+            return False
+        try:
+            texts = list(map(str.encode, map(self._get, map(self._decode, block))))
+        except _NOT_QUICK:
+            return False
+        spare = list(map(sub, map(len, block), map(len, texts)))
+        if max(map(len, texts)) > reading.max_document_size or (
+            max(spare) > 2 * MAX_DEPTH and any(map(too_deep_around, block, spare))
+        ):
+            return False
+        self._out.texts(texts)
+        self.found = True
+        return True
+
+    def _one(self, data: bytes | Fault, line: int) -> None:
+        if isinstance(data, Fault):
+            return self._out.reject(BadRow(data), line)
+        try:
+            value = self._get(self._decode(data))
+        except _NOT_QUICK:
+            return None if data.isspace() else self._careful(data, line)
+        self.found = True
+        if too_deep_around(data, len(data) - (len(value) if isinstance(value, str) else 0)):
+            return self._out.reject(BadRow(faults.TOO_DEEP), line)
+        self._out.value(value, line)
 
     def require_field(self) -> None:
         """Skipping every row would hide a misspelt `field`."""

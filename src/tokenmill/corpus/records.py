@@ -2,7 +2,8 @@
 
 import io
 from collections.abc import Iterable, Iterator
-from typing import BinaryIO, NamedTuple
+from itertools import chain
+from typing import Any, BinaryIO, NamedTuple
 
 from tokenmill.corpus import faults
 from tokenmill.corpus.faults import Fault
@@ -20,19 +21,23 @@ class Gap(NamedTuple):
 
 def lines(stream: BinaryIO, limit: int, size: int = 1 << 62) -> Iterator[bytes | Fault]:
     """The lines that start in the next `size` bytes."""
+    return chain.from_iterable(line_blocks(stream, limit, size))
+
+
+def line_blocks(stream: BinaryIO, limit: int, size: int = 1 << 62) -> Iterator[list[Any]]:
+    """The same, many at a time. A fault comes in a list of its own."""
     while size > 0 and (block := stream.read(min(BLOCK, size))):
         size -= len(block)
         found = io.BytesIO(block).readlines()
         last = found.pop()
-        yield from found
         if not last.endswith(b"\n"):
             rest = stream.readline(limit + 1 - len(last))
             size -= len(rest)
             last += rest
         if len(last) <= limit:
-            yield last
+            yield [*found, last]
             continue
-        yield faults.TOO_LARGE
+        yield from (found, [faults.TOO_LARGE])
         while not last.endswith(b"\n") and (last := stream.readline(BLOCK)):
             size -= len(last)
 

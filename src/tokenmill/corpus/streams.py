@@ -14,7 +14,7 @@ from tokenmill.corpus.formats import Compression, compression_of, format_of
 from tokenmill.corpus.source import Reading
 from tokenmill.errors import TokenmillError
 
-BLOCK = 1 << 20
+BLOCK = 1 << 18
 # How much of its start decides what a file is. It fixes results, which BLOCK does not.
 HEAD = 1 << 16
 
