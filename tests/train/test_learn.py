@@ -86,7 +86,7 @@ def test_counts_above_32_bits_with_any_floor_and_little_room(monkeypatch, seed, 
     weights = [rng.choice([1, 2, 2**31, 2**32 + 1, rng.randrange(1, 2**45)]) for _ in words]
     first = limit - 1000
     rows = Ragged.from_bytes(list(map(bytes, words)))
-    cells = lay_out(rows, np.array(weights), np.arange(3), limit)
+    cells = lay_out(rows, np.array(weights), np.array([range(3)] * 2), limit)
     merger = merge.Merger(cells, 2, floor=rng.choice([0, 2**33, 2**60]))
     merges = []
     while pair := merger.best():

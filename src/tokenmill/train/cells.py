@@ -24,8 +24,12 @@ class Cells(NamedTuple):
     run_weights: Array  # ... each weigh `run_weights[i]`.
 
 
-def lay_out(words: Ragged, weights: Array, alphabet: Array, limit: int) -> Cells:
-    """A word's value `v` becomes the symbol `alphabet[v]`. No symbol will reach `limit`."""
+def lay_out(words: Ragged, weights: Array, alphabets: Array, limit: int) -> Cells:
+    """No symbol will reach `limit`.
+
+    A value `v` becomes `alphabets[0, v]` at the start of a word and `alphabets[1, v]` further on.
+    Where that is negative it becomes a gap, which nothing merges across.
+    """
     size = len(words.values) + words.rows + 1
     if size > MAX_CELLS:
         raise TokenmillError(
@@ -35,7 +39,7 @@ def lay_out(words: Ragged, weights: Array, alphabet: Array, limit: int) -> Cells
     order = np.argsort(weights)
     run_weights = np.unique_counts(weights).values
     run_ends = np.empty_like(run_weights)
-    _lay_out(*words, weights, order, alphabet, symbols, run_ends)
+    _lay_out(*words, weights, order, np.where(alphabets < 0, limit, alphabets), symbols, run_ends)
     return Cells(symbols, np.ones(limit + 1, np.uint32), run_ends, run_weights)
 
 
@@ -45,7 +49,7 @@ def _lay_out(
     offsets: Array,
     weights: Array,
     order: Array,
-    alphabet: Array,
+    alphabets: Array,
     symbols: Array,
     run_ends: Array,
 ) -> None:
@@ -58,7 +62,7 @@ def _lay_out(
         if rank and weights[word] != weights[order[rank - 1]]:
             run += 1
         for index in range(offsets[word], offsets[word + 1]):
-            symbols[at] = alphabet[values[index]]
+            symbols[at] = alphabets[int(index > offsets[word]), values[index]]
             at += 1
         at += 1
         run_ends[run] = at

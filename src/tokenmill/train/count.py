@@ -21,10 +21,15 @@ Batch = Ragged | Callable[[], Ragged]
 
 
 def count_texts(
-    batches: Iterable[Batch], pretokenizer: str, normalizer: str, threads: int
+    batches: Iterable[Batch],
+    pretokenizer: str,
+    normalizer: str,
+    threads: int,
+    *,
+    phrases: bool = False,
 ) -> Counts:
     """Each row of a batch is one document in UTF-8. A thread holds one batch at a time."""
-    counter = _Counter(batches, pretokenizer, normalizer)
+    counter = _Counter(batches, pretokenizer, normalizer, phrases)
     with ThreadPoolExecutor(threads) as pool:
         try:
             for worker in [pool.submit(counter.work) for _ in range(threads)]:
@@ -35,10 +40,12 @@ def count_texts(
 
 
 class _Counter:
-    def __init__(self, batches: Iterable[Batch], pretokenizer: str, normalizer: str) -> None:
+    def __init__(
+        self, batches: Iterable[Batch], pretokenizer: str, normalizer: str, phrases: bool
+    ) -> None:
         self.total = WordTable()
         self._batches = iter(batches)
-        self._pretokenizer, self._normalizer = pretokenizer, normalizer
+        self._pretokenizer, self._normalizer, self._phrases = pretokenizer, normalizer, phrases
         self._reading, self._pouring = threading.Lock(), threading.Lock()
 
     def work(self) -> None:
@@ -61,7 +68,7 @@ class _Counter:
     def _count(self, batch: Ragged, table: WordTable) -> None:
         if self._normalizer == "nfc":
             batch = nfc.normalize(batch)
-        for text, bounds in pretokens(batch, self._pretokenizer):
+        for text, bounds in pretokens(batch, self._pretokenizer, self._phrases):
             table.add(text, bounds)
             if table.size > WORDS_PER_THREAD:
                 self._pour(table)

@@ -1,4 +1,4 @@
-"""How kernels are compiled, and the three machine operations that Numba does not offer."""
+"""How kernels are compiled, and the four machine operations that Numba does not offer."""
 
 import fcntl
 import hashlib
@@ -91,8 +91,16 @@ def _trailing_zeros(_: Any, word: Any) -> Any:
     return types.int64(types.int64), generate
 
 
+def _bit_length(_: Any, number: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.sub(ir.IntType(64)(64), builder.ctlz(arguments[0], cgutils.false_bit))
+
+    return types.int64(types.int64), generate
+
+
 # The eight bytes from an index of a byte array on, the first of them lowest.
 load_word: Callable[[Array, int], int] = intrinsic(_load_word)
 # Starts to fetch an element, by its flat index, into the processor's cache.
 prefetch: Callable[[Array, int], None] = intrinsic(_prefetch)
 trailing_zeros: Callable[[int], int] = intrinsic(_trailing_zeros)
+bit_length: Callable[[int], int] = intrinsic(_bit_length)

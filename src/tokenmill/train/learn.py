@@ -1,38 +1,76 @@
-"""Byte-level BPE from counted pre-tokens, with the ids and merges of the reference's trainer."""
+"""The kinds that are learned by merging, from counted pre-tokens of any bytes.
+
+Plain BPE has the ids and merges of the reference's trainer.
+"""
+
+from collections.abc import Callable
 
 import numpy as np
 
 from tokenmill.config.model import TokenizerSettings
+from tokenmill.ragged import Array, Ragged
 from tokenmill.tokenizer.shape import BYTE_SYMBOLS, Json
-from tokenmill.train.cells import lay_out
+from tokenmill.train import pieces
+from tokenmill.train.cells import Cells
 from tokenmill.train.counts import Counts
-from tokenmill.train.merge import Merger
-from tokenmill.train.vocabulary import reserved_tokens, tokenizer_json
+from tokenmill.train.strategy import cells_for, merger_for
+from tokenmill.train.vocabulary import CONTINUATION, reserved_tokens, tokenizer_json
 
 
 def learn(counts: Counts, settings: TokenizerSettings) -> Json:
     """The `tokenizer.json`. Its vocabulary is short if the sample runs out of pairs."""
-    tokens = list(dict.fromkeys(reserved_tokens(settings) + sorted(BYTE_SYMBOLS)))
-    vocab = {token: index for index, token in enumerate(tokens)}
-    merger = _merger(counts, vocab, settings)
+    if settings.model in ("wordpiece", "maxmatch"):
+        counts = pieces.cut(counts, settings.model)
+    learner = Learner(counts, settings)
+    cells = learner.lay_out(*counts, learner.alphabets)
     del counts  # Frees the table, if the caller kept no name for it.
-    merges = []
-    while len(vocab) < settings.vocab_size and (pair := merger.best()):
-        left, right = tokens[pair[0]], tokens[pair[1]]
-        merges.append((left, right))
-        # Text that is merged whole always gets there by the same steps, so a token can exist
-        # already only as a reserved one. That is in no word yet, and the merge takes its id.
-        if left + right not in vocab:
-            vocab[left + right] = len(tokens)
-            tokens.append(left + right)
-        merger.merge(*pair, vocab[left + right])
-    return tokenizer_json(settings, vocab, merges)
+    learner.merge(cells, settings.vocab_size)
+    return tokenizer_json(settings, learner.vocab, learner.merges)
 
 
-def _merger(counts: Counts, vocab: dict[str, int], settings: TokenizerSettings) -> Merger:
-    alphabet = np.array([vocab[symbol] for symbol in BYTE_SYMBOLS], np.int64)
-    limit = len(vocab) + min(max(settings.vocab_size - len(vocab), 0), len(counts.words.values))
-    cells = lay_out(counts.words, counts.weights, alphabet, limit)
-    # A guess at a count well below the last merge's. A wrong one costs time only.
-    floor = int(counts.weights.sum()) // (32 * limit)
-    return Merger(cells, settings.min_frequency, floor)
+class Learner:
+    """A vocabulary that starts with the reserved tokens and the alphabet, and grows by merges."""
+
+    def __init__(self, counts: Counts, settings: TokenizerSettings) -> None:
+        self._settings = settings
+        self._prefix = CONTINUATION if settings.model == "wordpiece" else ""
+        symbols = _symbols(counts, settings)
+        later = [self._prefix + symbol for symbol in symbols]
+        self._tokens = list(dict.fromkeys(reserved_tokens(settings) + symbols + later))
+        self.vocab = {token: index for index, token in enumerate(self._tokens)}
+        self.merges: list[tuple[str, str]] = []
+        # The id of each byte at the start of a word, and further on.
+        self.alphabets = np.array(
+            [
+                [self.vocab.get(mark + byte, 0) for byte in BYTE_SYMBOLS]
+                for mark in ("", self._prefix)
+            ]
+        )
+
+    def lay_out(self, words: Ragged, weights: Array, alphabets: Array) -> Cells:
+        room = min(max(self._settings.vocab_size - len(self.vocab), 0), len(words.values))
+        return cells_for(words, weights, alphabets, len(self.vocab) + room, self._settings.strategy)
+
+    def merge(self, cells: Cells, size: int, allowed: Callable[[str], bool] = bool) -> None:
+        """Until there are `size` tokens. A pair whose token is not allowed is passed over."""
+        merger, tokens, vocab = merger_for(cells, self._settings), self._tokens, self.vocab
+        while len(vocab) < size and (pair := merger.best()):
+            left, right = tokens[pair[0]], tokens[pair[1]]
+            token = left + right[len(self._prefix) :]
+            if not allowed(token):
+                continue
+            self.merges.append((left, right))
+            # Text that is merged whole always gets there by the same steps, so a token can exist
+            # already only as a reserved one. That is in no word yet, and the merge takes its id.
+            if token not in vocab:
+                vocab[token] = len(tokens)
+                tokens.append(token)
+            merger.merge(*pair, vocab[token])
+
+
+def _symbols(counts: Counts, settings: TokenizerSettings) -> list[str]:
+    if settings.oov == "split":
+        return sorted(BYTE_SYMBOLS)
+    seen = np.zeros(256, bool)
+    seen[counts.words.values] = True
+    return sorted(BYTE_SYMBOLS[byte] for byte in np.flatnonzero(seen))

@@ -26,12 +26,12 @@ class Merger:
             tallies=np.zeros((len(cells.spans), 2), np.int64),
             seen=np.empty(len(cells.spans) + 1, np.int64),
         )
-        self._pairs = _index(cells, max(floor, self._min_count))
+        self._adopt(_index(cells, max(floor, self._min_count)))
 
     def best(self) -> tuple[int, int] | None:
-        """The most frequent pair, the lowest among equals; None if none reaches `min_count`."""
+        """The best pair, the lowest among equals; None if none reaches `min_count`."""
         while True:
-            key, size = pairs.take_best(self._pairs)
+            key, size = self._take()
             floor = self._pairs.floor
             if key == EMPTY and floor == self._min_count:
                 return None
@@ -40,10 +40,16 @@ class Merger:
             elif self._make_room(size):
                 return key >> 32, key & 0xFFFFFFFF
             del self._pairs  # Or both indexes would be in memory at once.
-            self._pairs = _index(self._cells, floor)
+            self._adopt(_index(self._cells, floor))
 
     def merge(self, left: int, right: int, new: int) -> None:
         pairs.merge(self._cells, self._pairs, self._scratch, left, right, new)
+
+    def _take(self) -> tuple[int, int]:
+        return pairs.take_best(self._pairs)
+
+    def _adopt(self, index: Pairs) -> None:
+        self._pairs = index
 
     def _make_room(self, size: int) -> bool:
         """Prepares to merge `size` places. False if only a fresh index can hold the new lists."""
@@ -56,7 +62,7 @@ class Merger:
         needed = int(used[PAIRS]) + 2 * min(size, len(self._cells.spans))
         if needed > len(queue):
             table = _table(_rows(table), needed)
-            self._pairs = Pairs(table, places, np.resize(queue, (len(table) // 2, 2)), used, floor)
+            self._adopt(Pairs(table, places, np.resize(queue, (len(table) // 2, 2)), used, floor))
         return True
 
 

@@ -43,12 +43,12 @@ def count_pairs(cells: Cells, table: Array, at: int, room: int) -> int:
     while at < len(symbols) - 1 and new < room:
         following = at + spans[symbols[at]]
         if symbols[at] != gap and symbols[following] != gap:
-            key = _key(symbols[at], symbols[following])
-            slot = _find(table, key)
+            key = key_of(symbols[at], symbols[following])
+            slot = find(table, key)
             if table[slot, KEY] == EMPTY:
                 table[slot, KEY], table[slot, COUNT], table[slot, SIZE] = key, 0, 0
                 new += 1
-            run = _run_of(cells.run_ends, run, at)
+            run = run_of(cells.run_ends, run, at)
             table[slot, COUNT] += cells.run_weights[run]
             table[slot, SIZE] += 1
         at = following
@@ -61,7 +61,7 @@ def list_places(cells: Cells, table: Array, places: Array) -> None:
     symbols, at = cells.symbols, 0
     while at < len(symbols) - 1:
         following = at + cells.spans[symbols[at]]
-        slot = _find(table, _key(symbols[at], symbols[following]))
+        slot = find(table, key_of(symbols[at], symbols[following]))
         if table[slot, KEY] != EMPTY:
             places[table[slot, START] + table[slot, SIZE]] = at
             table[slot, SIZE] += 1
@@ -71,9 +71,15 @@ def list_places(cells: Cells, table: Array, places: Array) -> None:
 @kernel
 def insert_rows(table: Array, rows: Array) -> None:
     for row in range(len(rows)):
-        slot = _find(table, rows[row, KEY])
+        slot = find(table, rows[row, KEY])
         for column in range(4):
             table[slot, column] = rows[row, column]
+
+
+@kernel
+def to_slots(table: Array, keys: Array) -> None:
+    for index, key in enumerate(keys):
+        keys[index] = find(table, key)
 
 
 @kernel
@@ -82,7 +88,7 @@ def take_best(pairs: Pairs) -> tuple[int, int]:
     table, queue, used = pairs.table, pairs.queue, pairs.used
     while used[QUEUED]:
         score, key = queue[0, 0], queue[0, 1]
-        slot = _find(table, key)
+        slot = find(table, key)
         count = table[slot, COUNT]
         if pairs.floor <= count < score:
             _replace_top(queue, used[QUEUED], count, key)
@@ -95,10 +101,10 @@ def take_best(pairs: Pairs) -> tuple[int, int]:
 
 
 @kernel
-def merge(cells: Cells, pairs: Pairs, scratch: Scratch, left: int, right: int, new: int) -> None:
-    """Replaces the pair by `new` everywhere, from left to right within a word."""
+def merge(cells: Cells, pairs: Pairs, scratch: Scratch, left: int, right: int, new: int) -> int:
+    """Replaces the pair by `new`, from left to right within a word. Returns the count of `new`."""
     symbols, spans = cells.symbols, cells.spans
-    row = pairs.table[_find(pairs.table, _key(left, right))]
+    row = pairs.table[find(pairs.table, key_of(left, right))]
     places = pairs.places[row[START] : row[START] + row[SIZE]]
     middle, span = spans[left], spans[left] + spans[right]
     spans[new] = span
@@ -115,26 +121,30 @@ def merge(cells: Cells, pairs: Pairs, scratch: Scratch, left: int, right: int, n
             merged += 1
     # Right first: in `abab` the first merge makes (ab, a), which the second takes back.
     for side in range(1, -1, -1):
-        _move_pairs(cells, pairs, scratch, places[:merged], side, right if side else left, new)
+        old = right if side else left
+        count = _move_pairs(cells, pairs, scratch, places[:merged], side, old, new)
+    return count
 
 
 @helper
 def _move_pairs(
     cells: Cells, pairs: Pairs, scratch: Scratch, places: Array, side: int, old: int, new: int
-) -> None:
+) -> int:
     """On one side of the merged places, each neighbour's pair with `old` becomes one with `new`."""
     table, used, tallies = pairs.table, pairs.used, scratch.tallies
     neighbours = scratch.neighbours[side]
     seen = scratch.seen[: _tally(cells, scratch, places, neighbours)]
+    total = 0
     for other in seen:
         weight, size = tallies[other, 0], tallies[other, 1]
+        total += weight
         tallies[other, 1] = EMPTY  # From here on: where the neighbour's next place goes.
         if other == len(cells.spans) - 1:
             continue
-        table[_find(table, _key(old, other) if side else _key(other, old)), COUNT] -= weight
+        table[find(table, key_of(old, other) if side else key_of(other, old)), COUNT] -= weight
         if weight >= pairs.floor:
             tallies[other, 1] = used[PLACES]
-            _add_pair(pairs, _key(new, other) if side else _key(other, new), weight, size)
+            _add_pair(pairs, key_of(new, other) if side else key_of(other, new), weight, size)
     for index in range(len(places)):
         other = neighbours[index]
         if tallies[other, 1] != EMPTY:
@@ -142,6 +152,7 @@ def _move_pairs(
             tallies[other, 1] += 1
     for other in seen:
         tallies[other, 0] = tallies[other, 1] = 0
+    return total
 
 
 @helper
@@ -152,7 +163,7 @@ def _tally(cells: Cells, scratch: Scratch, places: Array, neighbours: Array) -> 
         other = neighbours[index]
         scratch.seen[distinct] = other
         distinct += scratch.tallies[other, 1] == 0
-        run = _run_of(cells.run_ends, run, places[index])
+        run = run_of(cells.run_ends, run, places[index])
         scratch.tallies[other, 0] += cells.run_weights[run]
         scratch.tallies[other, 1] += 1
     return distinct
@@ -160,10 +171,10 @@ def _tally(cells: Cells, scratch: Scratch, places: Array, neighbours: Array) -> 
 
 @helper
 def _add_pair(pairs: Pairs, key: int, count: int, size: int) -> None:
-    row, queue, used = pairs.table[_find(pairs.table, key)], pairs.queue, pairs.used
+    row, queue, used = pairs.table[find(pairs.table, key)], pairs.queue, pairs.used
     row[KEY], row[COUNT], row[START], row[SIZE] = key, count, used[PLACES], size
     at = used[QUEUED]
-    while at and _beats(count, key, queue[(at - 1) >> 1, 0], queue[(at - 1) >> 1, 1]):
+    while at and beats(count, key, queue[(at - 1) >> 1, 0], queue[(at - 1) >> 1, 1]):
         queue[at, 0], queue[at, 1] = queue[(at - 1) >> 1, 0], queue[(at - 1) >> 1, 1]
         at = (at - 1) >> 1
     queue[at, 0], queue[at, 1] = count, key
@@ -178,8 +189,8 @@ def _replace_top(queue: Array, size: int, score: int, key: int) -> None:
     while 2 * at + 1 < size:
         child = 2 * at + 1
         last = min(child + 1, size - 1)
-        child += _beats(queue[last, 0], queue[last, 1], queue[child, 0], queue[child, 1])
-        if not _beats(queue[child, 0], queue[child, 1], score, key):
+        child += beats(queue[last, 0], queue[last, 1], queue[child, 0], queue[child, 1])
+        if not beats(queue[child, 0], queue[child, 1], score, key):
             break
         queue[at, 0], queue[at, 1] = queue[child, 0], queue[child, 1]
         at = child
@@ -187,17 +198,17 @@ def _replace_top(queue: Array, size: int, score: int, key: int) -> None:
 
 
 @helper
-def _beats(score: int, key: int, other_score: int, other_key: int) -> bool:
+def beats(score: int, key: int, other_score: int, other_key: int) -> bool:
     return score > other_score or (score == other_score and key < other_key)
 
 
 @helper
-def _key(left: int, right: int) -> int:
+def key_of(left: int, right: int) -> int:
     return left * (1 << 32) + right
 
 
 @helper
-def _find(table: Array, key: int) -> int:
+def find(table: Array, key: int) -> int:
     """The slot that holds the key, or the empty one where it belongs, whose count means nothing."""
     slot = (key ^ key >> 29) * _MIX >> 32 & (len(table) - 1)
     while table[slot, KEY] != key and table[slot, KEY] != EMPTY:
@@ -206,7 +217,7 @@ def _find(table: Array, key: int) -> int:
 
 
 @helper
-def _run_of(run_ends: Array, run: int, at: int) -> int:
+def run_of(run_ends: Array, run: int, at: int) -> int:
     """The run of equal weights that holds a cell, searching on from `run` in doubling steps."""
     while run_ends[run] <= at:
         step = 1

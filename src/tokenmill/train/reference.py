@@ -10,7 +10,7 @@ from tokenmill.config.model import TokenizerSettings
 from tokenmill.errors import TokenmillError
 from tokenmill.ragged import Array, Ragged
 from tokenmill.tokenizer.shape import Json
-from tokenmill.train.vocabulary import reserved_tokens, tokenizer_json
+from tokenmill.train.vocabulary import pre_tokenizer, reserved_tokens, tokenizer_json
 
 # The library's pair counts are signed 32-bit numbers that wrap around silently.
 MAX_PAIR_COUNT = 2**31 - 1
@@ -28,7 +28,7 @@ def learn(batches: Callable[[], Iterable[Ragged]], settings: TokenizerSettings) 
         vocab_size=settings.vocab_size,
         min_frequency=settings.min_frequency,
         special_tokens=reserved_tokens(settings),
-        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet() if settings.oov == "split" else [],
         show_progress=False,
     )
     tokenizer.train_from_iterator((text for batch in batches() for text in batch.texts()), trainer)
@@ -38,10 +38,10 @@ def learn(batches: Callable[[], Iterable[Ragged]], settings: TokenizerSettings) 
 
 def untrained(settings: TokenizerSettings) -> Tokenizer:
     """Only the normalizer and the split. Added tokens would be cut out of the training text."""
-    bare = TokenizerSettings(
-        pretokenizer=settings.pretokenizer, normalizer=settings.normalizer, special_tokens=()
+    bare = tokenizer_json(
+        TokenizerSettings(normalizer=settings.normalizer, special_tokens=()), {}, []
     )
-    return Tokenizer.from_str(json.dumps(tokenizer_json(bare, {}, [])))
+    return Tokenizer.from_str(json.dumps(bare | {"pre_tokenizer": pre_tokenizer(settings)}))
 
 
 def _check_sample(batches: Callable[[], Iterable[Ragged]], tokenizer: Tokenizer) -> None:

@@ -6,8 +6,10 @@ The trainers are imported late: Numba takes most of a second, and the reference 
 from collections.abc import Callable, Iterable
 
 from tokenmill.config.model import Engine, TokenizerSettings
+from tokenmill.errors import TokenmillError
 from tokenmill.ragged import Ragged
 from tokenmill.tokenizer.shape import Json
+from tokenmill.train.control import reachable_special
 from tokenmill.train.counts import Counts
 from tokenmill.train.plan import by_reference
 
@@ -21,7 +23,7 @@ def train_texts(
     if by_reference(settings, engine):
         from tokenmill.train import reference
 
-        return reference.learn(batches, settings)
+        return _checked(reference.learn(batches, settings), settings)
     from tokenmill.train.count import count_texts
 
     def counts() -> Counts:
@@ -34,6 +36,29 @@ def train_counts(
     counts: Callable[[], Counts], batches: Batches, settings: TokenizerSettings, threads: int
 ) -> Json:
     """The counts come from a call so that the trainer can free them once they are laid out."""
+    if settings.model == "unigram":
+        from tokenmill.train import unigram
+
+        return _checked(unigram.learn(counts(), settings), settings)
+    if settings.model == "superword":
+        from tokenmill.train import superword
+
+        return _checked(superword.learn(counts(), batches(), settings, threads), settings)
     from tokenmill.train.learn import learn
 
-    return learn(counts(), settings)
+    return _checked(learn(counts(), settings), settings)
+
+
+def _checked(json: Json, settings: TokenizerSettings) -> Json:
+    """Refuses what shows only once the tokens are known."""
+    if (size := len(json["model"]["vocab"])) > settings.vocab_size:
+        raise TokenmillError(
+            f"vocab_size is {settings.vocab_size:,}, but the reserved tokens and the sample's "
+            f"alphabet take {size:,} already. Raise it."
+        )
+    if token := reachable_special(json, settings):
+        raise TokenmillError(
+            f"special_tokens: this {settings.model} tokenizer would turn ordinary text into "
+            f"{token!r}. Spell it like <|name|>."
+        )
+    return json

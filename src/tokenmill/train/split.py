@@ -45,15 +45,18 @@ def look_up(text: Array, table: str) -> Array:
     return values
 
 
-def pretokens(texts: Ragged, pretokenizer: str) -> Iterator[tuple[Array, Array]]:
-    """The padded text with the bounds of its next few pre-tokens, valid until the next yield."""
+def pretokens(texts: Ragged, pretokenizer: str, phrases: bool) -> Iterator[tuple[Array, Array]]:
+    """The padded text with the bounds of its next few pre-tokens, valid until the next yield.
+
+    With `phrases`, numbers are split as usual and all that lies between two of them is one.
+    """
     text = padded(texts.values)
     kinds = look_up(text, "classes")
     offsets = np.array(texts.offsets, np.int64)
     bounds = np.zeros(CHUNK + 1, np.int64)
     while bounds[0] < len(texts.values):
         stops = offsets[np.searchsorted(offsets, bounds[0], "right") :]
-        found = _split(text, kinds, stops, _STYLES[pretokenizer], bounds)
+        found = _split(text, kinds, stops, _STYLES[pretokenizer], phrases, bounds)
         yield text, bounds[: found + 1]
         bounds[0] = bounds[found]
 
@@ -79,12 +82,17 @@ def _look_up(text: Array, table: Array, values: Array) -> None:
 
 
 @kernel
-def _split(text: Array, kinds: Array, stops: Array, style: int, bounds: Array) -> int:
+def _split(
+    text: Array, kinds: Array, stops: Array, style: int, phrases: bool, bounds: Array
+) -> int:
     """Fills `bounds` with the ends of the pre-tokens from `bounds[0]` on; returns how many."""
     at, found = bounds[0], 0
     for stop in stops:
         while at < stop:
-            if style == _GPT2:
+            end = _phrase(text, kinds, at, stop, style) if phrases else at
+            if end > at:
+                at = end
+            elif style == _GPT2:
                 at = _gpt2(text, kinds, at, stop)
             else:
                 at = _later_styles(text, kinds, at, stop, style)
@@ -93,6 +101,15 @@ def _split(text: Array, kinds: Array, stops: Array, style: int, bounds: Array) -
             if found == len(bounds) - 1:
                 return found
     return found
+
+
+@helper
+def _phrase(text: Array, kinds: Array, at: int, stop: int, style: int) -> int:
+    """Where the next number starts, which under GPT-2's split is at the blank before it."""
+    end = _run(kinds, at, stop, LETTER | MARK | WHITE | OTHER)
+    if style == _GPT2 and at < end < stop and text[end - 1] == _BLANK:
+        return end - 1
+    return end
 
 
 @helper

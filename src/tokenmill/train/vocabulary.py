@@ -1,17 +1,33 @@
-"""What both trainers share: the tokens that come first, and the `tokenizer.json` they fill."""
+"""What all trainers share: the tokens that come first, and the `tokenizer.json` of each kind."""
 
 from collections.abc import Sequence
 
-from tokenmill.config.model import TokenizerSettings
+from tokenmill.config.model import UNK, TokenizerSettings
 from tokenmill.errors import TokenmillError
 from tokenmill.tokenizer import shape
 from tokenmill.tokenizer.shape import BYTE_SYMBOLS, Json
+
+CONTINUATION = "##"
+# The reference's longest match is worse than quadratic in a word's length, so words are cut.
+LONGEST_PIECE = 128
+
+_GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+# All that `superword` keeps of each split.
+_NUMBERS = {
+    "gpt2": r" ?\p{N}+",
+    "llama3": r"\p{N}{1,3}",
+    "qwen3": r"\p{N}",
+    "qwen3.5": r"\p{N}",
+    "o200k": r"\p{N}{1,3}",
+}
+# A word that began with ## would be taken for a continuation, so WordPiece sets each # apart.
+_CUTS = {"maxmatch": f".{{1,{LONGEST_PIECE}}}", "wordpiece": f"#|[^#]{{1,{LONGEST_PIECE}}}"}
 
 
 def reserved_tokens(settings: TokenizerSettings) -> list[str]:
     """The tokens that take the lowest ids, in order."""
     for token in settings.added_tokens:
-        if not token.isascii() and set(token) <= set(BYTE_SYMBOLS):
+        if settings.model != "unigram" and not token.isascii() and set(token) <= set(BYTE_SYMBOLS):
             raise TokenmillError(
                 f"tokenizer.added_tokens: {token!r} would not decode to itself, because a "
                 "byte-level vocabulary uses its characters to spell other bytes. Remove it."
@@ -21,6 +37,45 @@ def reserved_tokens(settings: TokenizerSettings) -> list[str]:
 
 def tokenizer_json(
     settings: TokenizerSettings, vocab: dict[str, int], merges: Sequence[Sequence[str]]
+) -> Json:
+    """For the byte-level kinds, which are all but Unigram."""
+    decoder = shape.byte_level(use_regex=True)
+    if settings.model == "wordpiece":
+        bare = {"type": "Replace", "pattern": {"Regex": f"^{CONTINUATION}"}, "content": ""}
+        decoder = {"type": "Sequence", "decoders": [bare, decoder]}
+    greedy = settings.model in _CUTS
+    model = _longest_match(settings, vocab) if greedy else _bpe(settings, vocab, merges)
+    return _document(settings, vocab, decoder, model)
+
+
+def unigram_json(settings: TokenizerSettings, scores: dict[str, float]) -> Json:
+    vocab = {token: index for index, token in enumerate(scores)}
+    model = {
+        "type": "Unigram",
+        "unk_id": vocab[UNK],
+        "vocab": [list(entry) for entry in scores.items()],
+        "byte_fallback": settings.oov == "split",
+    }
+    decoder = {"type": "Sequence", "decoders": [{"type": "ByteFallback"}, {"type": "Fuse"}]}
+    return _document(settings, vocab, decoder, model)
+
+
+def pre_tokenizer(settings: TokenizerSettings) -> Json:
+    name, model = settings.pretokenizer, settings.model
+    if model == "unigram":
+        return shape.split(shape.PATTERNS.get(name, _GPT2))
+    usual = shape.pre_tokenizer(name)
+    if model == "bpe":
+        return usual
+    if model == "superword":
+        steps = [shape.split(_NUMBERS[name]), shape.byte_level(use_regex=False)]
+    else:
+        steps = [*usual.get("pretokenizers", [usual]), shape.split(_CUTS[model])]
+    return {"type": "Sequence", "pretokenizers": steps}
+
+
+def _document(
+    settings: TokenizerSettings, vocab: dict[str, int], decoder: Json, model: Json
 ) -> Json:
     plain = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False}
     added = [
@@ -33,19 +88,35 @@ def tokenizer_json(
         "padding": None,
         "added_tokens": added,
         "normalizer": shape.normalizer(settings.normalizer),
-        "pre_tokenizer": shape.pre_tokenizer(settings.pretokenizer),
+        "pre_tokenizer": pre_tokenizer(settings),
         "post_processor": None,
-        "decoder": shape.byte_level(use_regex=True),
-        "model": {
-            "type": "BPE",
-            "dropout": None,
-            "unk_token": None,
-            "continuing_subword_prefix": None,
-            "end_of_word_suffix": None,
-            "fuse_unk": False,
-            "byte_fallback": False,
-            "ignore_merges": False,
-            "vocab": vocab,
-            "merges": [list(pair) for pair in merges],
-        },
+        "decoder": decoder,
+        "model": model,
+    }
+
+
+def _bpe(
+    settings: TokenizerSettings, vocab: dict[str, int], merges: Sequence[Sequence[str]]
+) -> Json:
+    return {
+        "type": "BPE",
+        "dropout": None,
+        "unk_token": UNK if settings.oov == "approximation" else None,
+        "continuing_subword_prefix": None,
+        "end_of_word_suffix": None,
+        "fuse_unk": False,
+        "byte_fallback": False,
+        "ignore_merges": False,
+        "vocab": vocab,
+        "merges": [list(pair) for pair in merges],
+    }
+
+
+def _longest_match(settings: TokenizerSettings, vocab: dict[str, int]) -> Json:
+    return {
+        "type": "WordPiece",
+        "unk_token": UNK,  # The format demands one. `maxmatch` has every byte, and never uses it.
+        "continuing_subword_prefix": CONTINUATION if settings.model == "wordpiece" else "",
+        "max_input_chars_per_word": LONGEST_PIECE,
+        "vocab": vocab,
     }
