@@ -58,9 +58,18 @@ def tasks(layout: Layout) -> list[Task]:
     return planned
 
 
+def patterns(folder: str, formats: tuple[Format, ...], splits: list[str], stem: str) -> list[str]:
+    """A rule's outputs: `splits` and `stem` may hold wildcards."""
+    return [path for s in splits for path in Target(folder, _formats(formats), s, stem).outputs]
+
+
+def _formats(named: tuple[Format, ...]) -> tuple[Format, ...]:
+    return tuple(sorted(set(named)))
+
+
 def _register_tasks(layout: Layout) -> list[Task]:
     settings = layout.settings
-    formats = tuple(sorted(set(settings.export)))
+    formats = _formats(settings.export)
     splits = ["train", "validation"] if settings.validation else ["train"]
     texts = [name for name in layout.shards if settings.registers[name].kind == "text"]
     if not texts:
@@ -105,7 +114,7 @@ def _from_bins(targets: list[Target], shards: list[Shard], tokens: int) -> Task:
 
 
 def _pack_tasks(plan: PackPlan) -> list[Task]:
-    formats = tuple(sorted(set(plan.pack.export)))
+    formats = _formats(plan.pack.export)
     folder = f"{specs.folder(plan.name)}/export"
     planned = []
     for split, piles in plan.piles.items():

@@ -6,6 +6,7 @@ rows           each job sorts one pile, a stretch of the stream, and writes it a
 describe       what a trainer needs beside the rows, and the stats
 """
 
+import re
 from fractions import Fraction
 
 from tokenmill.config.model import Pack
@@ -26,6 +27,11 @@ TOKENIZER_FILES = ("tokenizer/tokenizer.json", "tokenizer/tokenizer_config.json"
 
 def tasks(layout: Layout) -> list[Task]:
     return [task for name in layout.settings.pack for task in PackPlan(layout, name).tasks()]
+
+
+def scatter_patterns(first: Task) -> list[str]:
+    """The outputs of a pack's first scattering task, with a wildcard for its number."""
+    return [re.sub(r"00000(?=\.\w+$)", "{group}", path) for path in first.outputs]
 
 
 def seconds(tokens: int) -> int:

@@ -1,0 +1,111 @@
+import numpy as np
+import pytest
+from pack import made
+from pack.made import EOS, Document, documents
+
+from tokenmill import tables
+from tokenmill.config.model import Pack
+from tokenmill.errors import TokenmillError
+from tokenmill.export import formats
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
+
+
+@pytest.fixture(scope="module", params=[1 << 16, 200_000], ids=["16-bit", "32-bit"])
+def result(request, tmp_path_factory):
+    """Each export folder below the root, with the documents that it should hold in order."""
+    root, top = tmp_path_factory.mktemp("export"), request.param - 1
+    text = documents("a", 300, top=top) + documents("b", 40, top=top)
+    text.append(Document("c", "c.txt", 0, (top, EOS)))  # its validation files are empty
+    names = ("megatron", "datatrove", *(["llmc"] if top < 1 << 16 else []))
+    pack = Pack(sequence_length=16, tokens=3000, mix={"a": 1, "b": 1}, export=names)
+    settings = {"export": names, "pack": {"p": pack}, "vocab_size": top + 1}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tables, "GROUP_VALUES", 100)
+        patch.setattr(formats, "_STEP", 7)
+        layout = made.make_bins(root, text + documents("chat", 5), parts=6, **settings)
+        warnings = made.run(root, layout)
+    expected = {}
+    for split in ("train", "validation"):
+        expected[root / "export", split] = [doc.ids for doc in text if doc.split == split]
+        expected[root / "packed/p/export", split] = [d.ids for d in made.drawn(root, text, split)]
+    assert len(list(root.glob("export/datatrove/train/a/*.ds"))) > 1
+    return expected, tables.id_dtype(top + 1).itemsize, warnings
+
+
+def test_megatron_reads_the_blend_and_every_document(result):
+    reader = pytest.importorskip("megatron.core.datasets.indexed_dataset")
+    utils = pytest.importorskip("megatron.core.datasets.utils")
+    for (export, split), expected in result[0].items():
+        folder = export / "megatron" / split
+        prefixes, weights = utils.get_blend_from_list((folder / "blend.txt").read_text().split())
+        found = []
+        for prefix, weight in zip(prefixes, weights, strict=True):
+            assert not prefix.startswith("/")
+            dataset = reader.IndexedDataset(str(folder / prefix))
+            assert dataset.document_indices.tolist() == list(range(len(dataset) + 1))
+            assert dataset.sequence_lengths.sum() == weight
+            found += [tuple(dataset[index].tolist()) for index in range(len(dataset))]
+        assert found == expected
+
+
+def test_megatrons_own_writer_gives_the_same_bytes(result, tmp_path):
+    reader = pytest.importorskip("megatron.core.datasets.indexed_dataset")
+    export, _ = next(iter(result[0]))
+    ours = export / "megatron/train/b/00000"
+    dtype = np.uint16 if result[1] == 2 else np.int32
+    builder = reader.IndexedDatasetBuilder(str(tmp_path / "theirs.bin"), dtype=dtype)
+    dataset = reader.IndexedDataset(str(ours))
+    for index in range(len(dataset)):
+        builder.add_document(dataset[index].tolist(), [len(dataset[index])])
+    builder.finalize(str(tmp_path / "theirs.idx"))
+    for suffix in (".bin", ".idx"):
+        assert ours.with_suffix(suffix).read_bytes() == (tmp_path / f"theirs{suffix}").read_bytes()
+
+
+def test_datatrove_reads_every_token_and_boundary(result):
+    pytest.importorskip("torch")
+    reader = pytest.importorskip("datatrove.utils.dataset")
+    for (export, split), expected in result[0].items():
+        ids, positions = [], []
+        for path in sorted((export / "datatrove" / split).rglob("*.ds")):
+            name, tokens, _ = path.with_suffix(".ds.metadata").read_text().splitlines()
+            assert name == f"tokenizer|{result[1]}"
+            if int(tokens):
+                options = {"token_size": result[1], "return_positions": True}
+                dataset = reader.DatatroveFileDataset(str(path), int(tokens) - 1, **options)
+                assert len(dataset) == 1
+                ids += dataset[0]["input_ids"].tolist()
+                positions += dataset[0]["positions"].tolist()
+        assert ids == [id for doc in expected for id in doc]
+        assert positions == [at for doc in expected for at in range(len(doc))]
+
+
+@pytest.mark.parametrize("result", [1 << 16], indirect=True)
+def test_llmc_files_have_the_header_that_its_loader_checks(result):
+    for (export, split), expected in result[0].items():
+        found = []
+        for path in sorted((export / "llmc" / split).rglob("*.bin")):
+            ids = np.fromfile(path, "<u2", offset=1024).tolist()
+            assert np.fromfile(path, "<i4", 256).tolist() == [20240520, 1, len(ids)] + [0] * 253
+            found += ids
+        assert found == [id for doc in expected for id in doc]
+    assert any("export/llmc/validation/c/00000.bin has no tokens" in text for text in result[2])
+
+
+def test_an_llmc_file_past_its_limit_fails_and_is_not_left(tmp_path, monkeypatch):
+    monkeypatch.setattr(formats, "LLMC_TOKENS", 100)
+    with pytest.raises(TokenmillError, match=r"bins\.shard_size"):
+        made.run(tmp_path, made.make_bins(tmp_path, documents("a", 50), export=("llmc",)))
+    assert not made.artefacts(tmp_path)
+
+
+def test_a_fit_pack_exports_whole_documents_and_warns_of_masks(tmp_path):
+    docs = documents("a", 30) + documents("chat", 30, 10)
+    mix = {"a": 1, "chat": 1}
+    pack = Pack(sequence_length=10, mode="fit", mix=mix, export=("datatrove",))
+    (warning,) = made.build(tmp_path, docs, pack)
+    assert "no assistant masks" in warning
+    path = tmp_path / "packed/p/export/datatrove/train/00000.ds"
+    found = np.split(np.fromfile(path, "<u2"), np.fromfile(f"{path}.index", "<i8")[:-1])
+    assert sorted(map(tuple, found)) == sorted(doc.ids for doc in made.drawn(tmp_path, docs))
