@@ -1,0 +1,75 @@
+"""A result folder with figures, made without Snakemake from tokenizers that the reference built."""
+
+import json
+
+import msgspec
+import numpy as np
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
+
+from tokenmill.bins.notes import Notes
+from tokenmill.layout import Binned, Sampled, Totals
+from tokenmill.ragged import Ragged, offsets_of
+from tokenmill.stats import figures
+from tokenmill.stats.plan import Binning, FiguresSpec
+from tokenmill.tasks import Work
+from tokenmill.tokenizer.definition import Definition
+from tokenmill.tokenizer.encoder import Encoder
+
+EOS = "<|endoftext|>"
+
+
+def bpe(merges=(), specials=(EOS,)):
+    """The special tokens come first, then the 256 bytes, then the merges."""
+    tokens = [*specials, *sorted(pre_tokenizers.ByteLevel.alphabet()), *map("".join, merges)]
+    vocab = {token: index for index, token in enumerate(dict.fromkeys(tokens))}
+    tokenizer = Tokenizer(models.BPE(vocab, [tuple(pair) for pair in merges]))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(list(specials))
+    return tokenizer
+
+
+def wordpiece(*pieces):
+    vocab = {token: index for index, token in enumerate([EOS, "[UNK]", *pieces])}
+    tokenizer = Tokenizer(models.WordPiece(vocab, unk_token="[UNK]"))
+    tokenizer.normalizer = normalizers.Lowercase()
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    tokenizer.decoder = decoders.WordPiece()
+    tokenizer.add_special_tokens([EOS, "[UNK]"])
+    return tokenizer
+
+
+def save(root, tokenizers):
+    for folder, tokenizer in tokenizers.items():
+        Definition(json.loads(tokenizer.to_str()), EOS).save(root / folder, {}, merges=False)
+
+
+def judge(root, tokenizers, registers, sampled=None, engine="reference"):
+    """`registers` maps names to splits to texts, and `sampled` to bytes. Returns the warnings."""
+    save(root, tokenizers)
+    encoder = Encoder(Definition.load(root / "tokenizer"), "reference")
+    results = {f"sample/{name}": Sampled(size, 1) for name, size in (sampled or {}).items()}
+    binnings = {}
+    for index, (name, splits) in enumerate(registers.items()):
+        results[f"bins/{name}"] = _bin(encoder, splits, root / f"{index}.npz")
+        sample = f"sample/{name}" if f"sample/{name}" in results else None
+        binnings[name] = Binning((f"bins/{name}",), (f"{index}.npz",), sample)
+    work = Work(root, results=msgspec.to_builtins(results), engine=engine)
+    figures.run(work, FiguresSpec(tuple(tokenizers), binnings, True, ()))
+    return work.warnings
+
+
+def _bin(encoder, splits, path):
+    notes, totals = Notes(encoder.definition.vocab_size), {}
+    for split, documents in splits.items():
+        texts = Ragged.from_texts(documents)
+        ids = encoder.encode(texts)
+        rows = Ragged(np.insert(ids.values, ids.offsets[1:], 0), offsets_of(ids.lengths + 1))
+        notes.add(split, texts, rows)
+        totals[split] = Totals(bytes=len(texts.values))
+    notes.save(path)
+    return Binned(totals, {}, {}, "reference")
+
+
+def read(root, name):
+    return json.loads((root / "stats" / f"{name}.json").read_bytes())

@@ -1,0 +1,112 @@
+import itertools
+import random
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import xxhash
+from mill import write_jsonl
+from stats.small_run import bpe, read, save
+
+from tokenmill.corpus.source import Reading
+from tokenmill.stats import languages, translations
+from tokenmill.stats.plan import LanguagesSpec, Translations
+from tokenmill.stats.translations import Row, whole_groups
+from tokenmill.tasks import Source, Work
+
+
+def compared(root, *paths, reading=Reading(on_bad_row="skip")):  # noqa: B008
+    """The main tokenizer makes a token of each byte, and the other one of each `xx`."""
+    tokenizers = {"tokenizer": bpe(), "compare/xx": bpe([("x", "x")])}
+    save(root, tokenizers)
+    work = Work(root, tuple(Source(path.name, str(path), 0, "") for path in paths), {}, "reference")
+    register = Translations("r", len(paths), reading, "lang", "group")
+    languages.run(work, LanguagesSpec(tuple(tokenizers), (register,), True))
+    return read(root, "languages")["r"], work.warnings
+
+
+def records(*rows):
+    return [{"lang": lang, "group": group, "text": text} for lang, group, text in rows]
+
+
+def costs(found, folder="tokenizer"):
+    return {name: each["cost"][folder] for name, each in found["languages"].items()}
+
+
+def test_languages_are_compared_on_the_groups_that_they_share(tmp_path):
+    rows = records(
+        ("en", 1, "aa"),
+        ("de", 1, "aaa"),
+        ("ne", 1, "x" * 8),
+        ("en", 2, "a" * 8),
+        ("de", 2, "a" * 9),
+        ("de", 3, "a" * 500),
+        ("en", 4, "a" * 500),
+    )
+    found, warnings = compared(tmp_path, write_jsonl(tmp_path / "a.jsonl", rows))
+    assert (found["reference"], found["groups"]) == ("en", 2)
+    assert costs(found) == {"en": 1, "de": 12 / 10, "ne": 8 / 2}
+    assert costs(found, "compare/xx")["ne"] == 4 / 2
+    assert found["languages"]["ne"]["groups"] == 1
+    assert found["gini"]["tokenizer"] == round(2 * (0.2 + 3 + 2.8) / (2 * 3 * 6.2), 6)
+    assert len(warnings) == 1
+    assert "ne 4.0×" in warnings[0]
+
+
+def test_a_group_spans_files_and_formats_and_survives_unusable_rows(tmp_path):
+    rows = records(
+        ("en", 6, ""), ("en", 6, None), (None, 7, "a"), ("en", None, "a"), ("en", 7, "aa")
+    )
+    table = pa.Table.from_pylist(records(("fr", "6", "a" * 50), ("fr", "7", "aaa")))
+    pq.write_table(table, tmp_path / "fr.parquet")
+    found, _ = compared(tmp_path, write_jsonl(tmp_path / "en.jsonl", rows), tmp_path / "fr.parquet")
+    assert costs(found) == {"en": 1, "fr": 3 / 2}
+
+
+def test_two_translations_into_one_language_count_as_their_mean(tmp_path):
+    rows = records(("eng_Latn", 1, "aa"), ("ab", 1, "aa"), ("ab", 1, "aaaa"))
+    found, _ = compared(tmp_path, write_jsonl(tmp_path / "a.jsonl", rows))
+    assert costs(found) == {"eng_Latn": 1, "ab": 3 / 2}
+
+
+def test_conversations_are_compared_by_their_messages(tmp_path):
+    rows = [
+        {"lang": lang, "group": 1, "text": [{"role": "user", "content": text}] * 2}
+        for lang, text in (("en", "aa"), ("de", "a" * 7))
+    ]
+    reading = Reading("chat", roles=("user",))
+    found, _ = compared(tmp_path, write_jsonl(tmp_path / "a.jsonl", rows), reading=reading)
+    assert costs(found) == {"en": 1, "de": 15 / 5}
+
+
+def test_without_much_english_the_reference_is_the_language_in_most_groups():
+    groups = [{"hi": 2, "ne": 4}, {"ne": 4, "mr": 1}, {"ne": 2, "en": 1}]
+    assert languages.compare({"tokenizer": groups}).reference == "ne"
+
+
+def test_a_misspelt_field_is_warned_of(tmp_path):
+    rows = [{"language": lang, "group": 1, "text": "a"} for lang in ("en", "de")]
+    found, warnings = compared(tmp_path, write_jsonl(tmp_path / "a.jsonl", rows))
+    assert (found["reference"], found["languages"]) == (None, {})
+    assert "`language_field`" in warnings[0]
+
+
+def test_gini_is_half_the_mean_difference_over_the_mean():
+    rng = random.Random(3)
+    values = [rng.uniform(0.5, 12) for _ in range(40)]
+    differences = sum(abs(a - b) for a, b in itertools.product(values, values))
+    assert languages.gini(values) == pytest.approx(differences / (80 * sum(values)), abs=1e-6)
+    assert languages.gini([2, 2, 2]) == 0
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_large_register_gives_whole_groups_in_any_order(monkeypatch, seed):
+    monkeypatch.setattr(translations, "KEPT_BYTES", 300)
+    rows = [Row(lang, b"%d" % n, b"x" * (1 + n % 17)) for n in range(100) for lang in "abc"]
+    random.Random(seed).shuffle(rows)
+    ranked = sorted(range(100), key=lambda n: xxhash.xxh3_64_intdigest(b"%d" % n))
+    sizes = itertools.accumulate(3 * (1 + n % 17) for n in ranked)
+    expected = {b"%d" % n for n, size in zip(ranked, sizes, strict=True) if size <= 300}
+    kept = whole_groups(rows)
+    assert {group[0].group for group in kept} == expected
+    assert {len(group) for group in kept} == {3}
