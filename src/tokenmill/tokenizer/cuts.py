@@ -27,6 +27,11 @@ _KNOWN_SPLIT = re.compile(_SPACE + b"|" + _STOP, re.DOTALL)
 _AT_SPACE = re.compile(_SPACE)
 # No normalizer on the list below touches these three characters, or looks across them.
 _BETWEEN_WORDS = re.compile(rb" (?<=[a-z] )(?=[a-z])")
+# A superword tokenizer splits at numbers only.
+_AFTER_NUMBER = re.compile(rb"[ \r\n,.](?<=[0-9].)", re.DOTALL)
+_NUMBER_SPLITS = [shape.split(pattern) for pattern in (r" ?\p{N}+", r"\p{N}{1,3}", r"\p{N}")]
+_CUT_BEFORE = '[ \r\n,.;:"+、。，]'
+_AT_WHITESPACE = {"BertPreTokenizer", "Whitespace", "WhitespaceSplit"}
 _LOCAL_NORMALIZERS = {"NFC", "NFD", "NFKC", "NFKD", "Lowercase", "StripAccents"}
 _LOCAL_NORMALIZERS |= {"BertNormalizer", "Precompiled"}
 
@@ -72,33 +77,31 @@ def rejoin(ids: Ragged, pieces: Ragged, texts: Ragged) -> Ragged:
 
 
 def _pattern(definition: Definition) -> re.Pattern[bytes] | None:
+    """Only the first split counts: later ones see the same pieces, cut or not."""
     json = definition.json
-    if not all(token["special"] or is_plain(token) for token in json["added_tokens"]):
-        return None
     normalizers = {step["type"] for step in steps(json["normalizer"])}
-    if normalizers and any(" " in token for token in definition.added):
-        return None  # Normalizing could complete such a token across a cut.
     splits = steps(json["pre_tokenizer"])
-    if normalizers <= {"NFC"} and split_name(json["pre_tokenizer"]):
-        # The same goes for a token that holds a stop.
-        risky = normalizers and any(re.search('[\r\n,.;:"+、。，]', t) for t in definition.added)
-        return _AT_SPACE if risky else _KNOWN_SPLIT
-    if normalizers <= _LOCAL_NORMALIZERS and _cuts_at_spaces(splits):
-        return _AT_SPACE if normalizers <= {"NFC", "BertNormalizer"} else _BETWEEN_WORDS
-    return None
+    if (
+        not splits
+        or not normalizers <= _LOCAL_NORMALIZERS
+        or any(step.get("prepend_scheme") == "first" for step in splits)
+        or not all(token["special"] or is_plain(token) for token in json["added_tokens"])
+        # Normalizing could complete such a token across a cut.
+        or (normalizers and any(re.search(_CUT_BEFORE, token) for token in definition.added))
+    ):
+        return None
+    if normalizers <= {"NFC"}:
+        if _is_known(splits[0]):
+            return _KNOWN_SPLIT
+        if splits[0] in _NUMBER_SPLITS:
+            return _AFTER_NUMBER
+    first = next((step for step in splits if step["type"] != "Digits"), splits[0])
+    if not (_is_known(first) or first["type"] in _AT_WHITESPACE or first.get("split")):
+        return None
+    is_bert = normalizers == {"BertNormalizer"} and first["type"] == "BertPreTokenizer"
+    return _AT_SPACE if is_bert or normalizers <= {"NFC"} else _BETWEEN_WORDS
 
 
-def _cuts_at_spaces(splits: list[Json]) -> bool:
-    """Whether a step cuts before such a space. Later steps then see the same pieces either way."""
-    if any(step.get("prepend_scheme") == "first" for step in splits):
-        return False
-    for step in splits:
-        if step["type"] in ("BertPreTokenizer", "Whitespace", "WhitespaceSplit"):
-            return True
-        if step["type"] == "Metaspace":
-            return bool(step["split"])
-        if step["type"] == "ByteLevel":
-            return bool(step["use_regex"]) and not step["add_prefix_space"]
-        if step["type"] != "Digits":
-            return step in map(shape.split, shape.PATTERNS.values())
-    return False
+def _is_known(step: Json) -> bool:
+    patterns = (shape.GPT2_PATTERN, *shape.PATTERNS.values())
+    return split_name(step) == "gpt2" or step in map(shape.split, patterns)

@@ -13,6 +13,7 @@ from tokenmill.tokenizer.allowed import steps
 from tokenmill.tokenizer.definition import Definition, model_vocab
 from tokenmill.tokenizer.shape import BYTE_SYMBOLS
 
+_STRIP_MARK = {"type": "Replace", "pattern": {"Regex": "^##"}, "content": ""}
 _TO_LATIN_1 = dict.fromkeys(range(0x100), 0x100)
 _TO_LATIN_1 |= {ord(symbol): byte for byte, symbol in enumerate(BYTE_SYMBOLS)}
 
@@ -20,8 +21,10 @@ _TO_LATIN_1 |= {ord(symbol): byte for byte, symbol in enumerate(BYTE_SYMBOLS)}
 class Decoder:
     def __init__(self, definition: Definition) -> None:
         self._definition = definition
-        kinds = [step["type"] for step in steps(definition.json["decoder"])]
-        self.byte_level = kinds == ["ByteLevel"]
+        stages = steps(definition.json["decoder"])
+        # Our WordPiece first strips the mark of a continuation.
+        self._mark = "##" if stages[:1] == [_STRIP_MARK] else ""
+        self.byte_level = [step["type"] for step in stages[bool(self._mark) :]] == ["ByteLevel"]
 
     @cached_property
     def spellings(self) -> Ragged:
@@ -30,7 +33,7 @@ class Decoder:
         rows = [b""] * definition.vocab_size
         vocab = model_vocab(definition.json["model"])
         for token, index in vocab.items():
-            rows[index] = spelling(token)
+            rows[index] = spelling(token.removeprefix(self._mark))
         for token, index in definition.added.items():
             if token in definition.specials or token not in vocab:
                 rows[index] = token.encode()
@@ -40,7 +43,7 @@ class Decoder:
         self.check(ids.values)
         if not self.byte_level:
             rows = [ids.row(row).tolist() for row in range(ids.rows)]
-            return Ragged.from_texts([self._library.decode(row, False) for row in rows])
+            return Ragged.from_texts(self._library.decode_batch(rows, skip_special_tokens=False))
         if not len(ids.values):
             return Ragged(np.zeros(0, np.uint8), ids.offsets)
         values, offsets = self.spellings
@@ -54,10 +57,7 @@ class Decoder:
         return offsets_of(self.spellings.lengths[ids])
 
     def check(self, ids: Array) -> None:
-        size = self._definition.vocab_size
-        if len(ids) and (ids.min() < 0 or ids.max() >= size):
-            wrong = ids[(ids < 0) | (ids >= size)][0]
-            raise TokenmillError(f"Id {wrong} is out of range: this tokenizer has 0 to {size - 1}.")
+        check_range(ids, self._definition.vocab_size)
         if len(self._gaps) and len(unused := ids[np.isin(ids, self._gaps)]):
             raise TokenmillError(f"Id {unused[0]} is out of range: no token has it.")
 
@@ -70,6 +70,12 @@ class Decoder:
     @cached_property
     def _library(self) -> Any:
         return reference.build(self._definition.json)
+
+
+def check_range(ids: Array, size: int) -> None:
+    if len(ids) and (ids.min() < 0 or ids.max() >= size):
+        wrong = ids[(ids < 0) | (ids >= size)][0]
+        raise TokenmillError(f"Id {wrong} is out of range: this tokenizer has 0 to {size - 1}.")
 
 
 def spelling(token: str) -> bytes:

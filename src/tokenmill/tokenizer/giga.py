@@ -26,9 +26,8 @@ class Gigatoken:
         parting = f"\x01{os.urandom(8).hex()}\x02"
         flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized", "special"), False)
         added = [token | flags for token in (*added, {"id": vocab_size, "content": parting})]
-        self._json = msgspec.json.encode(
-            {"added_tokens": added, "pre_tokenizer": split, "model": model | {"dropout": None}}
-        )
+        json = {"added_tokens": added, "pre_tokenizer": split, "model": model}
+        self._json = msgspec.json.encode(json)
         self._parting, self._parting_id, self._dtype = parting.encode(), vocab_size, dtype
         self._tokenizer: Any = None
         self._fed = 0

@@ -43,4 +43,4 @@ def uncovered_bytes(text: Array, spans: Array, unknown: Array) -> int:
         return np.cumsum(opened - closed)[:-1] > 0
 
     blank = (text == 0x20) | ((text >= 0x09) & (text <= 0x0D))
-    return int(np.count_nonzero((covered(spans[unknown]) | ~covered(spans)) & ~blank))
+    return int(np.count_nonzero(covered(spans[unknown]) | ~(covered(spans) | blank)))

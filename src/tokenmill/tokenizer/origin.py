@@ -1,6 +1,7 @@
 """An existing tokenizer: finding the files that `from` names, and reading them."""
 
 import json
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,7 +23,7 @@ class Origin(NamedTuple):
 
 
 def locate(settings: TokenizerSettings) -> Origin:
-    origin = str(settings.origin)
+    origin = within_result(str(settings.origin))
     kind = kind_of(origin)
     if kind == "hub":
         return _download(origin, settings.revision)
@@ -36,11 +37,19 @@ def locate(settings: TokenizerSettings) -> Origin:
         files = {name: folder / name for name in ("vocab.json", "merges.txt")}
     for name, file in files.items():
         if not file.is_file():
-            raise TokenmillError(f"{folder}: {name} is missing; vocab.json needs merges.txt.")
+            raise TokenmillError(f"{folder}: no {name}. vocab.json and merges.txt go together.")
     # A config speaks for the standard files of its folder, not for any file that lies there.
     if all(file.name == name for name, file in files.items()):
         files |= {name: folder / name for name in _CONFIGS if (folder / name).is_file()}
     return Origin(None, files)
+
+
+def within_result(origin: str) -> str:
+    """The folder of a whole result stands for its tokenizer."""
+    path = Path(origin).expanduser()
+    inner = path / "tokenizer"
+    is_result = (inner / "tokenizer.json").is_file() and not (path / "tokenizer.json").exists()
+    return str(inner) if is_result else origin
 
 
 def load(settings: TokenizerSettings, files: dict[str, Path]) -> Definition:
@@ -54,11 +63,14 @@ def load(settings: TokenizerSettings, files: dict[str, Path]) -> Definition:
         path = files["vocab.json"]
         found = bare.from_merges(read_json(path), files["merges.txt"], settings)
     configs = [read_json(files[name]) for name in _CONFIGS if name in files]
-    return with_named_tokens(_canonical(found, path), settings, configs)
+    canonical = _canonical(found, path)
+    return Definition(canonical, *named_tokens(Definition(canonical).specials, settings, configs))
 
 
-def with_named_tokens(json: Json, settings: TokenizerSettings, configs: list[Json]) -> Definition:
-    specials = Definition(json).specials
+def named_tokens(
+    specials: Collection[str], settings: TokenizerSettings, configs: list[Json]
+) -> tuple[str | None, str | None]:
+    """The end and padding tokens: from the settings, else the configs, else the usual names."""
 
     def choose(key: str, setting: str | None, default: str) -> str | None:
         if setting is not None and setting not in specials:
@@ -70,7 +82,7 @@ def with_named_tokens(json: Json, settings: TokenizerSettings, configs: list[Jso
         named = [name.get("content") if isinstance(name, dict) else name for name in named]
         return next((name for name in (setting, *named, default) if name in specials), None)
 
-    return Definition(json, choose("eos", settings.eos, EOS), choose("pad", settings.pad, PAD))
+    return choose("eos", settings.eos, EOS), choose("pad", settings.pad, PAD)
 
 
 def read_json(path: Path) -> Json:
@@ -112,11 +124,12 @@ def _canonical(found: Json, path: Path) -> Json:
 
 def _download(name: str, revision: str | None) -> Origin:
     import httpx
-    from huggingface_hub import snapshot_download, utils
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
     wanted = ["tokenizer.json", *_CONFIGS]
     try:
-        with utils.disable_progress_bars():
+        with disable_progress_bars():
             folder = Path(snapshot_download(name, revision=revision, allow_patterns=wanted))
     except (OSError, ValueError, httpx.HTTPError) as error:
         cause = next((line for line in str(error).splitlines() if line), type(error).__name__)

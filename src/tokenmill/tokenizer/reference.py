@@ -20,16 +20,20 @@ def build(json: Json) -> Any:
 
 
 class Reference:
-    def __init__(self, definition: Definition, model: Json, dtype: np.dtype[Any]) -> None:
+    """`model` is the text model. With `controls`, a special token in a text gives its id."""
+
+    def __init__(
+        self, definition: Definition, model: Json, dtype: np.dtype[Any], *, controls: bool = False
+    ) -> None:
         self._definition, self._model, self._dtype = definition, model, dtype
+        self._controls = controls
 
     @cached_property
     def _tokenizer(self) -> Any:
-        # Dropout would make the ids random, and a post-processor may trim offsets.
-        model = self._model | {"dropout": None} if self._model.get("dropout") else self._model
+        # A post-processor would add nothing, but may trim offsets.
         off = {"truncation": None, "padding": None, "post_processor": None}
-        tokenizer = build(self._definition.json | off | {"model": model})
-        tokenizer.encode_special_tokens = True
+        tokenizer = build(self._definition.json | off | {"model": self._model})
+        tokenizer.encode_special_tokens = not self._controls
         return tokenizer
 
     @cached_property
@@ -46,7 +50,8 @@ class Reference:
 
     def encode_with_spans(self, texts: Ragged, *, parallel: bool = False) -> tuple[Ragged, Array]:
         """Each token also gets the start and end in `texts.values` of the characters it touches."""
-        rows, pairs = [], []
+        rows = []
+        pairs: list[int] = []
         for encoding in self._encodings(self._tokenizer.encode_batch, texts, parallel):
             rows.append(encoding.ids)
             pairs.extend(itertools.chain.from_iterable(encoding.offsets))
@@ -61,9 +66,10 @@ class Reference:
 
     def _encodings(self, encode: Any, texts: Ragged, parallel: bool) -> Iterator[Any]:
         if parallel:
-            return iter(encode(texts.texts(), add_special_tokens=False))
-        # A batch of one stays on this thread.
-        return (encode([text], add_special_tokens=False)[0] for text in texts.texts())
+            yield from encode(texts.texts(), add_special_tokens=False)
+        else:
+            # A batch of one stays on this thread.
+            yield from (encode([text], add_special_tokens=False)[0] for text in texts.texts())
 
     def _gather(self, rows: Sequence[list[int]]) -> Ragged:
         offsets = offsets_of(np.fromiter(map(len, rows), np.int64, len(rows)))

@@ -12,7 +12,8 @@ from tokenmill.tokenizer.shape import Json
 
 def text_model(definition: Definition) -> Json:
     """Every id is in its vocabulary, under a name that no text holds if text may not reach it."""
-    model, specials = definition.json["model"], definition.specials
+    model: Json = definition.json["model"]
+    specials = definition.specials
     # Random, so that no text can hold it. No id depends on it.
     secret = os.urandom(12).hex()
     if model["type"] == "Unigram":

@@ -1,0 +1,273 @@
+"""`tokenmill.Tokenizer`: load or train a tokenizer, and use it from Python. See docs/api.md."""
+
+import itertools
+import os
+import threading
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple, get_args
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from tokenmill.config import TokenizerSettings, Wrapper, tokenizer_settings
+from tokenmill.config.model import Engine, default_chat
+from tokenmill.config.parse import parse
+from tokenmill.errors import TokenmillError
+from tokenmill.ragged import Ragged
+from tokenmill.tokenizer import arrays, origin, utf16
+from tokenmill.tokenizer.codec import Codec, Standard
+from tokenmill.tokenizer.definition import Definition, check_chat, listing
+
+__all__ = ["Token", "Tokenizer"]
+
+
+class Token(NamedTuple):
+    """`text` is `source[start:end]`. Tokens that share the bytes of a character all span it."""
+
+    id: int
+    text: str
+    start: int
+    end: int
+
+
+class Tokenizer:
+    """Made by `load` or `train`. It can be pickled, and shared between threads."""
+
+    def __init__(self, _source: Definition | utf16.Stored, _engine: Engine = "fast") -> None:
+        _check_choice("engine", _engine, get_args(Engine))
+        self._arguments = _source, _engine
+        self._codec: Codec = (
+            Standard(_source, _engine) if isinstance(_source, Definition) else utf16.Utf16(_source)
+        )
+        self._definition = self._codec.definition
+        self._lock = threading.Lock()
+
+    @classmethod
+    def load(
+        cls, source: str | os.PathLike[str], *, engine: Engine = "fast", **settings: Any
+    ) -> "Tokenizer":
+        """From whatever `tokenizer.from` takes; `settings` are the keys that may go beside it."""
+        path = Path(source).expanduser()
+        if (file := path if path.name == utf16.FILE else path / utf16.FILE).is_file():
+            if settings:
+                raise TokenmillError(f"{min(settings)}: a UTF-16 tokenizer takes no settings.")
+            return cls(utf16.read(file), engine)
+        checked = tokenizer_settings(settings | {"from": origin.within_result(os.fspath(source))})
+        return cls(origin.load(checked, origin.locate(checked).files), engine)
+
+    @classmethod
+    def train(
+        cls,
+        texts: Iterable[str],
+        *,
+        alphabet: Literal["utf-8", "utf-16"] = "utf-8",
+        engine: Engine = "fast",
+        threads: int | None = None,
+        **settings: Any,
+    ) -> "Tokenizer":
+        """Each text is one document. `settings` are the keys of `tokenizer` in a settings file."""
+        _check_choice("alphabet", alphabet, ("utf-8", "utf-16"))
+        _check_choice("engine", engine, get_args(Engine))
+        checked = tokenizer_settings(settings)
+        if checked.origin is not None:
+            raise TokenmillError("from: training starts from nothing. Use Tokenizer.load.")
+        learn = _learn_utf16 if alphabet == "utf-16" else _learn
+        tokenizer = cls(learn(texts, checked, engine, threads or os.cpu_count() or 1), engine)
+        if tokenizer.vocab_size < checked.vocab_size:
+            short = f"{tokenizer.vocab_size:,} of the {checked.vocab_size:,} tokens asked for"
+            warnings.warn(f"The texts gave only {short}.", stacklevel=2)
+        return tokenizer
+
+    def save(
+        self, folder: str | os.PathLike[str], *, chat: Mapping[str, Mapping[str, str]] | None = None
+    ) -> None:
+        """`chat` is as in a settings file, and becomes the chat template."""
+        wrappers = default_chat()
+        if chat is not None:
+            wrappers = {role: parse(keys, Wrapper, f"chat.{role}") for role, keys in chat.items()}
+            check_chat(self._definition.added, wrappers)
+        self._codec.save(Path(folder).expanduser(), wrappers)
+
+    def encode(
+        self,
+        text: str,
+        *,
+        allow_special: bool = False,
+        post_process: bool = False,
+        add_eos: bool = False,
+    ) -> list[int]:
+        before, after = self._frame(post_process, add_eos)
+        ids = self._encode(Ragged.from_bytes([arrays.utf8(text)]), allow_special, parallel=False)
+        return [*before, *ids.values.tolist(), *after]
+
+    def encode_batch(
+        self,
+        texts: Iterable[str],
+        *,
+        allow_special: bool = False,
+        post_process: bool = False,
+        add_eos: bool = False,
+    ) -> list[list[int]]:
+        """`encode` for each text, on all cores."""
+        before, after = self._frame(post_process, add_eos)
+        rows = []
+        for batch in arrays.text_batches(texts):
+            ids = self._encode(batch, allow_special, parallel=True)
+            flat, bounds = ids.values.tolist(), itertools.pairwise(ids.offsets.tolist())
+            rows += [[*before, *flat[start:stop], *after] for start, stop in bounds]
+        return rows
+
+    def count(self, text: str, *, allow_special: bool = False) -> int:
+        texts = Ragged.from_bytes([arrays.utf8(text)])
+        return len(self._encode(texts, allow_special, parallel=False).values)
+
+    def tokens(self, text: str, *, allow_special: bool = False) -> list[Token]:
+        texts = Ragged.from_bytes([arrays.utf8(text)])
+        with self._lock:
+            ids, spans = self._codec.offsets(texts, controls=allow_special)
+        found = zip(ids.tolist(), spans.tolist(), strict=True)
+        return [Token(index, text[start:end], start, end) for index, (start, end) in found]
+
+    def decode(self, ids: Iterable[int], *, skip_special: bool = False) -> str:
+        """Ids that stop within a character give U+FFFD for it."""
+        return self.decode_batch([ids], skip_special=skip_special)[0]
+
+    def decode_batch(
+        self, rows: Iterable[Iterable[int]], *, skip_special: bool = False
+    ) -> list[str]:
+        ids = arrays.id_rows(rows)
+        if skip_special:
+            ids = arrays.without(ids, list(self._definition.specials.values()))
+        return self._codec.decode(ids)
+
+    def model_inputs(
+        self,
+        texts: Iterable[str],
+        *,
+        names: Sequence[str] = arrays.INPUT_NAMES[:3],
+        max_length: int | None = None,
+        padding_side: Literal["left", "right"] = "right",
+        allow_special: bool = False,
+        post_process: bool = True,
+        add_eos: bool = False,
+    ) -> dict[str, NDArray[np.int64]]:
+        """A padded row for each text. `max_length` cuts the text, not the tokens around it."""
+        _check_choice("padding_side", padding_side, ("left", "right"))
+        for name in names:
+            _check_choice("names", name, arrays.INPUT_NAMES)
+        before, after = self._frame(post_process, add_eos)
+        room = None if max_length is None else max_length - len(before) - len(after)
+        if room is not None and room < 1:
+            raise TokenmillError(f"max_length: {max_length} leaves no room for the text.")
+        rows = self.encode_batch(texts, allow_special=allow_special)
+        rows = [[*before, *row[:room], *after] for row in rows]
+        pad = self._needed("pad", self.pad_id) if len(set(map(len, rows))) > 1 else 0
+        inputs = arrays.padded(rows, pad, left=padding_side == "left")
+        return {name: inputs[name] for name in names}
+
+    @property
+    def vocab_size(self) -> int:
+        """One more than the highest id."""
+        return self._definition.vocab_size
+
+    @property
+    def vocab(self) -> Mapping[str, int]:
+        """Every token as the tokenizer's file spells it, with its id."""
+        return MappingProxyType(self._definition.vocab)
+
+    @property
+    def special_tokens(self) -> dict[str, int]:
+        return dict(self._definition.specials)
+
+    @property
+    def added_tokens(self) -> dict[str, int]:
+        """Those that are not special, and so are matched in text."""
+        definition = self._definition
+        return {t: i for t, i in definition.added.items() if t not in definition.specials}
+
+    @property
+    def eos_id(self) -> int | None:
+        return self._definition.specials.get(self._definition.eos or "")
+
+    @property
+    def pad_id(self) -> int | None:
+        return self._definition.specials.get(self._definition.pad or "")
+
+    @property
+    def lossless(self) -> bool:
+        """Whether `decode(encode(text))` is always `text`."""
+        return self._codec.lossless
+
+    @property
+    def engine(self) -> Engine:
+        """The engine that encodes. Both give the same ids."""
+        return self._codec.engine
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self._arguments
+
+    def __repr__(self) -> str:
+        return f"<Tokenizer of {self.vocab_size:,} tokens, on the {self.engine} engine>"
+
+    def _encode(self, texts: Ragged, controls: bool, *, parallel: bool) -> Ragged:
+        with self._lock:
+            return self._codec.encode(texts, controls=controls, parallel=parallel)
+
+    def _frame(self, post_process: bool, add_eos: bool) -> tuple[list[int], list[int]]:
+        before, after = self._codec.frame if post_process else ([], [])
+        if add_eos and after[-1:] != [eos := self._needed("eos", self.eos_id)]:
+            after = [*after, eos]
+        return before, after
+
+    def _needed(self, key: str, index: int | None) -> int:
+        if index is None:
+            raise TokenmillError(
+                f"This tokenizer has no {key} token. Load it with {key}= one of its special "
+                f"tokens: {listing(self._definition.specials)}."
+            )
+        return index
+
+
+def _check_choice(key: str, value: str, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise TokenmillError(f"{key}: expected one of {', '.join(choices)}, not {value!r}.")
+
+
+def _learn(
+    texts: Iterable[str], settings: TokenizerSettings, engine: Engine, threads: int
+) -> Definition:
+    from tokenmill.train.run import train_texts
+
+    # A generator gives its texts once, and these two read them again.
+    if iter(texts) is texts and (engine == "reference" or settings.model == "superword"):
+        texts = list(texts)
+    json = train_texts(lambda: arrays.text_batches(texts), settings, engine, threads)
+    eos, pad = origin.named_tokens(Definition(json).specials, settings, [])
+    return Definition(json, eos, pad)
+
+
+def _learn_utf16(
+    texts: Iterable[str], settings: TokenizerSettings, engine: Engine, threads: int
+) -> utf16.Stored:
+    from tokenmill.train.count import count_texts
+    from tokenmill.train.learn import learn
+
+    if (settings.model, settings.oov, settings.normalizer) != ("bpe", "split", "none"):
+        raise TokenmillError("alphabet: utf-16 needs model bpe, oov split and no normalizer.")
+    counts = count_texts(arrays.text_batches(texts), settings.pretokenizer, "none", threads)
+    words = Ragged.from_bytes([word.encode("utf-16-le") for word in counts.words.texts()])
+    size = settings.vocab_size - len(settings.special_tokens + settings.added_tokens)
+    bare = replace(settings, special_tokens=(), added_tokens=(), vocab_size=size)
+    model = learn(counts._replace(words=words), bare)["model"]
+    return utf16.Stored(
+        settings.pretokenizer,
+        settings.special_tokens,
+        settings.added_tokens,
+        *origin.named_tokens(settings.special_tokens, settings, []),
+        tokens=sorted(model["vocab"], key=model["vocab"].get),
+        merges=[(left, right) for left, right in model["merges"]],
+    )

@@ -1,0 +1,99 @@
+"""What `tokenmill.Tokenizer` asks of a tokenizer, and the answer for every standard one."""
+
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from tokenmill.config.model import Engine, Wrapper
+from tokenmill.ragged import Array, Ragged
+from tokenmill.tokenizer.allowed import split_name
+from tokenmill.tokenizer.definition import Definition
+from tokenmill.tokenizer.encoder import Encoder
+from tokenmill.tokenizer.fast import replace_rows
+from tokenmill.tokenizer.reference import Reference, build, character_starts
+from tokenmill.tokenizer.text_model import text_model
+
+
+class Codec(Protocol):
+    definition: Definition
+    engine: Engine
+    # What the post-processor puts before and after a text.
+    frame: tuple[list[int], list[int]]
+
+    @property
+    def lossless(self) -> bool: ...
+    def encode(self, texts: Ragged, *, controls: bool, parallel: bool) -> Ragged: ...
+    def offsets(self, text: Ragged, *, controls: bool) -> tuple[Array, Array]:
+        """The ids of one text, and the start and end of each in characters."""
+
+    def decode(self, ids: Ragged) -> list[str]: ...
+    def save(self, folder: Path, chat: dict[str, Wrapper]) -> None: ...
+
+
+class Standard:
+    def __init__(self, definition: Definition, engine: Engine) -> None:
+        self._encoder = Encoder(definition, engine)
+        self.definition, self.engine = definition, self._encoder.engine
+        self.frame = _frame(definition)
+
+    @property
+    def lossless(self) -> bool:
+        return self._encoder.lossless
+
+    def encode(self, texts: Ragged, *, controls: bool, parallel: bool) -> Ragged:
+        ids = self._encoder.encode(texts, parallel=parallel)
+        self._encoder.check()
+        if controls and (rows := self._rows_with_specials(texts)):
+            found = self._with_controls.encode(texts.take(np.array(rows)), parallel=parallel)
+            return replace_rows(ids, rows, found)
+        return ids
+
+    def offsets(self, text: Ragged, *, controls: bool) -> tuple[Array, Array]:
+        if controls and self._rows_with_specials(text):
+            ids, spans = self._with_controls.encode_with_spans(text)
+        else:
+            ids = self.encode(text, controls=False, parallel=False)
+            spans = self._encoder.spans(text, ids)
+        return ids.values, in_characters(spans, character_starts(text.values))
+
+    def decode(self, ids: Ragged) -> list[str]:
+        return [str(view, "utf-8", "replace") for view in self._encoder.decode(ids).views()]
+
+    def save(self, folder: Path, chat: dict[str, Wrapper]) -> None:
+        json = self.definition.json
+        merges = json["model"]["type"] == "BPE" and split_name(json["pre_tokenizer"]) is not None
+        self.definition.save(folder, chat, merges=merges)
+
+    def _rows_with_specials(self, texts: Ragged) -> list[int]:
+        return [row for row, view in enumerate(texts.views()) if self._specials.search(view)]
+
+    @cached_property
+    def _specials(self) -> re.Pattern[bytes]:
+        tokens = [re.escape(token.encode()) for token in self.definition.specials]
+        return re.compile(b"|".join(tokens) or b"(?!)")
+
+    @cached_property
+    def _with_controls(self) -> Reference:
+        """Such a token may swallow the spaces beside it, or change how the next word starts."""
+        definition = self.definition
+        return Reference(definition, text_model(definition), self._encoder.dtype, controls=True)
+
+
+def in_characters(spans: Array, starts: Array) -> Array:
+    """Spans of bytes, widened to the whole characters that begin at `starts`."""
+    first = np.searchsorted(starts, spans[:, 0], "right") - 1
+    return np.stack([first, np.searchsorted(starts, spans[:, 1])], axis=1)
+
+
+def _frame(definition: Definition) -> tuple[list[int], list[int]]:
+    """Found by running the post-processor on a one-token text."""
+    if (processor := definition.json.get("post_processor")) is None:
+        return [], []
+    stand_in = 2**31
+    model = {"type": "WordLevel", "vocab": {"x": stand_in}, "unk_token": "x"}
+    ids = build({"model": model, "post_processor": processor}).encode("x").ids
+    at = ids.index(stand_in)
+    return ids[:at], ids[at + 1 :]
