@@ -1,0 +1,129 @@
+"""`tokenmill bench`."""
+
+import math
+from collections.abc import Callable
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tokenmill.cli.text import AsJson, Files, Split, _inputs, _visible, _write, _write_json
+from tokenmill.errors import TokenmillError
+
+if TYPE_CHECKING:
+    from tokenmill.api import Tokenizer
+    from tokenmill.timing import Figures
+
+
+class Engine(StrEnum):
+    fast = "fast"
+    reference = "reference"
+
+
+Sources = Annotated[
+    list[str],
+    typer.Option("--tokenizer", "-t", help="A result, folder, file or Hub id. Give several."),
+]
+Engines = Annotated[
+    list[Engine] | None, typer.Option("--engine", help="Give both to compare them. Default: fast.")
+]
+
+
+def bench(
+    sources: Sources,
+    texts: Annotated[list[str] | None, typer.Argument(help="Else standard input.")] = None,
+    files: Files = None,
+    lines: Annotated[bool, typer.Option("--lines", help="Each line is a document.")] = False,
+    engines: Engines = None,
+    warmup: Annotated[int, typer.Option(min=0, help="Passes that are not counted.")] = 1,
+    repeat: Annotated[int, typer.Option(min=1, help="Passes that are counted.")] = 5,
+    as_json: AsJson = False,
+    pretokenizer: Split = None,
+) -> None:
+    """Compare tokenizers on your text: speed, compression, round trips and memory."""
+    from tokenmill import timing
+
+    # All are loaded first, so that a mistyped name costs no waiting.
+    loaded = [
+        (source, _load(source, engine, pretokenizer))
+        for source in sources
+        for engine in engines or [Engine.fast]
+    ]
+    documents = _documents([text for _, text in _inputs(texts, files)], lines)
+    report: Figures = {"machine": timing.machine(), "data": timing.describe(documents)}
+    report |= {"threads": 1, "warmup": warmup, "repeat": repeat}
+    report["results"] = [
+        {"tokenizer": source, **timing.measure(tokenizer, documents, warmup, repeat)}
+        for source, tokenizer in loaded
+    ]
+    if as_json:
+        _write_json(**report)
+    else:
+        _write(f"{_conditions(report)}\n{_table(report['results'])}")
+
+
+def _load(source: str, engine: Engine, pretokenizer: str | None) -> "Tokenizer":
+    """`--pretokenizer` is only for those that name no split themselves."""
+    from tokenmill.api import Tokenizer
+    from tokenmill.config.origin import kind_of
+    from tokenmill.tokenizer.origin import within_result
+
+    settings: dict[str, Any] = {"engine": engine.value}
+    if pretokenizer and kind_of(within_result(source)) not in ("hub", "json"):
+        settings["pretokenizer"] = pretokenizer
+    return Tokenizer.load(source, **settings)
+
+
+def _documents(texts: list[str], lines: bool) -> list[str]:
+    if lines:
+        texts = [line.removesuffix("\r") for text in texts for line in text.split("\n")]
+    if not any(texts):
+        raise TokenmillError("There is no text. Give it as arguments, with --file, or in a pipe.")
+    return [text for text in texts if text]
+
+
+def _conditions(report: "Figures") -> str:
+    machine, data = report["machine"], report["data"]
+    versions = (f"{name} {number}" for name, number in machine["versions"].items())
+    shares = (f"{kind.replace('_', ' ')} {share:.0%}" for kind, share in data["make_up"].items())
+    sizes = (f"{key} {data[key]:,}" for key in ("documents", "characters", "bytes"))
+    return (
+        f"machine   {machine['cpu']}, {machine['cores']} cores, {machine['system']}\n"
+        f"versions  {', '.join(versions)}\n"
+        f"data      {', '.join(sizes)}\n"
+        f"make-up   {', '.join(shares)}\n"
+        f"passes    {report['warmup']} to warm up and {report['repeat']} timed, on one thread; "
+        "each encodes every document\n"
+        "          Engines remember words, so the first pass is nearest to unseen text.\n"
+    )
+
+
+def _milliseconds(seconds: float) -> str:
+    return f"{seconds * 1000:,.3f} ms"
+
+
+_ROWS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "tokenizer": ("", _visible),
+    "engine": ("engine", str),
+    "vocab_size": ("vocabulary", "{:,}".format),
+    "first_seconds": ("latency, first pass", _milliseconds),
+    "mean_seconds": ("latency, mean", _milliseconds),
+    "median_seconds": ("latency, median", _milliseconds),
+    "best_seconds": ("latency, best", _milliseconds),
+    "characters_per_second": ("characters a second", "{:,.0f}".format),
+    "bytes_per_second": ("bytes a second", "{:,.0f}".format),
+    "tokens_per_second": ("tokens a second", "{:,.0f}".format),
+    "tokens": ("tokens", "{:,}".format),
+    "tokens_per_character": ("tokens a character", "{:.3f}".format),
+    # Rounded down, so that 100% means every document.
+    "round_trip": ("exact round trips", lambda share: f"{math.floor(share * 1000) / 1000:.1%}"),
+    "peak_memory_bytes": ("peak memory", lambda size: f"{size / 10**6:,.0f} MB"),
+}
+
+
+def _table(results: list["Figures"]) -> str:
+    """A column for each tokenizer."""
+    rows = [[label, *(show(one[key]) for one in results)] for key, (label, show) in _ROWS.items()]
+    first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
+    lines = ([label.ljust(first), *map(str.rjust, cells, others)] for label, *cells in rows)
+    return "".join("  ".join(line) + "\n" for line in lines)
