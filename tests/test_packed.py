@@ -157,6 +157,7 @@ def test_under_a_data_loader_with_workers(base):
 def test_a_transformers_model_keeps_the_documents_of_a_row_apart(root):
     torch = pytest.importorskip("torch")
     transformers = pytest.importorskip("transformers")
+    torch.set_num_threads(1)
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
     config = transformers.LlamaConfig(
         vocab_size=258, num_hidden_layers=1, use_cache=False, initializer_range=1.0, **sizes
