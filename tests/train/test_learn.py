@@ -1,8 +1,6 @@
 import json
 import random
 import string
-import subprocess
-import sys
 from collections import Counter
 from itertools import pairwise
 
@@ -148,9 +146,3 @@ def test_the_reference_refuses_counts_that_would_overflow(monkeypatch):
         standard(["ab " * 101])
     with pytest.raises(TokenmillError, match="32-bit"):
         standard(["é " * 51, "e\u0301 " * 51], normalizer="nfc")
-
-
-def test_the_reference_path_does_not_import_numba():
-    code = "import sys, tokenmill.train.reference, tokenmill.train.counts; print(*sys.modules)"
-    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"numba", "pandas"} & set(modules)

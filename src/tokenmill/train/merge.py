@@ -42,8 +42,9 @@ class Merger:
             del self._pairs  # Or both indexes would be in memory at once.
             self._adopt(_index(self._cells, floor))
 
-    def merge(self, left: int, right: int, new: int) -> None:
-        pairs.merge(self._cells, self._pairs, self._scratch, left, right, new)
+    def merge(self, left: int, right: int, new: int) -> int:
+        """Returns the count of the new symbol."""
+        return pairs.merge(self._cells, self._pairs, self._scratch, left, right, new)
 
     def _take(self) -> tuple[int, int]:
         return pairs.take_best(self._pairs)

@@ -1,10 +1,8 @@
 """The tasks that train tokenizers: one count for each way to split, then one job for each."""
 
-from collections.abc import Mapping
-
 from msgspec import Struct
 
-from tokenmill.config.model import MB, Engine, Settings, TokenizerSettings, Wrapper
+from tokenmill.config.model import MB, Engine, TokenizerSettings, Wrapper
 from tokenmill.layout import Layout, tokenizer_folder, tokenizer_task
 from tokenmill.tasks import WORK, Task
 
@@ -59,24 +57,17 @@ def sample_path(register: str) -> str:
     return f"sample/{register}.parquet"
 
 
-def trained(settings: Settings) -> Mapping[str | None, TokenizerSettings]:
-    """The tokenizers to train, by their ids under `compare`. None is the main one."""
-    tokenizers = {None: settings.tokenizer, **settings.compare}
-    return {key: tokenizer for key, tokenizer in tokenizers.items() if tokenizer.origin is None}
-
-
 def tasks(layout: Layout) -> list[Task]:
     settings = layout.settings
-    budgets = {
-        name: each.budget for name, each in sorted(settings.registers.items()) if each.budget
-    }
+    budgets = dict(sorted(settings.sampled.items()))
     size = sum(
         min(budget, sum(shard.size for shard in layout.shards[name]))
         for name, budget in budgets.items()
     )
     specs = [
         TrainSpec(compared, tuple(budgets), tokenizer, settings.chat)
-        for compared, tokenizer in trained(settings).items()
+        for compared, tokenizer in settings.tokenizers.items()
+        if tokenizer.origin is None
     ]
     counts = {
         spec.count: _count_task(spec.count, size // MB)

@@ -47,9 +47,9 @@ class ScoredMerger(Merger):
         self._word_ends = np.flatnonzero(cells.symbols == gap if strategy == CONTEXT else [])
         super().__init__(cells, min_count, floor)
 
-    def merge(self, left: int, right: int, new: int) -> None:
+    def merge(self, left: int, right: int, new: int) -> int:
         self._pairs.used[QUEUED] = 0
-        weight = pairs.merge(self._cells, self._pairs, self._scratch, left, right, new)
+        weight = super().merge(left, right, new)
         self._totals[new] = weight
         for symbol in (left, right, -1):
             self._totals[symbol] -= weight
@@ -59,6 +59,7 @@ class ScoredMerger(Merger):
         keys = self._pairs.queue[: self._pairs.used[QUEUED], 1].copy()
         pairs.to_slots(self._pairs.table, keys)
         self._enter(keys)
+        return weight
 
     def _take(self) -> tuple[int, int]:
         key, size, score = scores.take_best(self._cells, self._pairs, self._ranking)

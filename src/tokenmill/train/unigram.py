@@ -6,6 +6,7 @@ the real characters: each has a harmless stand-in, and the pieces are translated
 
 import io
 import re
+import tempfile
 from collections import Counter
 from itertools import chain
 
@@ -14,9 +15,12 @@ import sentencepiece
 import xxhash
 
 from tokenmill.config.model import TokenizerSettings
+from tokenmill.ragged import Ragged, offsets_of
 from tokenmill.tokenizer.shape import Json
+from tokenmill.train.cells import lay_out
 from tokenmill.train.characters import CODE_POINTS
 from tokenmill.train.counts import Counts
+from tokenmill.train.merge import Merger
 from tokenmill.train.plan import UNIGRAM_THREADS
 from tokenmill.train.vocabulary import LONGEST_PIECE, reserved_tokens, unigram_json
 
@@ -26,10 +30,30 @@ MAX_DISTINCT = 8_000_000
 _RARE = 2000
 # Scores are multiples of this, so that their sums are exact and their last bits never matter.
 _STEP = 2**-8
+# Candidates for each place in the vocabulary.
+_SEEDS = 2
 _BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
 _STAND_INS = (range(0x3F, 0x7F), range(0x100, 0x2000), range(0x10000, CODE_POINTS))
 _LEFT_OUT = " "
 _PIECE = re.compile(f"[^{_LEFT_OUT}]{{1,{LONGEST_PIECE}}}")
+_OPTIONS = {
+    "input_format": "tsv",
+    "model_type": "unigram",
+    "hard_vocab_limit": False,
+    "bos_id": -1,
+    "eos_id": -1,
+    "character_coverage": 1.0,
+    "max_sentencepiece_length": LONGEST_PIECE,
+    "normalization_rule_name": "identity",
+    "add_dummy_prefix": False,
+    "remove_extra_whitespaces": False,
+    "split_by_whitespace": False,
+    "split_by_unicode_script": False,
+    "split_by_number": False,
+    "shuffle_input_sentence": False,
+    "num_threads": UNIGRAM_THREADS,
+    "minloglevel": 2,
+}
 
 
 def learn(counts: Counts, settings: TokenizerSettings) -> Json:
@@ -40,9 +64,9 @@ def learn(counts: Counts, settings: TokenizerSettings) -> Json:
     alphabet = _alphabet(seen, room * 3 // 4, settings.oov)
     if alphabet:
         stand_ins = dict(zip(alphabet, map(chr, chain(*_STAND_INS)), strict=False))
-        lines = _lines(_thin(counts), dict.fromkeys(seen, _LEFT_OUT) | stand_ins)
+        words = _words(_thin(counts), dict.fromkeys(seen, _LEFT_OUT) | stand_ins)
         back = {ord(stand_in): code for code, stand_in in stand_ins.items()}
-        for piece, score in _train(lines, room):
+        for piece, score in _train(words, _seeds(words, _SEEDS * room), room):
             vocab[piece.translate(back)] = round(score / _STEP) * _STEP
     return unigram_json(settings, vocab)
 
@@ -79,36 +103,44 @@ def _thin(counts: Counts) -> Counts:
     return Counts(words.take(kept), np.maximum(weights[kept], threshold))
 
 
-def _lines(counts: Counts, stand_ins: dict[int, str]) -> list[str]:
+def _words(counts: Counts, stand_ins: dict[int, str]) -> dict[str, int]:
     """Sorted, because the order of the counts is an accident."""
     pieces = Counter(set(stand_ins.values()) - {_LEFT_OUT})
     for word, weight in zip(counts.words.texts(), counts.weights.tolist(), strict=True):
         for piece in _PIECE.findall(word.translate(stand_ins)):
             pieces[piece] += weight
-    return [f"{piece}\t{weight}" for piece, weight in sorted(pieces.items())]
+    return dict(sorted(pieces.items()))
 
 
-def _train(lines: list[str], size: int) -> list[tuple[str, float]]:
+def _seeds(words: dict[str, int], size: int) -> dict[str, int]:
+    """Candidate pieces with their counts, from BPE merges.
+
+    The library's own search ignores the words' counts. It is also slower, and compresses worse.
+    """
+    codes = np.frombuffer("".join(words).encode("utf-32-le"), "<u4")
+    alphabet, values = np.unique_inverse(codes)
+    rows = Ragged(values.astype(np.uint32), offsets_of(list(map(len, words))))
+    pieces, size = list(map(chr, alphabet)), min(size, len(codes) + len(alphabet))
+    same = np.stack([np.arange(len(pieces))] * 2)
+    merger = Merger(lay_out(rows, np.array(list(words.values())), same, size), 2, 0)
+    seeds = {}
+    while len(pieces) < size and (pair := merger.best()):
+        pieces.append(pieces[pair[0]] + pieces[pair[1]])
+        seeds[pieces[-1]] = merger.merge(*pair, len(pieces) - 1)
+    return seeds
+
+
+def _train(words: dict[str, int], seeds: dict[str, int], size: int) -> list[tuple[str, float]]:
     model = io.BytesIO()
-    sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(lines),
-        model_writer=model,
-        input_format="tsv",
-        model_type="unigram",
-        vocab_size=size + 1,  # Its own unknown piece comes first.
-        hard_vocab_limit=False,
-        bos_id=-1,
-        eos_id=-1,
-        character_coverage=1.0,
-        normalization_rule_name="identity",
-        add_dummy_prefix=False,
-        remove_extra_whitespaces=False,
-        split_by_whitespace=False,
-        split_by_unicode_script=False,
-        split_by_number=False,
-        shuffle_input_sentence=False,
-        num_threads=UNIGRAM_THREADS,
-        minloglevel=2,
-    )
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file:
+        file.writelines(f"{piece}\t{count}\n" for piece, count in seeds.items())
+        file.flush()
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=(f"{word}\t{count}" for word, count in words.items()),
+            seed_sentencepieces_file=file.name,
+            model_writer=model,
+            vocab_size=size + 1,  # Its own unknown piece comes first.
+            **_OPTIONS,
+        )
     trained = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
     return [(trained.id_to_piece(id), trained.get_score(id)) for id in range(1, len(trained))]
