@@ -48,3 +48,10 @@ def sha256_file(path: Path) -> str:
 def stamp(status: os.stat_result) -> str:
     """Changes whenever a file may have: ctime and inode catch new bytes under an old mtime."""
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"
+
+
+def files_below(folder: Path) -> Iterator[str]:
+    """Paths relative to the folder. Links are followed: bins may lie on another disk."""
+    for place, _, names in os.walk(folder, followlinks=True):
+        prefix = place[len(str(folder)) + 1 :]
+        yield from (f"{prefix}/{name}" if prefix else name for name in names)

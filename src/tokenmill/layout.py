@@ -30,7 +30,7 @@ class Shard(NamedTuple):
 
     @property
     def notes(self) -> str:
-        return f"{WORK}/notes/{self.register}/{self.name}.npz"
+        return f"{WORK}/notes/{self.task}.npz"
 
 
 class Layout(NamedTuple):
@@ -41,6 +41,8 @@ class Layout(NamedTuple):
     shards: dict[str, list[Shard]]
     vocab_size: int  # at most; a small sample gives fewer
     pad: str | None
+    # With `locked: true`, each input's sha256 in the lock, by register and source.
+    locked: dict[str, dict[str, str]] | None = None
 
 
 def tokenizer_task(compared: str | None) -> str:
@@ -77,6 +79,7 @@ class Binned(Struct):
     rows: dict[str, Rows]  # by source
     sha256: dict[str, str]  # of each source that was read whole
     engine: str  # which one encoded, and why if it was not the one asked for
+    lost: int = 0  # bytes of text that the tokenizer dropped or knows no token for
 
 
 class Sampled(Struct):

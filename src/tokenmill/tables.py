@@ -8,6 +8,7 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -31,7 +32,7 @@ def id_dtype(vocab_size: int) -> np.dtype[np.unsignedinteger]:
     return np.dtype(np.uint16 if vocab_size <= 1 << 16 else np.uint32)
 
 
-def bin_schema(ids: np.dtype[np.unsignedinteger], *, masks: bool) -> pa.Schema:
+def bin_schema(ids: np.dtype[Any], *, masks: bool) -> pa.Schema:
     fields = [("input_ids", pa.list_(pa.from_numpy_dtype(ids)))]
     if masks:
         fields.append(("assistant_masks", pa.list_(pa.uint8())))

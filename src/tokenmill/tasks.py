@@ -34,6 +34,8 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
     sources: tuple[Source, ...] = ()  # the files outside results/ that it opens
     needs: tuple[str, ...] = ()  # the tasks whose results or files it uses
     reads: tuple[str, ...] = ()  # those of their outputs that it opens
+    # With `locked: true`, the sha256 that its sources must have, by name.
+    expected: dict[str, str] = {}
     threads: int = 1
     mem_mb: int = 500
     seconds: int = 10  # of processor time, roughly; the longest tasks start first
@@ -55,12 +57,19 @@ class Work:
         self.engine = engine
         self.threads = threads
         self._results = results or {}
+        self.expected: Mapping[str, str] = {}
         # A task that stopped after its first sources says so, and later ones no longer matter.
         self.sources_used: int | None = None
         # Content hashes of the Parquet outputs, by path. The job reads back those not given.
         self.contents: dict[str, str] = {}
         # For the summary and the report. Each says what to change.
         self.warnings: list[str] = []
+        # The sha256 of the lock for which the result holds, if it depends on the lock.
+        self.lock_sha256: str | None = None
+
+    @property
+    def needs(self) -> list[str]:
+        return list(self._results)
 
     def result(self, task: str, kind: type[Result]) -> Result:
         """What a task under `needs` returned."""

@@ -61,7 +61,8 @@ def _tidy(value: Any, kind: Any, key: str) -> Any:
         case inspect.UnionType():
             return _tidy(value, kind.types[0], key)
         case inspect.Metadata():
-            return _tidy(_amount(value, kind.extra_json_schema["title"], key), kind.type, key)
+            title = (kind.extra_json_schema or {})["title"]
+            return _tidy(_amount(value, title, key), kind.type, key)
         case inspect.StructType():
             return _struct(_mapping(value, key), kind, key)
         case inspect.DictType():
@@ -113,7 +114,7 @@ def _amount(value: object, kind: str, key: str) -> int:
     return number
 
 
-def _choice(value: str, choices: tuple[str, ...], key: str) -> str:
+def _choice(value: str, choices: tuple[Any, ...], key: str) -> str:
     if value not in choices:
         raise _wrong(key, value, "one of " + ", ".join(choices))
     return value

@@ -38,7 +38,8 @@ def run(work: Work, spec: Spec) -> Sampled:
 
 
 def _in_sorted_order(work: Work, spec: Spec) -> Iterator[tuple[Ragged, Ragged, Array]]:
-    for work.sources_used, source in enumerate(work.sources, 1):
+    for used, source in enumerate(work.sources, 1):
+        work.sources_used = used
         for batch in read(source, spec.reading):
             texts, rows = texts_of(batch, ~held_out(batch, spec.validation, spec.seed))
             yield texts, repeated(source.name, texts.rows), rows

@@ -1,0 +1,106 @@
+"""Tokenizing one shard into its train and validation files, and counting what went where."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import BinaryIO
+
+import msgspec
+import numpy as np
+
+from tokenmill.bins.inputs import hash_sources
+from tokenmill.bins.notes import Notes
+from tokenmill.bins.plan import Spec
+from tokenmill.bins.rows import Encoded, RowMaker
+from tokenmill.corpus.batch import Batch
+from tokenmill.corpus.cut import Part, read_part
+from tokenmill.corpus.holdout import held_out, texts_of
+from tokenmill.corpus.read import read
+from tokenmill.files import atomic
+from tokenmill.layout import Binned, Rows, Totals, tokenizer_folder
+from tokenmill.ragged import Array
+from tokenmill.tables import TableWriter, bin_schema, repeated, write_table
+from tokenmill.tasks import Source, Work
+from tokenmill.tokenizer.definition import Definition
+
+
+def run(work: Work, spec: Spec) -> Binned:
+    hashes = {} if spec.cut else hash_sources(work, spec.register)
+    definition = Definition.load(work.root / tokenizer_folder(None))
+    maker = RowMaker(definition, work.engine, spec.marker, spec.chat)
+    encoder, notes = maker.encoder, Notes(definition.vocab_size)
+    schema = bin_schema(encoder.dtype, masks=spec.chat is not None)
+    with ExitStack() as stack:
+        splits = [
+            _Split(name, stack.enter_context(write_table(work.root / path, schema)), notes)
+            for name, path in spec.paths.items()
+        ]
+        shard = _Shard(spec, maker, splits, _listing(work, spec, stack))
+        rows = {s.name: shard.add(s.name, _batches(work, spec, s)) for s in work.sources}
+        # Before the files get their names: a failed audit must leave no bin behind.
+        encoder.finish()
+    notes.save(work.root / spec.notes)
+    work.contents |= {spec.paths[s.name]: s.table.content.hexdigest() for s in splits}
+    engine = f"{encoder.engine} ({encoder.reason})" if encoder.reason else encoder.engine
+    return Binned({s.name: s.totals for s in splits}, rows, hashes, engine, encoder.lost)
+
+
+def _batches(work: Work, spec: Spec, source: Source) -> Iterator[Batch]:
+    if spec.cut is None:
+        return read(source, spec.reading)
+    part = work.result(f"cut/{spec.cut.name}", list[Part])[spec.part]
+    return read_part(source, spec.reading, part, work.root / spec.cut.spool)
+
+
+def _listing(work: Work, spec: Spec, stack: ExitStack) -> BinaryIO | None:
+    if spec.rejected is None:
+        return None
+    return stack.enter_context(stack.enter_context(atomic(work.root / spec.rejected)).open("wb"))
+
+
+class _Split:
+    def __init__(self, name: str, table: TableWriter, notes: Notes) -> None:
+        self.name, self.table, self._notes = name, table, notes
+        self.totals = Totals()
+
+    def write(self, source: str, batch: Batch, encoded: Encoded, chosen: Array) -> int:
+        indices = np.flatnonzero(chosen)
+        if not len(indices):
+            return 0
+        ids, *masks = (column.take(indices) for column in encoded.columns)
+        self.table.write(ids, *masks, repeated(source, len(indices)), batch.rows[indices])
+        texts, _ = texts_of(batch, chosen)
+        self._notes.add(self.name, texts, ids)
+        self.totals.documents += len(indices)
+        self.totals.bytes += len(texts.values)
+        # Every byte starts a character but for 0x80 to 0xBF, which are the signed ones below -64.
+        self.totals.characters += int(np.count_nonzero(texts.values.view(np.int8) >= -64))
+        self.totals.tokens += int(encoded.tokens[indices].sum())
+        self.totals.ids += len(ids.values)
+        return len(indices)
+
+
+class _Shard:
+    def __init__(
+        self, spec: Spec, maker: RowMaker, splits: list[_Split], listing: BinaryIO | None
+    ) -> None:
+        self._spec, self._maker, self._listing = spec, maker, listing
+        self._train, self._validation = splits
+
+    def add(self, source: str, batches: Iterator[Batch]) -> Rows:
+        rows = Rows()
+        for batch in batches:
+            rows.empty += batch.empty
+            rows.rejected += len(batch.rejected)
+            self._list_rejected(source, batch)
+            if len(batch.rows):
+                encoded = self._maker.encode(batch)
+                held = held_out(batch, self._spec.validation, self._spec.seed)
+                rows.train += self._train.write(source, batch, encoded, ~held)
+                rows.validation += self._validation.write(source, batch, encoded, held)
+        return rows
+
+    def _list_rejected(self, source: str, batch: Batch) -> None:
+        if self._listing is not None:
+            origin = {"register": self._spec.register, "source": source}
+            entries = [origin | entry._asdict() for entry in batch.rejected]
+            self._listing.write(msgspec.json.Encoder().encode_lines(entries))

@@ -1,0 +1,27 @@
+"""The `tokenmill` command. Each command imports what it needs when it is called."""
+
+import sys
+
+import typer
+
+from tokenmill.cli import results, workflow
+from tokenmill.errors import TokenmillError
+
+app = typer.Typer(
+    help="From a text corpus to a tokenizer and pretraining bins, the same bytes on any machine.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(workflow.init)
+app.command(context_settings={"allow_interspersed_args": False})(workflow.run)
+for command in (results.verify, results.diff, results.lock):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="tokenmill")
+    except (TokenmillError, OSError) as error:
+        sys.exit(f"tokenmill: {error}")

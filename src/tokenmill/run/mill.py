@@ -1,0 +1,177 @@
+"""What the Snakefile sees: a run's plan, as the paths, inputs and resources of rules.
+
+`workflow` is Snakemake's object of that name. This is the one module that knows its attributes.
+"""
+
+import shlex
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tokenmill.config import settings_from
+from tokenmill.config.parse import load_yaml
+from tokenmill.errors import TokenmillError
+from tokenmill.files import write_bytes
+from tokenmill.manifest.model import MANIFEST, REPORT
+from tokenmill.run import guard
+from tokenmill.run.finish import MANIFEST_TASK
+from tokenmill.run.plan import Plan, make_plan
+from tokenmill.run.receipts import PLAN, log_path, receipt_path
+from tokenmill.run.stale import Survey
+from tokenmill.run.store import Bucket, Store
+from tokenmill.run.summary import summary
+from tokenmill.tasks import WORK, Task
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    """Snakemake would wrap any other exception in a traceback."""
+    try:
+        yield
+    except (TokenmillError, OSError) as error:
+        sys.exit(f"tokenmill: {error}")
+
+
+class Mill:
+    def __init__(
+        self, workflow: Any, config: Mapping[str, Any], ancient: Callable[[Any], Any]
+    ) -> None:
+        self._workflow, self._ancient = workflow, ancient
+        # In a module, or with default storage, Snakemake moves every path of a rule.
+        self._moved = workflow.modifier.modify_path
+        with _plain_errors():
+            for path in workflow.overwrite_configfiles or ():
+                load_yaml(Path(path))
+            self.settings = settings_from(config)
+            self._store = self._open_store()
+            self.plan = self._make_plan()
+        self.command = self._command()
+
+    def path(self, pattern: str) -> str:
+        return f"results/{self.settings.name}/{pattern}"
+
+    def task(self, pattern: str) -> "Rule":
+        return Rule(self, pattern)
+
+    def target(self, name: str) -> Callable[[Any], list[str]]:
+        return lambda wildcards: [self.path(receipt_path(t)) for t in self.plan.targets[name]]
+
+    def inputs(self, task: Task) -> list[Any]:
+        """Also has Snakemake run the task if it is stale."""
+        if self._workflow.is_main_process and task.id not in self._done:
+            self._workflow.dag.forcefiles.add(str(self._store.root / receipt_path(task.id)))
+        files = [self.path(path) for path in (*map(receipt_path, task.needs), *task.reads)]
+        # Stamps decide whether a source has changed, so only remote ones are declared: Snakemake
+        # has to fetch those, like the plan.
+        remote = [self._s3(s.path) for s in task.sources if s.path.startswith("s3://")]
+        plan = [self.path(PLAN)] if self._executes and isinstance(self._store, Bucket) else []
+        return files + [self._ancient(file) for file in remote + plan]
+
+    def summarize(self) -> None:
+        done = Survey(self.plan, self._store).done
+        print(summary(done, list(self.settings.registers), self._store.address), flush=True)
+
+    def explain_failure(self) -> None:
+        """Repeats the jobs' messages, which Snakemake's own lines have pushed out of sight."""
+        logs = sorted(path for path in self._store.listing() if path.startswith(f"{WORK}/logs/"))
+        messages = dict.fromkeys(self._store.fetch(path).read_text("utf-8") for path in logs)
+        for message in list(filter(None, messages))[:5]:
+            print(f"\ntokenmill: {message}", end="", file=sys.stderr, flush=True)
+
+    @property
+    def _executes(self) -> bool:
+        return self._workflow.execution_settings is not None and not self._workflow.dryrun
+
+    @cached_property
+    def _done(self) -> set[str]:
+        """First asked for while the DAG is built. Only then is it known if this is a dry run."""
+        with _plain_errors():
+            if self._executes:
+                guard.begin_run(self._store.root)
+            survey = Survey(self.plan, self._store)
+            if self._executes:
+                self._prepare(survey)
+        return set(survey.done)
+
+    def _prepare(self, survey: Survey) -> None:
+        outdated = [] if MANIFEST_TASK in survey.done else [MANIFEST, REPORT]
+        for path in (*outdated, *survey.leftovers()):
+            self._store.remove(path)
+        write_bytes(self._store.root / PLAN, msgspec.json.encode(self.plan))
+        self._store.publish(PLAN)
+
+    def _make_plan(self) -> Plan:
+        if self._workflow.is_main_process:
+            return make_plan(self.settings, self._store.root, self._storage_object)
+        # A cluster job parses the Snakefile again, and must see what the main process planned.
+        return msgspec.json.decode(self._store.fetch(PLAN).read_bytes(), type=Plan)
+
+    def _open_store(self) -> Store:
+        root = self._moved(self.path("").rstrip("/"))
+        remote = getattr(root, "flags", {}).get("storage_object")
+        if remote is None:
+            return Store(Path(root))
+        if not remote.query.startswith("s3://"):
+            raise TokenmillError(f"{remote.query}: results can lie on disk or in S3 only.")
+        return Bucket(remote.query, self._storage_object)
+
+    @cached_property
+    def _s3_provider(self) -> Any:
+        from importlib.util import find_spec
+
+        if find_spec("snakemake_storage_plugin_s3") is None:
+            raise TokenmillError("s3:// needs Snakemake's plugin: install Tokenmill's `s3` extra.")
+        return self._workflow.storage_registry.register_storage("s3")
+
+    def _storage_object(self, address: str) -> Any:
+        return self._s3_provider.object(address)
+
+    def _s3(self, address: str) -> Any:
+        return self._workflow.storage_registry.s3(address)
+
+    def _command(self) -> str:
+        def word(text: object) -> str:
+            return shlex.quote(str(text)).replace("{", "{{").replace("}", "}}")
+
+        copies = self._workflow.storage_settings.local_storage_prefix / "s3"
+        # -P keeps the user's folder off the module path.
+        job = f"{word(sys.executable)} -P -m tokenmill.run.job"
+        return f"{job} {{output.receipt:q}} {{threads}} {word(copies)}"
+
+
+class Rule:
+    """The directives of a rule whose jobs are the tasks with ids of this pattern."""
+
+    def __init__(self, mill: Mill, pattern: str) -> None:
+        self._mill, self._pattern = mill, pattern
+        # It must be the last output: see `Survey`.
+        self.receipt = mill.path(receipt_path(pattern))
+        self.log = mill.path(log_path(pattern))
+
+    def inputs(self, wildcards: Any) -> list[Any]:
+        return self._mill.inputs(self._task(wildcards))
+
+    def threads(self, wildcards: Any) -> int:
+        return self._task(wildcards).threads
+
+    def priority(self, wildcards: Any) -> int:
+        return self._task(wildcards).seconds
+
+    # Each retry doubles both, because outsized documents can outgrow an estimate.
+    def mem_mb(self, wildcards: Any, attempt: int) -> int:
+        return self._task(wildcards).mem_mb << (attempt - 1)
+
+    def runtime(self, wildcards: Any, attempt: int) -> int:
+        """Minutes, with room for a slow node."""
+        return (10 + self._task(wildcards).seconds // 10) << (attempt - 1)
+
+    def _task(self, wildcards: Any) -> Task:
+        name = self._pattern.format_map(dict(wildcards.items()))
+        if name not in self._mill.plan.tasks:
+            sys.exit(f"tokenmill: these settings make no such file (there is no task {name}).")
+        return self._mill.plan.tasks[name]
