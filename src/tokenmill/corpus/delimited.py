@@ -73,7 +73,7 @@ def _find_column(head: bytes, out: Collector) -> tuple[str, int] | None:
         if (column := _column(names, out)) is not None:
             if len(names) == 1:
                 _refuse_title(head, out, range(1, 2), 2)
-            return delimiter, column
+            return delimiter + " " * _is_spaced(head, delimiter), column
     if reading.kind == "label" or not head.strip(b" \t\r\n,;"):
         return None
     _refuse_title(head, out, range(1, 20), 1)
@@ -82,6 +82,15 @@ def _find_column(head: bytes, out: Collector) -> tuple[str, int] | None:
         f"{path}: no column {faults.lacking(reading, names)}.\n"
         f"{faults.NO_FIELD.fix}. The first row must name the columns."
     )
+
+
+def _is_spaced(head: bytes, delimiter: str) -> bool:
+    """Whether a space follows the delimiter in the header and the first rows, as people type."""
+    first = islice(_Parser(io.BytesIO(head), delimiter, BLOCK).rows(), 20)
+    table = [cells[1:] for _, cells in first if isinstance(cells, list)]
+    # Only the second cell of a row is sure to be whole: a later one may start inside quotes.
+    cells = table[0] + [cell for row in table[1:] for cell in row[:1]]
+    return bool(cells) and all(cell.startswith(" ") for cell in cells)
 
 
 def _refuse_title(head: bytes, out: Collector, below: range, least: int) -> None:
@@ -124,7 +133,7 @@ class _Parser:
 
     def rows(self) -> Iterator[Row]:
         """Every row that is not blank."""
-        reader = csv.reader(iter(self._next_line, ""), delimiter=self._delimiter, strict=True)
+        reader = self._reader()
         while True:
             self._line += len(self._taken)
             self._taken, self._size = [], 0
@@ -141,12 +150,17 @@ class _Parser:
                 if not self._is_blank(cells):
                     yield self._line, cells
                 continue
-            reader = csv.reader(iter(self._next_line, ""), delimiter=self._delimiter, strict=True)
+            reader = self._reader()
 
     def ragged(self) -> Fault:
         """An unclosed quote can end at a later row's quote, and then shows only in the count."""
         quotes = sum(line.count('"') for line in self._taken)
         return self._bad_quote() if quotes % 2 and len(self._taken) > 1 else faults.RAGGED
+
+    def _reader(self) -> Iterator[list[str]]:
+        delimiter, spaced = self._delimiter[0], len(self._delimiter) > 1
+        lines = iter(self._next_line, "")
+        return csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
 
     def _is_blank(self, cells: list[str]) -> bool:
         if self._line == 1 and _EXCEL_HINT.fullmatch(self._taken[0]):

@@ -27,7 +27,7 @@ def holds(head: bytes) -> bool:
     """Whether a file that starts like this is for this module, and not JSON lines."""
     if head.lstrip().startswith(b"["):
         return not _LINES.match(head)
-    return bool(_SPREAD.match(head))
+    return bool(_SPREAD.match(head)) or (b"}\r{" in head and b"\n" not in head)
 
 
 def row_start(head: bytes) -> re.Pattern[bytes]:
@@ -42,9 +42,9 @@ def records(head: bytes, stream: BinaryIO, path: str, limit: int) -> Iterator[Re
     first = _FIRST_ROW.match(head)
     scanner = _Scanner(b"\n%b{" % (first[1] or b"" if first else b""))
     yield from gather(scanner.pieces(stream), limit)
-    if scanner.in_array:
+    if scanner.in_list:
         raise TokenmillError(
-            f"{path}: its JSON array is never closed.\n"
+            f"{path}: a JSON array is never closed.\n"
             "The file is truncated, or a quote or bracket is missing: fetch it again or mend it."
         )
 
@@ -53,11 +53,15 @@ class _Scanner:
     """Finds the bounds of rows by their brackets, and after a broken row by the indent."""
 
     def __init__(self, opening: bytes) -> None:
-        self.in_array = False
+        self._in_array = False
         self._opening = opening  # how a row starts, where rows start their lines
         self._in_row = self._in_string = False
         self._open = bytearray()  # the row's open brackets
         self._last = b""  # its last character that is not a space or in a string
+
+    @property
+    def in_list(self) -> bool:
+        return self._in_array or (self._in_row and b"[" in self._open)
 
     def pieces(self, stream: BinaryIO) -> Iterator[bytes | Fault | Gap]:
         data, at, block = b"", 0, b"start"
@@ -74,14 +78,14 @@ class _Scanner:
                 at = self._scan_row(data, at, stop)
                 yield faults.TOO_DEEP if len(self._open) > MAX_DEPTH else b""
                 yield data[start:at]
-        if not self.in_array:
+        if not self.in_list:
             yield Gap()
 
     def _skip_gap(self, data: bytes, at: int) -> int:
         at = _end(_BETWEEN, data, at)
         char = data[at : at + 1]
-        if char == (b"]" if self.in_array else b"["):
-            self.in_array = not self.in_array
+        if char == (b"]" if self._in_array else b"["):
+            self._in_array = not self._in_array
             return at + 1
         if char:
             self._in_row, self._in_string, self._last = True, False, b""

@@ -19,7 +19,7 @@ _LINE_ENDS = b"\r\n"
 def read(head: bytes, stream: BinaryIO, out: Collector) -> Iterator[Batch]:
     if out.reading.kind == "label":
         return
-    _refuse_misnamed(head, out.source.path, out.reading)
+    _refuse_misreading(head, out.source.path, out.reading)
     for line, data in _records(stream, out.reading.separator, row_limit(out.reading)):
         if isinstance(data, bytes):
             out.value(data, line)
@@ -30,11 +30,15 @@ def read(head: bytes, stream: BinaryIO, out: Collector) -> Iterator[Batch]:
     yield from out.flush()
 
 
-def _refuse_misnamed(head: bytes, path: str, reading: Reading) -> None:
+def _refuse_misreading(head: bytes, path: str, reading: Reading) -> None:
     if reading.kind == "chat":
         raise TokenmillError(
             f"{path}: by its name plain text, which holds no conversations.\n"
             "Leave it out of `files`, or name it .jsonl if it holds JSON lines."
+        )
+    if "\n" in (reading.separator or "") and head.count(b"\r") > 1 and b"\n" not in head:
+        raise TokenmillError(
+            f'{path}: its lines end in CR alone.\nSpell `separator` with "\\r", not "\\n".'
         )
     key = re.escape(fields.paths(reading)[0][0].encode())
     if re.match(rb'\s*\{ ?(?=")[^\n]*"%b" ?:' % key, head):

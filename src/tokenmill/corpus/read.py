@@ -1,4 +1,4 @@
-"""The one way in: any input file as batches of documents. Only the format in use is imported."""
+"""The one way in: any input file as batches of documents."""
 
 from collections.abc import Iterator
 

@@ -1,0 +1,123 @@
+"""As much of the Hugging Face Hub as `datasets` needs to stream a data set, on loopback."""
+
+import hashlib
+import json
+import os
+import re
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+_API = re.compile(r"/api/datasets/([^/]+/[^/]+)(?:/(revision|tree)/([^/]+)(?:/(.*))?)?")
+_FILE = re.compile(r"/datasets/([^/]+/[^/]+)/(resolve)/([^/]+)/(.*)")
+
+
+class Hub(ThreadingHTTPServer):
+    def __init__(self, home):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.revisions = {}  # (data set, branch or commit): (commit, files)
+        self.sent = 0  # bytes of files
+        self.forbidden = set()  # files that can be listed and not fetched
+        # The libraries read these on import, so only a new process can use the stand-in.
+        self.env = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{self.server_port}",
+            "HF_HOME": str(home),
+            "HF_HUB_CACHE": str(home / "hub"),
+            "HF_HUB_OFFLINE": "0",
+            "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1",
+            "HF_HUB_DISABLE_TELEMETRY": "1",
+            # Otherwise `datasets` reports each load to a fixed address outside.
+            "HF_UPDATE_DOWNLOAD_COUNTS": "0",
+            "NO_PROXY": "127.0.0.1",
+            "no_proxy": "127.0.0.1",
+        }
+
+    def commit(self, dataset, files):
+        """Make these files the main branch."""
+        commit = hashlib.sha1(repr(sorted(files.items())).encode()).hexdigest()
+        self.revisions[dataset, "main"] = self.revisions[dataset, commit] = commit, files
+        return commit
+
+
+@contextmanager
+def serving(home):
+    with Hub(home) as hub:
+        threading.Thread(target=hub.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield hub
+        finally:
+            hub.shutdown()
+
+
+def enter(env):
+    """The first thing for a new process to do."""
+    os.environ.update(env)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        route = urlsplit(self.path).path
+        match = _API.fullmatch(route) or _FILE.fullmatch(route)
+        if not match or (match[1], "main") not in self.server.revisions:
+            return self._missing("RepoNotFound")
+        dataset, verb, revision, path = (unquote(part or "") for part in match.groups())
+        if not (found := self.server.revisions.get((dataset, revision or "main"))):
+            return self._missing("RevisionNotFound")
+        commit, files = found
+        if verb == "resolve":
+            return self._file(commit, files, path)
+        if verb != "tree":
+            return self._send(200, json.dumps({"id": dataset, "sha": commit}).encode())
+        if not (entries := _tree(files, path, "recursive=true" in self.path.lower())):
+            return self._missing("EntryNotFound")
+        self._send(200, json.dumps(entries).encode())
+
+    do_HEAD = do_GET
+
+    def _file(self, commit, files, path):
+        if path not in files:
+            return self._missing("EntryNotFound")
+        if path in self.server.forbidden:
+            return self._send(403, b"")
+        data, status = files[path], 200
+        headers = {"X-Repo-Commit": commit, "ETag": f'"{hashlib.sha1(data).hexdigest()}"'}
+        if span := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", "")):
+            data, status = data[int(span[1]) : int(span[2]) + 1], 206
+        self.server.sent += len(data) * (self.command == "GET")
+        self._send(status, data, headers)
+
+    def _missing(self, code):
+        self._send(404, b"", {"X-Error-Code": code})
+
+    def _send(self, status, body, headers=None):
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **(headers or {})}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+def _tree(files, folder, recursive):
+    prefix, entries = folder and folder + "/", {}
+    for path, data in files.items():
+        if path.startswith(prefix):
+            steps = path.removeprefix(prefix).split("/")
+            for depth in range(1, len(steps) + 1 if recursive else 2):
+                name = prefix + "/".join(steps[:depth])
+                entries[name] = _entry(name, data if name == path else None)
+    return list(entries.values())
+
+
+def _entry(path, data):
+    if data is None:
+        return {"type": "directory", "path": path, "oid": "0" * 40}
+    entry = {"type": "file", "path": path, "size": len(data), "oid": hashlib.sha1(data).hexdigest()}
+    if path.endswith((".parquet", ".zst", ".gz", ".arrow")):
+        oid = hashlib.sha256(data).hexdigest()
+        entry["lfs"] = {"oid": oid, "size": len(data), "pointerSize": 130}
+    return entry

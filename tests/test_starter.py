@@ -1,0 +1,197 @@
+"""`describe` must give settings under which every readable document is read exactly once."""
+
+import gzip
+import json
+import os
+from pathlib import Path
+
+import pytest
+import yaml
+from corpus.saving import FORMATS, delimited, documents, jsonl, parquet, records, saved, table
+
+from tokenmill import starter
+from tokenmill.config import settings_from
+from tokenmill.corpus import guess, survey
+from tokenmill.corpus.find import find
+from tokenmill.corpus.source import Reading
+from tokenmill.errors import TokenmillError
+from tokenmill.starter import describe
+
+TALK = [{"role": "user", "content": "Any news?"}, {"role": "assistant", "content": "None yet."}]
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def started(files, folder="."):
+    for name, data in files.items():
+        saved(Path(name), data)
+    text = describe(Path(folder))
+    return text, settings_from(yaml.safe_load(text))
+
+
+def contents(settings):
+    return {
+        name: [
+            text
+            for source in find(register.files, name)
+            for text in documents(source, Reading.of(register, settings)).texts
+        ]
+        for name, register in settings.registers.items()
+    }
+
+
+def test_a_register_a_folder_with_its_likely_field():
+    page = {"url": "https://example.org/" + "long/" * 30, "title": "A page"}
+    _, settings = started(
+        {
+            "data/web/2024/a.jsonl.gz": gzip.compress(jsonl([page | {"raw": "Its many words"}])),
+            "data/web/2025/b.jsonl": jsonl([page | {"raw": "And more of them"}]),
+            "data/wiki/a.parquet": parquet(table([{"id": "x 1", "page": {"body": "An entry"}}])),
+            "data/wiki/README.md": "About this folder",
+            "data/talk/a.json": json.dumps([{"prompt": "Any news at all?", "messages": TALK}]),
+            "data/sheets/a.csv": delimited([{"N": 1, " Review ": "Quite good"}], delimiter=";"),
+            "data/tales/a.txt": "One tale\n<|endoftext|>\nAnother\n",
+            "data/code/a.py": "EOS = '<|endoftext|>'\n",
+        }
+    )
+    assert contents(settings) == {
+        "code": ["EOS = '<|endoftext|>'\n"],
+        "sheets": ["Quite good"],
+        "tales": ["One tale", "Another"],
+        "talk": [[("user", "Any news?"), ("assistant", "None yet.")]],
+        "web": ["Its many words", "And more of them"],
+        "wiki": ["An entry"],
+    }
+    assert settings.on_bad_row == "fail"
+
+
+def test_every_format_in_one_folder_is_one_register():
+    files = {f"all/{name}": write(records([name])) for name, write in FORMATS.items()}
+    del files["all/marked.txt"]
+    found = contents(started(files)[1])
+    assert found == {"all": sorted(name.removeprefix("all/") for name in files)}
+
+
+def test_a_folder_is_split_where_its_files_differ():
+    files = {
+        "mix/a.jsonl": jsonl([{"text": "a"}]),
+        "mix/b.jsonl": jsonl([{"content": "b"}]),
+        "mix/more/c.jsonl": jsonl([{"content": "c"}]),
+        "mix/d.jsonl": jsonl([{"messages": TALK[:1]}]),
+    }
+    assert contents(started(files)[1]) == {
+        "mix-text": ["a"],
+        "mix-content": ["b", "c"],
+        "mix-chat": [[("user", "Any news?")]],
+    }
+
+
+def test_files_with_the_same_fields_get_the_same_one():
+    rows = [{"q": "a long question", "a": "no no"}, {"q": "so so", "a": "a long answer"}]
+    files = {f"faq/{n}.jsonl": jsonl([row]) for n, row in enumerate(rows)}
+    assert contents(started(files)[1]) == {"faq": ["a long question", "so so"]}
+
+
+def test_what_cannot_be_read_is_left_out_with_a_comment():
+    unreadable = {
+        "a/picture.png": b"\x89PNG....",
+        "a/old.txt": "café".encode("cp1252"),
+        "a/deep/cut.jsonl.gz": gzip.compress(jsonl(records("abc")))[:-9],
+        "a/numbers.csv": "x,y\n1,2\n",
+        "a/titled.csv": "Monthly export\nid,text\n1,some words\n",
+        "a/headless.csv": "1,Here are some words.\n2,And some more.\n",
+        "a/list.json": "[1, 2]",
+        "a/pointer.parquet": "version https://git-lfs.github.com/spec/v1\n",
+        "a/blank.txt": "",
+    }
+    good = {"a/new.txt": "kept", "a/deep/x.jsonl.gz": gzip.compress(jsonl(records(["too"])))}
+    text, settings = started(unreadable | good)
+    assert contents(settings) == {"a": ["too", "kept"]}
+    assert all(f"#   {name}: " in text for name in unreadable)
+
+
+def test_bad_rows_turn_skipping_on_and_are_named():
+    text, settings = started({"a/a.jsonl": jsonl(records(["a"] * 99 + [None]))})
+    assert len(contents(settings)["a"]) == 99
+    assert "a/a.jsonl: null instead of text" in text
+
+
+def test_odd_names_stay_text():
+    folders = ["total", "no", "007", "Web", "web", "नेपाली", "a [b]*?", "~", "$x {y}: '#\"", "l\nb"]
+    files = {f"{name}/{name}.txt": name for name in folders}
+    _, settings = started(files | {"l\nb/\nname: x.png": b"\x89PNG", "a [b]*?/[z]": "z"})
+    found = contents(settings)
+    assert sorted(text for texts in found.values() for text in texts) == sorted([*folders, "z"])
+    assert len(found) == len(folders)
+    assert "total" not in found
+
+
+def test_outputs_settings_hidden_files_and_second_names_are_never_read():
+    files = {"a.txt": "a", "deep/er/b.txt": "b", "tokenmill.yaml": "name: x", "README.md": "hello"}
+    files |= {"results/x/a.txt": "no", "manifests/x.json": '{"text": "no"}', ".git/a.txt": "no"}
+    files |= {"deep/.c.txt": "no", "env/pyvenv.cfg": "no", os.fsdecode(b"deep/\xff.txt"): "no"}
+    Path("deep").mkdir()
+    Path("deep/loop").symlink_to("..")
+    Path("deep/link.txt").symlink_to("../a.txt")
+    Path("deep/dangling.txt").symlink_to("nowhere")
+    os.mkfifo("deep/pipe.txt")
+    _, settings = started(files)
+    saved(Path("results/later.txt"), "no")
+    assert sorted(contents(settings).values()) == [["a"], ["b"]]
+
+
+def test_many_folders_are_one_register_that_never_covers_the_results():
+    _, settings = started({f"{n:02}/a.txt": "a" for n in range(50)})
+    saved(Path("results/x/merges.txt"), "no")
+    assert list(contents(settings).values()) == [["a"] * 50]
+
+
+def test_a_folder_elsewhere(tmp_path, monkeypatch):
+    saved(tmp_path / "corpus/books/a.txt", "a")
+    (tmp_path / "project").mkdir()
+    monkeypatch.chdir("project")
+    for folder in (tmp_path / "corpus", "../corpus"):
+        _, settings = started({}, folder)
+        assert (settings.name, contents(settings)) == ("corpus", {"books": ["a"]})
+
+
+def test_budgets_are_in_proportion(monkeypatch):
+    monkeypatch.setattr(starter, "_SAMPLE", 4000)
+    _, settings = started({"a/a.txt": "a" * 30_000, "b/b.txt.gz": gzip.compress(b"b" * 10_000)})
+    assert [register.budget for register in settings.registers.values()] == [3000, 1000]
+
+
+def test_a_large_corpus_is_judged_by_its_first_rows(monkeypatch):
+    monkeypatch.setattr(survey, "_TRIAL_ALL", 0)
+    monkeypatch.setattr(guess, "_ONE_WORK", 5)
+    files = {"a/a.txt": "one\ntwo\n", "b/b.txt": "one\ntwo\n\n3", "c/c.jl": '{"body": "c"}'}
+    assert contents(started(files)[1]) == {"a": ["one", "two"], "b": ["one\ntwo", "3"], "c": ["c"]}
+
+
+@pytest.mark.parametrize("words", [1, 40, 676])
+def test_the_reference_trainer_can_fill_the_vocabulary(words):
+    from tokenizers import Tokenizer, models, pre_tokenizers, trainers
+
+    text = "".join(f" {chr(97 + n % 26)}{chr(97 + n // 26)}" for n in range(words))
+    _, settings = started({"a/a.jsonl": jsonl(records([text] * 5))})
+    size = settings.tokenizer.vocab_size
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    trainer = trainers.BpeTrainer(
+        vocab_size=size,
+        min_frequency=2,
+        special_tokens=list(settings.tokenizer.special_tokens),
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+    )
+    tokenizer.train_from_iterator([(text * 5)[: settings.registers["a"].budget]], trainer)
+    assert tokenizer.get_vocab_size() == size > 262 + words // 4
+
+
+def test_nothing_to_read():
+    with pytest.raises(TokenmillError, match="no such folder"):
+        describe(Path("missing"))
+    with pytest.raises(TokenmillError, match=r"no file with text.*an image"):
+        started({"a.png": b"\x89PNG"})
