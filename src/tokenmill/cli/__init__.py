@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from tokenmill.cli import results, workflow
+from tokenmill.cli import bench, results, text, trace, workflow
 from tokenmill.errors import TokenmillError
 
 app = typer.Typer(
@@ -16,8 +16,14 @@ app = typer.Typer(
 )
 app.command()(workflow.init)
 app.command(context_settings={"allow_interspersed_args": False})(workflow.run)
-for command in (results.verify, results.diff, results.lock):
-    app.command()(command)
+app.command()(results.verify)
+app.command()(results.diff)
+app.command()(results.lock)
+app.command()(text.encode)
+app.command()(text.decode)
+app.command()(text.count)
+app.command()(trace.trace)
+app.command()(bench.bench)
 
 
 def main() -> None:
