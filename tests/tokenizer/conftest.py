@@ -1,0 +1,68 @@
+import functools
+import json
+
+import pytest
+import tokenizers
+from awkward_text import awkward_texts
+
+from tokenmill.config.model import SPECIAL_TOKENS
+from tokenmill.tokenizer import shape
+from tokenmill.tokenizer.definition import Definition
+
+
+@functools.cache
+def _trained(split):
+    empty = {"type": "BPE", "vocab": {}, "merges": []}
+    bare = {"pre_tokenizer": shape.pre_tokenizer(split), "model": empty}
+    tokenizer = tokenizers.Tokenizer.from_str(json.dumps(bare))
+    tokenizer.decoder = tokenizers.decoders.ByteLevel()
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=1500,
+        special_tokens=list(SPECIAL_TOKENS),
+        initial_alphabet=tokenizers.pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator(awkward_texts(0, 1500), trainer)
+    return tokenizer.to_str()
+
+
+@pytest.fixture
+def library():
+    """Makes a small byte-level BPE with none of our code."""
+
+    def make(split="gpt2", *, nfc=False, added=()):
+        tokenizer = tokenizers.Tokenizer.from_str(_trained(split))
+        tokenizer.normalizer = tokenizers.normalizers.NFC() if nfc else None
+        tokenizer.add_tokens(list(added))
+        return tokenizer
+
+    return make
+
+
+@pytest.fixture
+def define():
+    return lambda tokenizer: Definition(json.loads(tokenizer.to_str()), "<|endoftext|>", "<|pad|>")
+
+
+@pytest.fixture
+def expect():
+    """The ids that a tokenizer of the library gives when special tokens stay text."""
+
+    def ids(tokenizer, texts):
+        tokenizer.encode_special_tokens = True
+        return [found.ids for found in tokenizer.encode_batch(texts, add_special_tokens=False)]
+
+    return ids
+
+
+@pytest.fixture
+def encode():
+    from tokenmill.ragged import Ragged
+
+    def ids(encoder, texts):
+        found = encoder.encode(Ragged.from_texts(texts))
+        encoder.finish()
+        assert found.values.dtype == encoder.dtype
+        return [found.row(row).tolist() for row in range(found.rows)]
+
+    return ids
