@@ -54,7 +54,7 @@ def unstable() -> Array:
 
 def _changes(normalizer: normalizers.Normalizer, texts: list[str]) -> dict[str, str]:
     """The texts that the normalizer changes. NUL, which it leaves alone, keeps them apart."""
-    changes = {}
+    changes: dict[str, str] = {}
     for start in range(0, len(texts), 1024):
         some = texts[start : start + 1024]
         results = normalizer.normalize_str("\0".join(some)).split("\0")

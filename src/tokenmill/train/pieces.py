@@ -34,4 +34,4 @@ def _steps(bounds: Array, step: int) -> Array:
 
 def _with(bounds: Array, more: Array) -> Array:
     places = np.sort(np.concatenate([bounds, more]), kind="stable")
-    return places[np.append(True, places[1:] != places[:-1])]
+    return places.compress(np.append(True, places[1:] != places[:-1]))

@@ -42,7 +42,8 @@ class Ranking(NamedTuple):
 def log_table() -> Array:
     """No entry lies near enough to a half for the last bits of `log2` to matter."""
     numbers = np.maximum(np.arange(1 << _MANTISSA), 1)
-    return np.rint(np.log2(numbers) * (1 << FRACTION)).astype(np.int32)
+    logs: Array = np.rint(np.log2(numbers) * (1 << FRACTION))
+    return logs.astype(np.int32)
 
 
 @kernel

@@ -24,7 +24,8 @@ from tokenmill.train.merge import Merger
 from tokenmill.train.plan import UNIGRAM_THREADS
 from tokenmill.train.vocabulary import LONGEST_PIECE, reserved_tokens, unigram_json
 
-# The library's time and memory grow with the bytes of distinct text that it is given.
+# The library's time and memory grow with the bytes of distinct text that it is given. It gets
+# this many for every 32,768 tokens.
 MAX_DISTINCT = 8_000_000
 # With byte fallback, the rarest characters that make up one in so many are left to the bytes.
 _RARE = 2000
@@ -36,7 +37,7 @@ _BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
 _STAND_INS = (range(0x3F, 0x7F), range(0x100, 0x2000), range(0x10000, CODE_POINTS))
 _LEFT_OUT = " "
 _PIECE = re.compile(f"[^{_LEFT_OUT}]{{1,{LONGEST_PIECE}}}")
-_OPTIONS = {
+_OPTIONS: Json = {
     "input_format": "tsv",
     "model_type": "unigram",
     "hard_vocab_limit": False,
@@ -64,7 +65,8 @@ def learn(counts: Counts, settings: TokenizerSettings) -> Json:
     alphabet = _alphabet(seen, room * 3 // 4, settings.oov)
     if alphabet:
         stand_ins = dict(zip(alphabet, map(chr, chain(*_STAND_INS)), strict=False))
-        words = _words(_thin(counts), dict.fromkeys(seen, _LEFT_OUT) | stand_ins)
+        counts = _thin(counts, MAX_DISTINCT * -(-settings.vocab_size // 32768))
+        words = _words(counts, dict.fromkeys(seen, _LEFT_OUT) | stand_ins)
         back = {ord(stand_in): code for code, stand_in in stand_ins.items()}
         for piece, score in _train(words, _seeds(words, _SEEDS * room), room):
             vocab[piece.translate(back)] = round(score / _STEP) * _STEP
@@ -90,11 +92,11 @@ def _alphabet(seen: dict[int, int], most: int, oov: str) -> list[int]:
     return list(seen)[:most]
 
 
-def _thin(counts: Counts) -> Counts:
+def _thin(counts: Counts, size: int) -> Counts:
     """Of the words rarer than a threshold, a hash picks a few to stand for all, without bias."""
     words, weights = counts
     threshold = 1
-    while words.lengths @ np.minimum(weights, threshold) > MAX_DISTINCT * threshold:
+    while words.lengths @ np.minimum(weights, threshold) > size * threshold:
         threshold *= 2
     if threshold == 1:
         return counts
