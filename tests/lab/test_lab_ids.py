@@ -10,6 +10,7 @@ import tokenizers
 from awkward_text import awkward_texts
 from tokenizers import AddedToken, normalizers, pre_tokenizers
 
+from tokenmill import Tokenizer
 from tokenmill.config.model import TokenizerSettings
 from tokenmill.report.lab.payload import payload
 from tokenmill.tokenizer import shape
@@ -60,6 +61,14 @@ def test_superwords(ask, trained, split):
     whole["pre_tokenizer"] = vocabulary.pre_tokenizer(settings)
     found = ask("encode", payload(Definition(whole)), TEXTS)
     assert found == ids_of(tokenizers.Tokenizer.from_str(json.dumps(whole)))
+
+
+@pytest.mark.parametrize("settings", [{"model": "superword"}, {"oov": "approximation"}], ids=str)
+def test_ids_equal_those_of_a_tokenizer_that_we_train(ask, tmp_path, settings):
+    texts = [text.replace("😀", "") for text in awkward_texts(3, 400)]
+    tokenizer = Tokenizer.train(texts, vocab_size=600, added_tokens=["<think>"], **settings)
+    tokenizer.save(tmp_path)
+    assert ask("encode", payload(Definition.load(tmp_path)), TEXTS) == tokenizer.encode_batch(TEXTS)
 
 
 def test_no_merge_arrives_at_a_special_token(ask):

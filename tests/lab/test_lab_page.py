@@ -93,6 +93,9 @@ def test_five_ways_to_cut_a_text(open_lab):
     assert chips(page, "graphemes") == ["a", "b", "␣", "e\u0301"]
     assert chips(page, "points") == ["a", "b", "␣", "e", "\u0301"]
     assert chips(page, "bytes") == ["61", "62", "20", "65", "CC", "81"]
+    page.fill("#lab-text", "x" * 201)
+    assert chips(page, "bytes") == ["78"] * 200 + ["…"]
+    assert page.text_content("#lab-bytes-count") == "201"
 
 
 def test_the_trainers_follow_corpus_probe_and_step(open_lab):

@@ -69,6 +69,11 @@ def test_wordpiece(ask):
     assert ask("wordpiece", CORPORA, PROBE) == [list(merging_twin(text, *rule)) for text in CORPORA]
 
 
+def test_a_long_word_is_cut_for_training(ask):
+    whole, cut = ask("bpe", ["ab" * 13, "ab" * 12 + " ab"], PROBE)
+    assert whole == cut
+
+
 @functools.cache
 def all_cuts(word):
     """Those with the longer last piece come first."""

@@ -12,7 +12,11 @@ export function tally(entries) {
   return counts;
 }
 
-export const countWords = (text) => [...tally(wordsOf(text).map((word) => [word, 1]))];
+// Long words are cut, or a script without spaces would stall Unigram.
+export function countWords(text) {
+  const words = wordsOf(text).flatMap((word) => word.match(/.{1,24}/gu));
+  return [...tally(words.map((word) => [word, 1]))];
+}
 
 function joinPair(symbols, { left, right, piece }) {
   const joined = [];

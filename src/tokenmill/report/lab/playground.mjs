@@ -3,6 +3,9 @@ import { replay, utf8 } from "./encode.mjs";
 import { wordsOf } from "./merging.mjs";
 import { byId, counted, hex, showChips, spell, stepper, visible } from "./widgets.mjs";
 
+// Laying out thousands of chips on each keystroke would make typing lag.
+const UNITS_SHOWN = 200;
+
 function showTokens(encoder, text, ids) {
   const chips = ids.map((id) => ({ text: spell(encoder.bytes(id)), below: id }));
   const bytes = utf8(text).length;
@@ -61,7 +64,11 @@ export function showUnits(vocabulary) {
     bytes: utf8(text).map((byte) => ({ text: hex(byte, 2) })),
   };
   for (const [name, items] of Object.entries(units)) {
-    showChips(byId(name), items);
+    const rest = { text: "…", mark: "plain" };
+    showChips(
+      byId(name),
+      items.length > UNITS_SHOWN ? [...items.slice(0, UNITS_SHOWN), rest] : items,
+    );
     byId(`${name}-count`).textContent = items.length.toLocaleString("en");
   }
   const lost = units.words.filter(({ mark }) => mark).length;
