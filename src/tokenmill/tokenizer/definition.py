@@ -31,7 +31,8 @@ class Definition:
 
     @cached_property
     def vocab_size(self) -> int:
-        return max(self.vocab.values(), default=-1) + 1
+        ids = (*model_vocab(self.json["model"]).values(), *self.added.values())
+        return max(ids, default=-1) + 1
 
     @cached_property
     def added(self) -> dict[str, int]:
