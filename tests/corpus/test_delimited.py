@@ -23,6 +23,7 @@ def _with(delimiter):
         CLEAN.replace("x\n", "x\r\n"),
         CLEAN.replace("x\n", "x\r"),
         'id, text\n1, NA\n2, "007"\n3, "a, ""b"";\r\nc"\n4, " padded "\n',
+        'id, text\n1, NA\n2, 007\n3,"a, ""b"";\r\nc"\n4," padded "\n',
         CLEAN.rstrip("\n"),
         "\n,,\n" + CLEAN.replace("x\n", "x\n\n,,\n  \n"),
         CLEAN.replace("id,text,n", "ID,Text,N"),

@@ -49,6 +49,7 @@ BAD_ROWS = [
         A + b"\n\xef\xbb\xbf" + B,
         b"\xef\xbb\xbf \r\n[" + A + b"\r\n\r\n," + B + b"]",
         b"[" + A + b"," + B + b",]",
+        b'[{"x":\n{}, ' + A[1:] + b"," + B + b"]",
         b"[" + A + b"]\n[]\n[" + B + b"]\n",
         b'{"id": 1,\n "text": "a\\r\\nb"}\n' + B,
     ],
@@ -105,7 +106,8 @@ def test_damage_to_an_array_never_loses_another_row_silently(tmp_path, indent):
         lost = 6 - len({text[:5] for text in found.texts})
         assert lost <= min(1, len(found.rejected)), clean[:at]
         listed += lost
-    assert listed > 5
+    # On one line, a nested object cannot be told from a row, so the run stops instead.
+    assert listed > 5 or indent is None
 
 
 def _any_value(rng, depth=0):

@@ -91,5 +91,7 @@ def test_a_folder_from_save_to_disk(tmp_path):
 
 
 def test_elsewhere_the_same_names_are_data(tmp_path):
-    assert is_data(str(tmp_path / "state.json"))
-    assert is_data(str(tmp_path / "cache-1.arrow"))
+    for name in ("state.json", "cache-1.arrow"):
+        (tmp_path / name).touch()
+        assert is_data(str(tmp_path / name))
+        assert not is_data(f"key/in/a/bucket/{name}")

@@ -89,8 +89,10 @@ def _is_spaced(head: bytes, delimiter: str) -> bool:
     first = islice(_Parser(io.BytesIO(head), delimiter, BLOCK).rows(), 20)
     table = [cells[1:] for _, cells in first if isinstance(cells, list)]
     # Only the second cell of a row is sure to be whole: a later one may start inside quotes.
-    cells = table[0] + [cell for row in table[1:] for cell in row[:1]]
-    return bool(cells) and all(cell.startswith(" ") for cell in cells)
+    seconds = [cell for row in table[1:] for cell in row[:1]]
+    # One that needed quotes tells nothing, unless a space came before them.
+    telling = [cell for cell in seconds if cell[:1] == " " or not {*cell} & {delimiter, '"', "\n"}]
+    return bool(telling) and all(cell.startswith(" ") for cell in table[0] + telling)
 
 
 def _refuse_title(head: bytes, out: Collector, below: range, least: int) -> None:

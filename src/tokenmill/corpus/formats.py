@@ -49,7 +49,7 @@ def estimated_size(name: str, size: int) -> int:
 def is_data(path: str) -> bool:
     """False for the files that `datasets` keeps beside the rows in a `save_to_disk` folder."""
     name = path.rpartition("/")[2]
-    # Elsewhere these are ordinary names, and dropping the file would lose its documents.
     if name in ("state.json", "dataset_info.json") or _CACHE.fullmatch(name):
-        return not Path(path).with_name("dataset_info.json").exists()
+        # In other folders these are ordinary names. For a remote file, the name is all there is.
+        return Path(path).exists() and not Path(path).with_name("dataset_info.json").exists()
     return name != "dataset_dict.json"

@@ -12,13 +12,14 @@ from tokenmill.corpus.streams import BLOCK
 from tokenmill.errors import TokenmillError
 
 # JSON lines, although the first of them is an array or broken: an object follows with no comma.
-_LINES = re.compile(rb"\s*\[[^\n]*?[^\s,\[][ \t\r]*+\n\s*\{")
+_LINES = re.compile(rb"\s*\[[^\n]*?[^\s,:\[][ \t\r]*+\n\s*\{")
 _SPREAD = re.compile(rb'\s*\{(?:[^\n]*[,\[{])?[ \t\r]*+\n(?:\s*["}]|[ \t]+\{)')
 _FIRST_ROW = re.compile(rb'\s*(?:\[[ \t\r\n]*\n([ \t]{0,64}))?\{\s*("[^"\\\n]*")?')
 
 _BETWEEN = re.compile(rb"[\s,]*+")
-_IN_STRING = re.compile(rb'(?:[^"\\\n]++|\\[^\n])*+')
-_OUTSIDE = re.compile(rb'(?:[^"\[\]{},\n]++|"(?:[^"\\\n]++|\\[^\n])*+")*+')
+# No group is possessive, because Python before 3.11.5 matches those wrongly.
+_IN_STRING = re.compile(rb'(?:[^"\\\n]++|\\[^\n])*')
+_OUTSIDE = re.compile(rb'(?:[^"\[\]{},\n]++|"(?:[^"\\\n]++|\\[^\n])*")*')
 # How far the scanner looks ahead: a line end, an indent and a brace.
 _REACH = 80
 

@@ -1,0 +1,84 @@
+"""Whole runs of the workflow: every format, a Hub register, and a first run after `init`."""
+
+import gzip
+import hashlib
+import json
+
+import hub_stand_in
+import mill
+from awkward_text import awkward_texts
+from corpus.saving import FORMATS, MARK, delimited, jsonl, parquet, records, saved, table
+from tokenizers import Tokenizer
+
+TEXTS = ["first", "", *awkward_texts(4, 400), "last"]
+
+
+def decoded(result, glob):
+    tokenizer = Tokenizer.from_file(str(result / "tokenizer/tokenizer.json"))
+    return [tokenizer.decode(row["input_ids"][:-1]) for row in mill.rows(result, glob)]
+
+
+def test_one_corpus_in_every_format_gives_the_same_tokenizer_and_ids(tmp_path):
+    import datasets
+
+    for name, write in FORMATS.items():
+        saved(tmp_path / "all" / name, write(records(TEXTS)))
+    datasets.Dataset.from_list(records(TEXTS)).save_to_disk(str(tmp_path / "all/saved"))
+    copies = len(FORMATS) + 1
+    for copy in range(copies):
+        saved(tmp_path / f"clean/{copy}.jsonl", jsonl(records(TEXTS)))
+    for name in ("all", "clean"):
+        register = {"files": name, "separator": MARK, "budget": "1 MB"}
+        settings = {"name": name, "registers": {"r": register}, "tokenizer": {"vocab_size": 400}}
+        mill.run(tmp_path, settings | {"validation": 0.1}, "bins")
+    mixed, clean = tmp_path / "results/all", tmp_path / "results/clean"
+
+    def by_source(result, glob):
+        found = {}
+        for row in mill.rows(result, glob):
+            found.setdefault(row.pop("source"), []).append(row)
+        return list(found.values())
+
+    for glob in ("sample/*.parquet", "bins/train/r/*.parquet", "bins/validation/r/*.parquet"):
+        assert by_source(mixed, glob) == by_source(clean, glob)[:1] * copies
+    file = "tokenizer/tokenizer.json"
+    assert (mixed / file).read_bytes() == (clean / file).read_bytes()
+    assert sorted(decoded(mixed, "bins/*/r/*.parquet")) == sorted(filter(None, TEXTS * copies))
+
+
+def test_a_hub_register_is_pinned_in_the_manifest(tmp_path):
+    data = parquet(table(records(TEXTS)))
+    register = {"dataset": "mill/awkward", "budget": "10 kB"}
+    settings = {"name": "hub", "registers": {"r": register}, "tokenizer": {"vocab_size": 300}}
+    with hub_stand_in.serving(tmp_path / "home") as hub:
+        commit = hub.commit("mill/awkward", {"data/train-0.parquet": data})
+        mill.run(tmp_path, settings | {"validation": 0}, env=hub.env)
+    manifest = json.dumps(mill.manifest(tmp_path, "hub"))
+    assert commit in manifest
+    assert hashlib.sha256(data).hexdigest() in manifest
+    assert "127.0.0.1" not in manifest
+    found = decoded(tmp_path / "results/hub", "bins/train/r/*.parquet")
+    assert found == list(filter(None, TEXTS))
+
+
+def test_init_then_run_on_mixed_files_with_nothing_edited(tmp_path):
+    texts = [f"The mill ground {n} sacks of rye, and the miller sang." for n in range(90)]
+    talk = [{"role": "user", "content": "Any flour?"}, {"role": "assistant", "content": "Plenty."}]
+    files = {
+        "web [new]/a.jsonl.gz": gzip.compress(jsonl([{"body": t} for t in [*texts[:30], None]])),
+        "web [new]/b.parquet": parquet(table(records(texts[30:60]))),
+        "web [new]/logo.png": b"\x89PNG",
+        "Übersicht/c.CSV": delimited([{"Text": t} for t in texts[60:89]], delimiter=";"),
+        "note.md": texts[89],
+        "talk/d.json": json.dumps([{"messages": talk}] * 3),
+    }
+    for name, data in files.items():
+        saved(tmp_path / name, data)
+    mill.tokenmill(tmp_path, "init")
+    [settings] = tmp_path.glob("*.yaml")
+    mill.tokenmill(tmp_path, "run", settings.name, "--cores", 2)
+    [result] = tmp_path.glob("results/*")
+    assert sorted(decoded(result, "bins/*/*/*.parquet")) == sorted(texts)
+    assert len(mill.rows(result, "chat/*/talk/*.parquet")) == 3
+    [rejected] = map(json.loads, (result / "rejected.jsonl").read_text("utf-8").splitlines())
+    assert (rejected["source"], rejected["row"]) == ("a.jsonl.gz", 30)
