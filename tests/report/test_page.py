@@ -22,8 +22,10 @@ def spelling_merges(token):
     return [(token[:end], token[end]) for end in range(1, len(token))]
 
 
-def finish(root, *, excerpts=True, reproduced=True, warnings=(), name="small", artefacts=()):
-    (root / "stats/fertility.json").write_text('{"total": {"bytes": 1234, "documents": 5}}')
+def finish(root, *, excerpts=True, lock="reproduced", warnings=(), name="small", artefacts=()):
+    (root / "stats/fertility.json").write_text(
+        '{"total": {"bytes": 1234, "documents": 5, "bytes_per_token": null}}'
+    )
     paths = [path.relative_to(root).as_posix() for path in root.glob("[st]*/*")]
     manifest = {
         "settings": {"name": name},
@@ -31,7 +33,8 @@ def finish(root, *, excerpts=True, reproduced=True, warnings=(), name="small", a
         "artefacts": {path: {"sha256": "5e" * 32, "bytes": 9} for path in [*paths, *artefacts]},
         "sample_sha256": None,
     }
-    page.write(root, manifest, f"what became of {name}", reproduced, list(warnings), excerpts)
+    verdict = f"what became of {name}", lock == "reproduced"
+    page.write(root, manifest, *verdict, list(warnings), excerpts, failed=lock == "failed")
     return root / "report.html"
 
 
@@ -56,7 +59,10 @@ def test_it_opens_with_the_verdict_and_shows_the_figures(root, open_page):
     verdict = shown.locator("main > section").first
     total = read(root, "quality")["tokenizers"]["tokenizer"]["total"]
     assert verdict.locator(".big").first.inner_text() == f"{total['bytes'] / total['tokens']:.2f}"
-    assert verdict.locator(".lock > *").all_inner_texts() == ["Reproduced", "what became of small"]
+    assert verdict.locator(".lock > *").all_inner_texts() == [
+        "Matches the lock",
+        "what became of small",
+    ]
     assert verdict.locator(".warnings code").inner_text() == "validation"
 
     # ab | · ab c
@@ -94,6 +100,7 @@ def test_each_bar_is_beside_its_label_and_has_its_legends_colour(root, open_page
     assert figure.locator(".legend .c0").inner_text() == "this run"
     assert [nearest(f".c{n} .value").text_content() for n in (0, 1)] == ["1.50", "3.00"]
     widths = [nearest(f".c{n} rect").bounding_box()["width"] for n in (0, 1)]
+    assert nearest(".c0 rect").bounding_box()["y"] < nearest(".c1 rect").bounding_box()["y"]
     assert widths[1] == pytest.approx(2 * widths[0], rel=0.01)
 
 
@@ -105,9 +112,9 @@ def test_markup_in_documents_tokens_and_names_stays_text(root, open_page):
     assert shown.inner_text("h1") == MARKUP
     assert shown.title().startswith(MARKUP)
     assert shown.inner_text(".warnings li") == f"{MARKUP} {MARKUP}"
-    assert MARKUP + "␀\\u202e" in shown.locator(".tokens").all_text_contents()
+    assert MARKUP + "\\x00\\u202e" in shown.locator(".tokens").all_text_contents()
     chips = shown.locator("#vocabulary .chip").all_text_contents()
-    assert {MARKUP.replace(" ", "·"), "<script>"} <= set(chips)
+    assert {MARKUP.replace(" ", "␣"), "<script>"} <= set(chips)
     assert MARKUP[:12] in shown.text_content("#compression svg")
     assert shown.locator("footer").is_visible()
 
@@ -132,8 +139,8 @@ def test_it_opens_only_what_it_declares(root, excerpts):
 
 
 def test_a_lock_that_was_not_reproduced_is_not_shown_as_if_it_were(root, open_page):
-    shown = open_page(finish(root, reproduced=False))
-    assert shown.inner_text(".lock b") == "Not reproduced"
+    assert open_page(finish(root, lock="new")).inner_text(".lock b") == "Not yet reproduced"
+    assert open_page(finish(root, lock="failed")).inner_text(".lock b") == "Differs from the lock"
 
 
 def test_a_phone_in_the_dark_and_a_keyboard(root, open_page):

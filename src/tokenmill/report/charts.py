@@ -38,7 +38,9 @@ def languages(parallel: Parallel, folders: list[str]) -> list[Chart]:
             "{:.2f}×".format,
             top,
         )
-        for part in ([names[:half], names[half:]] if len(names) > 8 else [names])
+        for part in (
+            [names[:half], names[half:]] if len(names) > max(8 // len(folders), 1) else [names]
+        )
     ]
 
 
@@ -80,4 +82,6 @@ def lengths(corpus: Corpus) -> Chart:
         for name, counts in (("documents", documents), ("tokens", ids))
     }
     labels = list(map(spelling.power_of_two, limits))
-    return draw.columns(labels, series, "{:g}%".format, "tokens in a document, at most")
+    # About as tall as the chart of the registers beside it.
+    height = min(max(30 * len(corpus.registers), 220), 370)
+    return draw.columns(labels, series, "{:g}%".format, "tokens in a document, at most", height)

@@ -19,7 +19,7 @@ from tokenmill.tokenizer.decoder import Decoder
 from tokenmill.tokenizer.definition import Definition
 
 # The page stays small however large the run; the manifest and stats/ have the rest.
-TOKENS_LISTED = 48
+TOKENS_LISTED = 32
 ARTEFACTS_LISTED = 300
 LANGUAGES_LISTED = 2000
 WARNINGS_LISTED = 100
@@ -40,8 +40,12 @@ def write(
     reproduced: bool,
     warnings: list[str],
     excerpts: bool,
+    failed: bool = False,
 ) -> None:
-    """Write `root/report.html`. `verdict` is the sentence about the lock."""
+    """Write `root/report.html`.
+
+    `verdict` is the sentence about the lock, which `failed` the run, was `reproduced`, or is new.
+    """
 
     def load(path: str, kind: type[Record]) -> Record:
         return msgspec.json.decode((root / path).read_bytes(), type=kind)
@@ -56,10 +60,11 @@ def write(
         settings=files.canonical_json(manifest["settings"]).decode(),
         verdict=verdict,
         reproduced=reproduced,
+        failed=failed,
         warnings=warnings,
         excerpts=excerpts,
         model=definition.json["model"]["type"],
-        totals=load(FERTILITY, dict[str, Any])["total"],
+        fertility=load(FERTILITY, dict[str, Any]),
         quality=quality,
         main=quality.tokenizers[MAIN],
         vocabulary=vocabulary,
@@ -95,7 +100,7 @@ def _templates() -> jinja2.Environment:
 
 def _spelt(definition: Definition, ids: list[int]) -> dict[int, str]:
     """Some of these ids, evenly spread, and their text."""
-    some = ids[:: max(1, len(ids) // TOKENS_LISTED)][:TOKENS_LISTED]
+    some = ids[:: 1 + len(ids) // TOKENS_LISTED]
     rows = Decoder(definition).decode(Ragged(np.array(some, np.int64), np.arange(len(some) + 1)))
     texts = (str(view, "utf-8", "backslashreplace") for view in rows.views())
     return dict(zip(some, texts, strict=True))

@@ -7,10 +7,10 @@ from tokenmill.stats.records import MAIN
 NOTHING = "–"
 
 # Characters that would draw nothing, or would reorder the page's own text.
-_VISIBLE: dict[int, str] = {point: chr(0x2400 + point) for point in range(0x20)}
-_HIDDEN = [*range(0x7F, 0xA0), *range(0x2028, 0x202F), *range(0x2066, 0x206A), 0xFFFE, 0xFFFF]
+_VISIBLE: dict[int, str] = {point: f"\\x{point:02x}" for point in (*range(0x20), 0x7F)}
+_HIDDEN = [*range(0x80, 0xA0), *range(0x2028, 0x202F), *range(0x2066, 0x206A), 0xFFFE, 0xFFFF]
 _VISIBLE |= {point: f"\\u{point:04x}" for point in _HIDDEN}
-_AS_TOKEN = _VISIBLE | {0x20: "·", 0xA0: "⍽", 0x09: "⇥", 0x0A: "↵"}
+_AS_TOKEN = _VISIBLE | {0x20: "␣", 0xA0: "⍽", 0x09: "⇥", 0x0A: "↵"}
 _AS_PROSE = _VISIBLE | {0x09: "\t", 0x0A: "↵\n"}
 
 

@@ -1,0 +1,36 @@
+from tokenmill.config import Register, Settings, TokenizerSettings
+from tokenmill.layout import Layout, Shard
+from tokenmill.stats import advice, plan
+from tokenmill.stats.records import Corpus, Judged, Quality, Usage
+from tokenmill.tasks import Source
+
+
+def planned(budget, **settings):
+    registers = {"p": Register(budget=budget, language_field="lang", group_field="id")}
+    sources = (Source("p.jsonl", "p.jsonl", 1, ""),)
+    shards = {"p": [Shard("p", "s", sources, 1)]}
+    layout = Layout(
+        Settings(name="n", registers=registers, **settings), {"p": sources}, shards, 9, None
+    )
+    return {task.id: task for task in plan.tasks(layout)}
+
+
+def test_translations_in_the_sample_are_not_compared_and_the_user_is_told():
+    tasks = planned(1000)
+    assert list(tasks) == ["figures"]
+    assert tasks["figures"].needs == ("tokenizer", "bins/p/s", "sample/p")
+    quality = Quality({}, {"tokenizer": Judged(9, {}, None, [])})
+    fine = quality, Usage(9, [], [], [], {}), Corpus({}, {}, 0, 0)
+    [warning] = advice.on_figures(tasks["figures"].spec, *fine)
+    assert "`registers.p.budget` to 0" in warning
+
+
+def test_a_budget_means_nothing_where_nothing_is_trained():
+    tasks = planned(1000, tokenizer=TokenizerSettings(origin="t.json"))
+    assert list(tasks) == ["figures", "languages"]
+    assert tasks["figures"].needs == ("tokenizer", "bins/p/s")
+
+
+def test_languages_need_not_wait_for_the_bins():
+    tasks = planned(0, compare={"other": TokenizerSettings()})
+    assert tasks["languages"].needs == ("tokenizer", "compare/other")

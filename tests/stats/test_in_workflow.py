@@ -1,0 +1,39 @@
+import mill
+from stats.small_run import EOS, bpe, read, wordpiece
+
+
+def test_the_figures_agree_with_the_bins_of_a_real_run(tmp_path):
+    main = bpe([("a", "b"), ("Ġ", "ab")])
+    main.save(str(tmp_path / "main.json"))
+    wordpiece("ab", "##ab").save(str(tmp_path / "pieces.json"))
+    mill.write_jsonl(tmp_path / "a.jsonl", [f"ab ab{'ab' * n} {n} unquotable" for n in range(60)])
+    pairs = (("en", "ab ab"), ("de", "abc abc abc"))
+    rows = [{"text": text, "lang": lang, "id": 1} for lang, text in pairs]
+    mill.write_jsonl(tmp_path / "p.jsonl", rows)
+    settings = {
+        "name": "n",
+        "validation": 0.3,
+        "registers": {
+            "a": {"files": "a.jsonl"},
+            "p": {"files": "p.jsonl", "language_field": "lang", "group_field": "id"},
+        },
+        "tokenizer": {"from": "main.json", "eos": EOS},
+        "compare": {"pieces": {"from": "pieces.json"}},
+        "report": {"excerpts": False},
+    }
+    done = mill.run(tmp_path, settings)
+
+    root = tmp_path / "results/n"
+    held_out = [row["input_ids"] for row in mill.rows(root, "bins/validation/a/*")]
+    found = read(root, "quality")["tokenizers"]
+    assert sorted(found) == ["compare/pieces", "tokenizer"]
+    assert found["tokenizer"]["registers"]["a"]["tokens"] == sum(len(ids) - 1 for ids in held_out)
+    trained = [id for row in mill.rows(root, "bins/train/*/*") for id in row["input_ids"]]
+    assert read(root, "corpus")["train_ids"] == len(trained)
+    assert read(root, "vocabulary")["usage"]["never"] == sorted(set(range(259)) - set(trained))
+    assert read(root, "languages")["p"]["languages"]["de"]["cost"]["tokenizer"] == 6 / 2
+
+    page = (root / "report.html").read_text("utf-8")
+    assert "embeddings will stay untrained" in page
+    assert "embeddings will stay untrained" in done.stdout
+    assert 'id="examples"' not in page
