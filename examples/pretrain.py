@@ -3,7 +3,7 @@
     python examples/pretrain.py results/demo/packed/base
 
 A loss per token cannot compare two tokenizers, since their tokens differ in length. Bits per
-byte can. Packs with one seed hold the same documents in the same order, whatever the tokenizer.
+byte can. At one seed, a default pack has its documents in the same order whatever the tokenizer.
 """
 
 import argparse

@@ -45,7 +45,7 @@ rule blend_registers:
 
 
 task = mill.task("export_pack_blend/{pack}")
-files = ["packed/{pack}/export/megatron/" + split + "/blend.txt" for split in SPLITS]
+files = [f"packed/{{pack}}/export/megatron/{split}/blend.txt" for split in SPLITS]
 
 
 rule blend_pack:
@@ -68,7 +68,7 @@ rule blend_pack:
 
 # Each pack has its own formats.
 for pack, settings in mill.settings.pack.items():
-    task = mill.task(f"export_pack/{pack}/" + "{split}/{pile}")
+    task = mill.task(f"export_pack/{pack}/{{split}}/{{pile}}")
     files = patterns(f"packed/{pack}/export", settings.export, ["{split}"], "{pile}")
 
     rule:

@@ -67,7 +67,7 @@ rule write_pack:
 
 # These rules' outputs differ from pack to pack.
 for pack in mill.settings.pack:
-    task = mill.task(f"pack_scatter/{pack}/" + "{group}")
+    task = mill.task(f"pack_scatter/{pack}/{{group}}")
     piles = scatter_patterns(mill.plan.tasks[f"pack_scatter/{pack}/00000"])
 
     rule:

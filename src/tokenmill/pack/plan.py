@@ -21,7 +21,7 @@ BYTES_PER_TOKEN = 4  # a guess that only sizes files and jobs
 MAX_GROUPS, MAX_PILES = 64, 200
 MAX_SEQUENCE_LENGTH = 1 << 22
 MEM_MB = 1000
-TOKENS_PER_SECOND = 30_000_000
+TOKENS_PER_SECOND = 20_000_000
 TOKENIZER_FILES = ("tokenizer/tokenizer.json", "tokenizer/tokenizer_config.json")
 
 
@@ -146,7 +146,7 @@ class PackPlan:
             needs=(*(shard.task for shard in shards), *([mix] if mix else [])),
             reads=tuple(shard.path(split) for shard in shards for split in piles),
             mem_mb=MEM_MB,
-            seconds=seconds(_tokens(shards)),
+            seconds=seconds(max(_tokens(shards), self.tokens["train"] // len(self.groups))),
         )
 
     def _rows(self, pile: Pile) -> Task:
