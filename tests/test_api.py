@@ -11,7 +11,10 @@ import tokenizers
 from awkward_text import awkward_texts
 
 from tokenmill import Tokenizer, TokenmillError
+from tokenmill.ragged import Ragged
 from tokenmill.tokenizer import encoder
+from tokenmill.tokenizer.cuts import Cutter
+from tokenmill.tokenizer.definition import Definition
 
 SAMPLE = awkward_texts(0, 1500)
 TEXTS = ["", *awkward_texts(1, 150), "x" * 300, "unseen \x02 ᚠ", ""]
@@ -68,6 +71,17 @@ def test_ids_and_offsets_equal_the_librarys(kind, allow_special, tmp_path, monke
         assert [token.id for token in found] == expected.ids
         assert [(token.start, token.end) for token in found] == expected.offsets
         assert tokenizer.decode(expected.ids) == library.decode(expected.ids, False)
+
+
+@pytest.mark.parametrize("normalizer", ["none", "nfc"])
+def test_a_superword_text_is_cut_only_where_no_token_can_span(normalizer, tmp_path):
+    tokenizer = Tokenizer.train(SAMPLE, model="superword", normalizer=normalizer, vocab_size=1500)
+    library, texts = library_of(tokenizer, tmp_path), awkward_texts(2, 1000)
+    library.encode_special_tokens = True
+    pieces = Cutter(Definition.load(tmp_path)).pieces(Ragged.from_texts(texts), 1).texts()
+    assert len(pieces) > 2 * len(texts)
+    parts, whole = ([i for t in some for i in library.encode(t).ids] for some in (pieces, texts))
+    assert parts == whole
 
 
 def test_offsets_point_into_the_text_before_nfc():

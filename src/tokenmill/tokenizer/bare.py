@@ -2,6 +2,7 @@
 
 import base64
 import itertools
+import sys
 from pathlib import Path
 
 from tokenmill.config.model import TokenizerSettings
@@ -74,13 +75,16 @@ def _last_merge(token: str, ranks: dict[str, int]) -> list[str]:
 
     Wherever a token forms in a text, its bytes take the same steps as they do alone.
     """
-    parts, never = list(token), float("inf")
-    while len(parts) > 2:
-        found = [ranks.get(left + right, never) for left, right in itertools.pairwise(parts)]
-        if (best := min(found)) == never:
-            break
+    parts, never = list(token), sys.maxsize
+    found = [ranks.get(token[at : at + 2], never) for at in range(len(token) - 1)]
+    while len(parts) > 2 and (best := min(found)) != never:
         at = found.index(best)
-        parts[at : at + 2] = [parts[at] + parts[at + 1]]
+        del found[at]
+        parts[at] += parts.pop(at + 1)
+        if at:
+            found[at - 1] = ranks.get(parts[at - 1] + parts[at], never)
+        if at < len(found):
+            found[at] = ranks.get(parts[at] + parts[at + 1], never)
     return parts
 
 

@@ -3,6 +3,7 @@
 Cutting bounds the memory that a huge document takes, and gives the audit small windows.
 """
 
+import itertools
 import re
 
 import numpy as np
@@ -28,7 +29,6 @@ _AT_SPACE = re.compile(_SPACE)
 # No normalizer on the list below touches these three characters, or looks across them.
 _BETWEEN_WORDS = re.compile(rb" (?<=[a-z] )(?=[a-z])")
 # A superword tokenizer splits at numbers only.
-_AFTER_NUMBER = re.compile(rb"[ \r\n,.](?<=[0-9].)", re.DOTALL)
 _NUMBER_SPLITS = [shape.split(pattern) for pattern in (r" ?\p{N}+", r"\p{N}{1,3}", r"\p{N}")]
 _CUT_BEFORE = '[ \r\n,.;:"+、。，]'
 _AT_WHITESPACE = {"BertPreTokenizer", "Whitespace", "WhitespaceSplit"}
@@ -93,13 +93,35 @@ def _pattern(definition: Definition) -> re.Pattern[bytes] | None:
     if normalizers <= {"NFC"}:
         if _is_known(splits[0]):
             return _KNOWN_SPLIT
-        if splits[0] in _NUMBER_SPLITS:
-            return _AFTER_NUMBER
+        if splits[0] in _NUMBER_SPLITS and splits[1:] == [shape.byte_level(use_regex=False)]:
+            return _between_strangers(definition, nfc=bool(normalizers))
     first = next((step for step in splits if step["type"] != "Digits"), splits[0])
     if not (_is_known(first) or first["type"] in _AT_WHITESPACE or first.get("split")):
         return None
     is_bert = normalizers == {"BertNormalizer"} and first["type"] == "BertPreTokenizer"
     return _AT_SPACE if is_bert or normalizers <= {"NFC"} else _BETWEEN_WORDS
+
+
+def _between_strangers(definition: Definition, *, nfc: bool) -> re.Pattern[bytes] | None:
+    """No merge joins two bytes that are neighbours in no token. The second is never a digit."""
+    model = definition.json["model"]
+    options = ("ignore_merges", "continuing_subword_prefix", "end_of_word_suffix", "fuse_unk")
+    symbols = shape.BYTE_SYMBOLS
+    if model["type"] != "BPE" or any(map(model.get, options)):
+        return None
+    # A byte that is dropped would bring its neighbours together.
+    if not all(symbol in model["vocab"] for symbol in symbols):
+        return None
+    added = (token.encode().decode("latin-1").translate(symbols) for token in definition.added)
+    neighbours = set(itertools.pairwise(" ".join([*model["vocab"], *added])))
+    choices = []
+    for second in sorted(set(range(0x80)) - set(b"0123456789")):
+        # NFC leaves ASCII alone where more ASCII follows.
+        firsts = range(0x80 if nfc else 0x100)
+        if strangers := [a for a in firsts if (symbols[a], symbols[second]) not in neighbours]:
+            choices.append(rb"\x%02x(?<=[%b].)" % (second, re.escape(bytes(strangers))))
+    pattern = b"(?:%b)%b" % (b"|".join(choices) or b"(?!)", rb"(?=[\0-\x7f])" if nfc else b"")
+    return re.compile(pattern, re.DOTALL)
 
 
 def _is_known(step: Json) -> bool:

@@ -2,7 +2,8 @@
 
 import gc
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -47,7 +48,8 @@ class Definition:
     @classmethod
     def load(cls, folder: Path) -> "Definition":
         """Read a folder that `save` wrote. Other people's files go through `origin`."""
-        json = parse((folder / "tokenizer.json").read_bytes())
+        with collector_paused():
+            json = msgspec.json.decode((folder / "tokenizer.json").read_bytes())
         config = msgspec.json.decode((folder / "tokenizer_config.json").read_bytes())
         return cls(json, config.get("eos_token"), config.get("pad_token"))
 
@@ -81,16 +83,16 @@ class Definition:
         return template.render(chat)
 
 
-def parse(data: bytes | str) -> Json:
+@contextmanager
+def collector_paused() -> Iterator[None]:
     """Each merge is a list, and the cycle collector would spend most of the time on those."""
     collecting = gc.isenabled()
     gc.disable()
     try:
-        json: Json = msgspec.json.decode(data)
+        yield
     finally:
         if collecting:
             gc.enable()
-    return json
 
 
 def model_vocab(model: Json) -> dict[str, int]:

@@ -5,11 +5,13 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from tokenmill.config.model import EOS, PAD, TokenizerSettings
 from tokenmill.config.origin import kind_of
 from tokenmill.errors import TokenmillError
 from tokenmill.tokenizer import bare
-from tokenmill.tokenizer.definition import Definition, listing, parse
+from tokenmill.tokenizer.definition import Definition, collector_paused, listing
 from tokenmill.tokenizer.shape import Json
 
 # These may name the end and padding tokens; the first that does so wins.
@@ -52,6 +54,7 @@ def within_result(origin: str) -> str:
     return str(inner) if is_result else origin
 
 
+@collector_paused()
 def load(settings: TokenizerSettings, files: dict[str, Path]) -> Definition:
     if "tokenizer.json" in files:
         path = files["tokenizer.json"]
@@ -112,7 +115,7 @@ def _canonical(found: Json, path: Path) -> Json:
             raise
         cause = str(error).partition(" at line ")[0]
         raise TokenmillError(f"{path}: tokenizers cannot load this file: {cause}.") from None
-    result = parse(tokenizer.to_str())
+    result: Json = msgspec.json.decode(tokenizer.to_str())
     model = result["model"]
     if model["type"] == "Unigram":
         # Its parser may miss a score's last bit, and would do so again on each reading.
