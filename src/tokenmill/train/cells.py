@@ -36,11 +36,19 @@ def lay_out(words: Ragged, weights: Array, alphabets: Array, limit: int) -> Cell
             "The sample's distinct pre-tokens hold over 4 GB of text. Lower the budgets."
         )
     symbols = np.full(size, limit, np.uint16 if limit < 1 << 16 else np.uint32)
-    order = np.argsort(weights)
+    order = _lightest_first(weights)
     run_weights = np.unique_counts(weights).values
     run_ends = np.empty_like(run_weights)
     _lay_out(*words, weights, order, np.where(alphabets < 0, limit, alphabets), symbols, run_ends)
     return Cells(symbols, np.ones(limit + 1, np.uint32), run_ends, run_weights)
+
+
+def _lightest_first(weights: Array) -> Array:
+    """Nearly all weights fit in 16 bits, which NumPy sorts in linear time."""
+    order = np.argsort(np.minimum(weights, 0xFFFF).astype(np.uint16), kind="stable")
+    heavy = order[np.count_nonzero(weights < 0xFFFF) :]
+    heavy[:] = heavy[np.argsort(weights[heavy])]
+    return order
 
 
 @kernel

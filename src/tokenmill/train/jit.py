@@ -1,4 +1,4 @@
-"""How kernels are compiled, and the four machine operations that Numba does not offer."""
+"""How kernels are compiled, and the few machine operations that Numba does not offer."""
 
 import fcntl
 import hashlib
@@ -35,6 +35,10 @@ def kernel(function: Function) -> Function:
         compiled.enable_caching()
         lock = Path(compiled.stats.cache_path, "compile.lock")
         compiled.compile = partial(_in_turn, lock, compiled.compile)
+        # Before it loads a kernel, Numba would spend half of its start-up on importing all that
+        # it can compile. These kernels need none of that, and compiling imports it anyway.
+        with suppress(AttributeError):
+            compiled._cache.load_overload = compiled._cache._load_overload
     return cast(Function, compiled)
 
 
@@ -72,6 +76,15 @@ def _load_word(_: Any, array: Any, index: Any) -> Any:
     return types.int64(array, types.int64), generate
 
 
+def _store_word(_: Any, array: Any, index: Any, word: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _address(context, builder, signature, arguments)
+        builder.store(arguments[2], builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
+        return context.get_dummy_value()
+
+    return types.void(array, types.int64, types.int64), generate
+
+
 def _prefetch(_: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         address = _address(context, builder, signature, arguments)
@@ -100,6 +113,7 @@ def _bit_length(_: Any, number: Any) -> Any:
 
 # The eight bytes from an index of a byte array on, the first of them lowest.
 load_word: Callable[[Array, int], int] = intrinsic(_load_word)
+store_word: Callable[[Array, int, int], None] = intrinsic(_store_word)
 # Starts to fetch an element, by its flat index, into the processor's cache.
 prefetch: Callable[[Array, int], None] = intrinsic(_prefetch)
 trailing_zeros: Callable[[int], int] = intrinsic(_trailing_zeros)

@@ -39,9 +39,9 @@ class Scratch(NamedTuple):
 def count_pairs(cells: Cells, table: Array, at: int, room: int) -> int:
     """Counts from cell `at` on, until `room` pairs were new. Returns the cell to go on from."""
     symbols, spans, gap = cells.symbols, cells.spans, len(cells.spans) - 1
-    run = new = 0
+    run, new, unmerged = 0, 0, _unmerged(spans)
     while at < len(symbols) - 1 and new < room:
-        following = at + spans[symbols[at]]
+        following = at + (1 if unmerged else spans[symbols[at]])
         if symbols[at] != gap and symbols[following] != gap:
             key = key_of(symbols[at], symbols[following])
             slot = find(table, key)
@@ -58,12 +58,13 @@ def count_pairs(cells: Cells, table: Array, at: int, room: int) -> int:
 @kernel
 def list_places(cells: Cells, table: Array, places: Array) -> None:
     """Writes the list of each pair in the table from its START on. SIZE must begin at 0."""
-    symbols, at = cells.symbols, 0
+    symbols, at, unmerged = cells.symbols, 0, _unmerged(cells.spans)
     while at < len(symbols) - 1:
-        following = at + cells.spans[symbols[at]]
+        following = at + (1 if unmerged else cells.spans[symbols[at]])
         slot = find(table, key_of(symbols[at], symbols[following]))
         if table[slot, KEY] != EMPTY:
             places[table[slot, START] + table[slot, SIZE]] = at
+            prefetch(places, table[slot, START] + table[slot, SIZE] + 16)
             table[slot, SIZE] += 1
         at = following
 
@@ -124,6 +125,15 @@ def merge(cells: Cells, pairs: Pairs, scratch: Scratch, left: int, right: int, n
         old = right if side else left
         count = _move_pairs(cells, pairs, scratch, places[:merged], side, old, new)
     return count
+
+
+@helper
+def _unmerged(spans: Array) -> bool:
+    """If so, a scan need not wait for one symbol's span before it reads the next."""
+    widest = 1
+    for span in spans:
+        widest = max(widest, span)
+    return widest == 1
 
 
 @helper

@@ -23,13 +23,14 @@ from tokenmill.train.characters import (
     UPPER,
     WHITE,
 )
-from tokenmill.train.jit import PADDING, helper, kernel, load_word, trailing_zeros
+from tokenmill.train.jit import PADDING, helper, kernel, load_word, store_word, trailing_zeros
 
 _GPT2, _LLAMA3, _QWEN3, _QWEN35, _O200K = range(5)
 _STYLES = {"gpt2": _GPT2, "llama3": _LLAMA3, "qwen3": _QWEN3, "qwen3.5": _QWEN35, "o200k": _O200K}
 CHUNK = 1 << 15
 
 _ONES = 0x0101010101010101
+_NOT_ASCII = ~(0x7F * _ONES)
 _BLANK, _QUOTE, _SLASH = b" '/"
 _S, _T, _M, _D, _R, _V, _E, _L = b"stmdrvel"
 
@@ -65,6 +66,11 @@ def pretokens(texts: Ragged, pretokenizer: str, phrases: bool) -> Iterator[tuple
 def _look_up(text: Array, table: Array, values: Array) -> None:
     at = 0
     while at < len(text) - PADDING:
+        if not load_word(text, at) & _NOT_ASCII:
+            for index in range(8):
+                values[np.uint64(at + index)] = table[text[np.uint64(at + index)]]
+            at += 8
+            continue
         first = text[at]
         if first < 0x80:
             values[at] = table[first]
@@ -76,8 +82,7 @@ def _look_up(text: Array, table: Array, values: Array) -> None:
             code = code << 6 | text[index] & 0x3F
         # Bytes that are not UTF-8 must not lead outside the table.
         value = table[min(code, len(table) - 1)]
-        for index in range(4):
-            values[at + index] = value
+        store_word(values, at, value * _ONES)
         at += size
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tokenmill.ragged import Array, Ragged
 from tokenmill.train.counts import Counts
-from tokenmill.train.jit import PADDING, helper, kernel, load_word, prefetch
+from tokenmill.train.jit import PADDING, helper, kernel, load_word, prefetch, store_word
 
 _HEAD, _TAIL, _COUNT = range(3)
 _INLINE = 15
@@ -25,6 +25,8 @@ class WordTable:
 
     def __init__(self) -> None:
         self.size = 0
+        # Words that come in the slot order of one table would pile up in another that hashed alike.
+        self._salt = id(self)
         self._slots = np.zeros((1 << 10, 3), np.int64)
         self._arena = np.empty(0, np.uint8)
         self._arena_offsets = np.zeros(1, np.int64)
@@ -37,7 +39,7 @@ class WordTable:
             part = bounds[start : start + _STEP + 1]
             self._reserve(len(part), int(part[-1] - part[0]))
             times = _ONCE if weights is None else weights[start:]
-            table = self._slots, self._arena, self._arena_offsets, self._long_words
+            table = self._slots, self._salt, self._arena, self._arena_offsets, self._long_words
             new, self._long_words = _add(*table, text, part, times, self._keys)
             self.size += new
 
@@ -53,7 +55,7 @@ class WordTable:
     def _reserve(self, words: int, size: int) -> None:
         while 3 * len(self._slots) < 4 * (self.size + words):
             old, self._slots = self._slots, np.zeros((2 * len(self._slots), 3), np.int64)
-            _move(old, self._slots)
+            _move(old, self._slots, self._salt)
         used = int(self._arena_offsets[self._long_words])
         self._arena = _with_room(self._arena, used, size + PADDING)
         self._arena_offsets = _with_room(self._arena_offsets, self._long_words + 1, words)
@@ -70,6 +72,7 @@ def _with_room(array: Array, used: int, more: int) -> Array:
 @kernel
 def _add(
     slots: Array,
+    salt: int,
     arena: Array,
     arena_offsets: Array,
     long_words: int,
@@ -84,7 +87,7 @@ def _add(
         group = min(_GROUP, len(bounds) - 1 - first)
         for index in range(group):
             head, tail = _key(text, bounds[first + index], bounds[first + index + 1])
-            slot = _home(slots, head, tail)
+            slot = _home(slots, salt, head, tail)
             keys[index, 0], keys[index, 1], keys[index, 2] = head, tail, slot
             prefetch(slots, 3 * slot)
             prefetch(slots, 3 * slot + _COUNT)
@@ -112,10 +115,10 @@ def _add(
 
 
 @kernel
-def _move(old: Array, slots: Array) -> None:
+def _move(old: Array, slots: Array, salt: int) -> None:
     for index in range(len(old)):
         if old[index, _TAIL]:
-            slot = _home(slots, old[index, _HEAD], old[index, _TAIL])
+            slot = _home(slots, salt, old[index, _HEAD], old[index, _TAIL])
             while slots[slot, _TAIL]:
                 slot = (slot + 1) & (len(slots) - 1)
             for field in range(3):
@@ -126,17 +129,19 @@ def _move(old: Array, slots: Array) -> None:
 def _drain(
     slots: Array, arena: Array, arena_offsets: Array, text: Array, offsets: Array, weights: Array
 ) -> None:
-    row = end = 0
+    row, end, last = 0, 0, len(slots) - 1
     for slot in range(len(slots)):
+        # A long word takes two dependent reads, so each is asked for in its turn.
+        prefetch(arena_offsets, max(~slots[min(slot + _GROUP, last), _TAIL], 0))
+        prefetch(arena, arena_offsets[max(~slots[min(slot + _GROUP // 2, last), _TAIL], 0)])
         head, tail = slots[slot, _HEAD], slots[slot, _TAIL]
         if not tail:
             continue
         if tail < 0:
             end = _copy(arena, arena_offsets[~tail], arena_offsets[~tail + 1], text, end)
         else:
-            for index in range(8):
-                text[end + index] = head >> 8 * index
-                text[end + 8 + index] = tail >> 8 * index
+            store_word(text, end, head)
+            store_word(text, end + 8, tail)
             end += tail >> 56
         offsets[row + 1], weights[row] = end, slots[slot, _COUNT]
         slots[slot, _TAIL] = 0
@@ -169,10 +174,10 @@ def _mix(value: int) -> int:
 
 
 @helper
-def _home(slots: Array, head: int, tail: int) -> int:
-    # The table's size is part of the hash. Otherwise words that come in the slot order of one
-    # table would pile up in one part of another.
-    return _mix(_mix(head + len(slots)) ^ max(tail, 0)) >> 16 & (len(slots) - 1)
+def _home(slots: Array, salt: int, head: int, tail: int) -> int:
+    """From the hash's top bits, so that words keep their order when the table grows."""
+    hashed = (_mix(head ^ salt) ^ max(tail, 0)) * _MIX
+    return (hashed >> 33 & 0x7FFFFFFF) * len(slots) >> 31
 
 
 @helper
@@ -188,6 +193,6 @@ def _holds(arena: Array, offsets: Array, word: int, text: Array, start: int, sto
 
 @helper
 def _copy(source: Array, start: int, stop: int, target: Array, at: int) -> int:
-    for index in range(stop - start):
-        target[at + index] = source[start + index]
+    for index in range(0, stop - start, 8):
+        store_word(target, at + index, load_word(source, start + index))
     return at + stop - start

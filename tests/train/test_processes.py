@@ -1,0 +1,56 @@
+"""What only fresh processes show: the kernels' cache, and hashes that differ between runs."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+KERNEL = """
+from tokenmill.train.jit import kernel
+
+@kernel
+def double(number):
+    return 2 * number
+
+print(double(21), sum(double.stats.cache_misses.values()))
+"""
+UNIGRAM = """
+from awkward_text import awkward_texts
+from tokenmill.config import tokenizer_settings
+from tokenmill.ragged import Ragged
+from tokenmill.train.run import train_texts
+
+settings = tokenizer_settings({"model": "unigram", "vocab_size": 500})
+print(ascii(train_texts(lambda: [Ragged.from_texts(awkward_texts(1, 900))], settings, "fast", 2)))
+"""
+
+
+def together(tmp_path, code, environments):
+    script = tmp_path / "script.py"
+    script.write_text(code)
+    base = {key: value for key, value in os.environ.items() if key != "NUMBA_CACHE_DIR"}
+    base["PYTHONPATH"] = str(Path(__file__).parent.parent)
+    started = [
+        subprocess.Popen([sys.executable, script], env=base | more, stdout=subprocess.PIPE)
+        for more in environments
+    ]
+    return [process.communicate()[0].decode().strip() for process in started]
+
+
+def test_one_of_several_first_jobs_compiles_although_the_package_cannot_be_written(tmp_path):
+    (tmp_path / "__pycache__").write_text("A file in the folder's place stops even root.")
+    home = {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path / "cache")}
+    assert sorted(together(tmp_path, KERNEL, [home] * 3)) == ["42 0", "42 0", "42 1"]
+
+
+def test_kernels_run_where_nothing_can_be_written(tmp_path):
+    blocked = tmp_path / "__pycache__"
+    blocked.touch()
+    home = {"HOME": str(blocked), "XDG_CACHE_HOME": str(blocked)}
+    assert together(tmp_path, KERNEL, [home]) == ["42 1"]
+
+
+def test_unigram_repeats_in_another_process(tmp_path):
+    first, second = together(tmp_path, UNIGRAM, [{"PYTHONHASHSEED": seed} for seed in "12"])
+    assert "Unigram" in first
+    assert first == second
