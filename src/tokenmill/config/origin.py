@@ -13,7 +13,7 @@ def kind_of(origin: str) -> Kind:
     """`json` is a tokenizer.json and `vocab` a vocab.json with merges.txt, or their folder."""
     path = Path(origin).expanduser()
     if path.is_dir():
-        if (path / "tokenizer.json").exists():
+        if (path / "tokenizer.json").exists() or (path / "tokenizer/tokenizer.json").exists():
             return "json"
         if (path / "vocab.json").exists():
             return "vocab"

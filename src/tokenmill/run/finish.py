@@ -105,7 +105,15 @@ def write_report(work: Work, spec: Locking) -> None:
     manifest, verdict = _judge(work, spec)
     warnings = work.result(MANIFEST_TASK, list[str])
     content = msgspec.to_builtins(manifest)
-    page.write(work.root, content, verdict.message, verdict.reproduced, warnings, spec.excerpts)
+    page.write(
+        work.root,
+        content,
+        verdict.message,
+        verdict.reproduced,
+        warnings,
+        spec.excerpts,
+        failed=verdict.failed,
+    )
 
 
 def settle_lock(work: Work, spec: Locking) -> str:
