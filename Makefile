@@ -56,7 +56,7 @@ $(BIN)/uv:
 # those would bring along.
 .venv/.dev: .venv/.demo
 	$(LOCKED) --editable '.[demo,dev,slurm,s3]'
-	$(LOCKED) --no-deps dashscope==2.0.2 datatrove==0.10.1 megatron-core==0.16.1
+	$(LOCKED) --no-deps dashscope==2.0.2 datatrove==0.10.1 megatron-core==0.16.1 humanize loguru
 	touch $@
 
 .venv/peers/.installed: benchmarks/peers/requirements.txt | .venv/.demo

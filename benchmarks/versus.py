@@ -37,7 +37,9 @@ def write_inputs(mill):
 def encode(python, peer, mill):
     with tempfile.TemporaryDirectory(dir=mill.folder) as out:
         tokenizer = mill.root / "tokenizer/tokenizer.json"
-        return measure([python, PEERS / "bins.py", peer, tokenizer, "inputs.json", out], mill.folder)
+        return measure(
+            [python, PEERS / "bins.py", peer, tokenizer, "inputs.json", out], mill.folder
+        )
 
 
 def compare(mill, python, peers, repeats):

@@ -44,7 +44,9 @@ def encode_file(path, field, out):
                 schema.types[0],
                 len(texts),
                 [None, pa.py_buffer(offsets)],
-                children=[pa.Array.from_buffers(pa.uint16(), len(values), [None, pa.py_buffer(values)])],
+                children=[
+                    pa.Array.from_buffers(pa.uint16(), len(values), [None, pa.py_buffer(values)])
+                ],
             )
             writer.write_table(pa.Table.from_arrays([column], schema=schema))
 
@@ -79,4 +81,6 @@ def datatrove(tokenizer, inputs, out):
 
 if __name__ == "__main__":
     peer, tokenizer, inputs, out = sys.argv[1:]
-    {"bare": bare, "datatrove": datatrove}[peer](tokenizer, json.loads(Path(inputs).read_text()), out)
+    {"bare": bare, "datatrove": datatrove}[peer](
+        tokenizer, json.loads(Path(inputs).read_text()), out
+    )

@@ -10,8 +10,8 @@ rule write_manifest:
         receipt=task.receipt,
     log:
         task.log,
-    localrule: True
     priority: task.priority
+    localrule: True
     threads: task.threads
     resources:
         mem_mb=task.mem_mb,
@@ -32,8 +32,8 @@ rule write_report:
         receipt=task.receipt,
     log:
         task.log,
-    localrule: True
     priority: task.priority
+    localrule: True
     threads: task.threads
     resources:
         mem_mb=task.mem_mb,
@@ -53,8 +53,8 @@ rule settle_lock:
         receipt=task.receipt,
     log:
         task.log,
-    localrule: True
     priority: task.priority
+    localrule: True
     threads: task.threads
     resources:
         mem_mb=task.mem_mb,
