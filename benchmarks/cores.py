@@ -51,7 +51,9 @@ def estimate(tasks, seconds, whole, saved):
     for name, time in chain.items():
         print(f"| {name} | {time:.1f} |")
     total = max(sum(chain.values()), outside + sum(seconds.values()) / MANY)
-    print(f"\nOne core: {whole:.1f} s. {MANY} cores: {total:.1f} s, {whole / total:.1f} times less.")
+    print(
+        f"\nOne core: {whole:.1f} s. {MANY} cores: {total:.1f} s, {whole / total:.1f} times less."
+    )
 
 
 def main():

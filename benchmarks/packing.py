@@ -65,7 +65,7 @@ def run_jobs(root, stages, cores):
     for stage in stages:
         receipts = (root / ".work/done" / stage).rglob("*.json")
         with ThreadPoolExecutor(cores) as pool:
-            costs += pool.map(lambda path: run("-m", "tokenmill.run.job", path, 1), receipts)
+            costs += pool.map(lambda path: run("-m", "tokenmill.run.job", 1, "", path), receipts)
     wall = time.perf_counter() - start
     return Cost(wall, sum(cost.cpu for cost in costs), max(cost.peak for cost in costs))
 

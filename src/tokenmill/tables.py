@@ -97,13 +97,15 @@ class TableWriter:
 
 
 @contextmanager
-def write_table(path: Path, schema: pa.Schema) -> Iterator[TableWriter]:
+def write_table(path: Path, schema: pa.Schema, *, compress: bool = True) -> Iterator[TableWriter]:
     # Plain values under zstd are small, and every reader that we know opens them.
-    options = {"compression": "zstd", "compression_level": 1, "use_dictionary": False}
+    options = {"compression": "zstd", "compression_level": 1} if compress else {"compression": None}
     with (
         atomic(path) as scratch,
         scratch.open("wb") as file,
-        pq.ParquetWriter(file, schema, write_statistics=False, **options) as sink,
+        pq.ParquetWriter(
+            file, schema, use_dictionary=False, write_statistics=False, **options
+        ) as sink,
     ):
         writer = TableWriter(sink)
         yield writer

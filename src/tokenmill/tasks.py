@@ -1,4 +1,4 @@
-"""The unit of work. Each stage plans its tasks, and Snakemake runs each task as one job."""
+"""The unit of work. Each stage plans its tasks, and Snakemake runs them as jobs."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -38,7 +38,8 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
     expected: dict[str, str] = {}
     threads: int = 1
     mem_mb: int = 500
-    seconds: int = 10  # of processor time, roughly; the longest tasks start first
+    seconds: float = 10  # of processor time, roughly; the longest tasks start first
+    shares_a_job: bool = False  # may run in one process with other tasks of its `call`
 
 
 class Work:
@@ -58,6 +59,8 @@ class Work:
         self.threads = threads
         self._results = results or {}
         self.expected: Mapping[str, str] = {}
+        # What one task of a job leaves ready for the next.
+        self.kept: dict[str, Any] = {}
         # A task that stopped after its first sources says so, and later ones no longer matter.
         self.sources_used: int | None = None
         # Content hashes of the Parquet outputs, by path. The job reads back those not given.

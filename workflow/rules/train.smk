@@ -32,7 +32,7 @@ for number, (compared, keys) in enumerate(mill.settings.tokenizers.items()):
             input:
                 task.inputs,
             output:
-                files=[mill.path(p) for p in mill.plan.tasks[tokenizer_task(compared)].outputs],
+                files=task.files,
                 receipt=task.receipt,
             log:
                 task.log,

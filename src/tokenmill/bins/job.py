@@ -21,13 +21,13 @@ from tokenmill.ragged import Array
 from tokenmill.tables import TableWriter, bin_schema, repeated, write_table
 from tokenmill.tasks import Source, Work
 from tokenmill.tokenizer.definition import Definition
+from tokenmill.tokenizer.encoder import Encoder
 
 
 def run(work: Work, spec: Spec) -> Binned:
     hashes = {} if spec.cut else hash_sources(work, spec.register)
-    definition = Definition.load(work.root / tokenizer_folder(None))
-    maker = RowMaker(definition, work.engine, spec.marker, spec.chat)
-    encoder, notes = maker.encoder, Notes(definition.vocab_size)
+    encoder = _encoder(work)
+    maker, notes = RowMaker(encoder, spec.marker, spec.chat), Notes(encoder.definition.vocab_size)
     schema = bin_schema(encoder.dtype, masks=spec.chat is not None)
     with ExitStack() as stack:
         splits = [
@@ -42,6 +42,15 @@ def run(work: Work, spec: Spec) -> Binned:
     work.contents |= {spec.paths[s.name]: s.table.content.hexdigest() for s in splits}
     engine = f"{encoder.engine} ({encoder.reason})" if encoder.reason else encoder.engine
     return Binned({s.name: s.totals for s in splits}, rows, hashes, engine, encoder.lost)
+
+
+def _encoder(work: Work) -> Encoder:
+    if "encoder" not in work.kept:
+        definition = Definition.load(work.root / tokenizer_folder(None))
+        work.kept["encoder"] = Encoder(definition, work.engine)
+    encoder: Encoder = work.kept["encoder"]
+    encoder.lost = 0
+    return encoder
 
 
 def _batches(work: Work, spec: Spec, source: Source) -> Iterator[Batch]:

@@ -76,7 +76,8 @@ def _tasks(layout: Layout, shard: Shard) -> Iterator[Task]:
         + ((spec.cut.spool,) if spec.cut else ()),
         expected=expected,
         mem_mb=min(450 + 4 * shard.size // MB, 1000),
-        seconds=1 + shard.size // rate,
+        seconds=0.05 + shard.size / rate,
+        shares_a_job=True,
     )
 
 

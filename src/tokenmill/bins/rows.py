@@ -5,11 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tokenmill.config import Wrapper
-from tokenmill.config.model import Engine
 from tokenmill.corpus.batch import Batch
 from tokenmill.ragged import Array, Ragged, offsets_of
 from tokenmill.tokenizer.chat import ChatEncoder
-from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.encoder import Encoder
 
 
@@ -20,13 +18,9 @@ class Encoded(NamedTuple):
 
 class RowMaker:
     def __init__(
-        self,
-        definition: Definition,
-        engine: Engine,
-        marker: str | None,
-        chat: dict[str, Wrapper] | None,
+        self, encoder: Encoder, marker: str | None, chat: dict[str, Wrapper] | None
     ) -> None:
-        self.encoder = Encoder(definition, engine)
+        self.encoder, definition = encoder, encoder.definition
         self._chat = ChatEncoder(self.encoder, chat) if chat else None
         specials = definition.specials
         self.before = [specials[marker]] if marker else []

@@ -11,6 +11,8 @@ from tokenmill.errors import TokenmillError
 
 SETTINGS = Path("tokenmill.yaml")
 _SET_CORES = ("-c", "-j", "-e", "--cores", "--jobs", "--executor", "--profile")
+# A quarter of Snakemake's start-up would go on collecting garbage among its imports.
+_SNAKEMAKE = "import gc; gc.set_threshold(200_000); from snakemake.cli import main; main()"
 
 
 def init(
@@ -50,7 +52,7 @@ def run(
     fixed = ["--configfile", str(settings), "--snakefile", str(workflow / "Snakefile")]
     if not any(flag.startswith(_SET_CORES) for flag in given):
         fixed += ["--cores", "all"]
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "snakemake", *fixed, *named])
+    os.execv(sys.executable, [sys.executable, "-P", "-c", _SNAKEMAKE, *fixed, *named])
 
 
 def _is_shipped(option: str, value: str) -> bool:

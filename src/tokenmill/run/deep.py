@@ -26,6 +26,7 @@ from tokenmill.run.receipts import PLAN
 from tokenmill.run.sources import locate
 from tokenmill.tasks import Source
 from tokenmill.tokenizer.definition import Definition
+from tokenmill.tokenizer.encoder import Encoder
 
 
 class _Saved(msgspec.Struct):
@@ -80,10 +81,8 @@ class _Check:
         self._settings, self._name, self._sources = settings, name, sources
         self._reading = Reading.of(register, settings)
         chat = register.kind == "chat"
-        definition = Definition.load(root / tokenizer_folder(None))
-        self._maker = RowMaker(
-            definition, "reference", register.marker, settings.chat if chat else None
-        )
+        encoder = Encoder(Definition.load(root / tokenizer_folder(None)), "reference")
+        self._maker = RowMaker(encoder, register.marker, settings.chat if chat else None)
         shards = plan_shards(name, sources, settings.bins.shard_size, chat=chat)
         self._bins = {s: RowReader([root / shard.path(s) for shard in shards]) for s in SPLITS}
 

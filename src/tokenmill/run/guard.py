@@ -4,6 +4,7 @@ import fcntl
 import os
 import sys
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from tokenmill.errors import TokenmillError
@@ -24,6 +25,7 @@ def begin_run(root: Path) -> None:
     os.close(jobs)
 
 
+@cache
 def join_run(root: Path) -> None:
     _take(_open(root / JOBS), fcntl.LOCK_SH)
 

@@ -1,9 +1,10 @@
-"""Runs one task: `python -m tokenmill.run.job RECEIPT THREADS [STORAGE]`.
+"""Runs tasks, one after another: `python -m tokenmill.run.job THREADS STORAGE RECEIPT...`.
 
-The receipt's path tells both the result's folder and the task. STORAGE is the folder in which
+A receipt's path tells both the result's folder and the task. STORAGE is the folder in which
 Snakemake keeps its copies of S3 objects.
 """
 
+import gc
 import importlib
 import os
 import sys
@@ -38,13 +39,15 @@ class _Plan(Struct):
     tasks: dict[str, Raw]
 
 
-def run_task(root: Path, name: str, threads: int, storage: str = "") -> None:
+def run_task(
+    root: Path, name: str, threads: int, storage: str = "", kept: dict[str, object] | None = None
+) -> None:
     plan = msgspec.json.decode((root / PLAN).read_bytes(), type=_Plan)
     task = msgspec.json.decode(plan.tasks[name], type=Task)
     needed = {need: Receipt.load(root / receipt_path(need)) for need in task.needs}
     sources = tuple(_reachable(source, storage) for source in task.sources)
     work = Work(root, sources, {n: r.result for n, r in needed.items()}, plan.engine, threads)
-    work.expected = task.expected
+    work.expected, work.kept = task.expected, {} if kept is None else kept
     try:
         result = _call(task, work)
     finally:
@@ -98,20 +101,24 @@ def _fail(root: Path, name: str, message: str) -> typing.NoReturn:
         sys.exit(1)
 
 
-def main(receipt: str, threads: str, storage: str = "") -> None:
-    folder, _, name = receipt.removesuffix(".json").rpartition(f"/{RECEIPTS}")
-    root = Path(folder)
+def main(threads: str, storage: str, *receipts: str) -> None:
     # Snakemake sets the like for other libraries, but not for the Rust ones.
     os.environ["RAYON_NUM_THREADS"] = threads
-    try:
-        guard.join_run(root)
-        run_task(root, name, int(threads), storage)
-    except TokenmillError as error:
-        _fail(root, name, str(error))
-    except OSError as error:
-        _fail(root, name, f"{error}\nOnce that is put right, the same command resumes the run.")
-    except KeyboardInterrupt:
-        sys.exit(130)
+    # Imports and rows make many objects and next to no cycles.
+    gc.set_threshold(200_000)
+    kept: dict[str, object] = {}
+    for receipt in receipts:
+        folder, _, name = receipt.removesuffix(".json").rpartition(f"/{RECEIPTS}")
+        root = Path(folder)
+        try:
+            guard.join_run(root)
+            run_task(root, name, int(threads), storage, kept)
+        except TokenmillError as error:
+            _fail(root, name, str(error))
+        except OSError as error:
+            _fail(root, name, f"{error}\nOnce that is put right, the same command resumes the run.")
+        except KeyboardInterrupt:
+            sys.exit(130)
     # All is on disk, and tidying up the interpreter would take a good part of a small job.
     sys.stdout.flush()
     os._exit(0)

@@ -3,6 +3,7 @@
 `workflow` is Snakemake's object of that name. This is the one module that knows its attributes.
 """
 
+import gc
 import shlex
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -12,13 +13,14 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from tokenmill.config import settings_from
 from tokenmill.config.parse import load_yaml
 from tokenmill.errors import TokenmillError
 from tokenmill.files import write_bytes
 from tokenmill.manifest.model import MANIFEST, REPORT
-from tokenmill.run import guard
+from tokenmill.run import guard, lots
 from tokenmill.run.finish import MANIFEST_TASK
 from tokenmill.run.plan import Plan, make_plan
 from tokenmill.run.receipts import PLAN, log_path, receipt_path
@@ -41,6 +43,8 @@ class Mill:
     def __init__(
         self, workflow: Any, config: Mapping[str, Any], ancient: Callable[[Any], Any]
     ) -> None:
+        # Or the collector would go through all of Snakemake's modules again, most of all at exit.
+        gc.freeze()
         self._workflow, self._ancient = workflow, ancient
         # In a module, or with default storage, Snakemake moves every path of a rule.
         self._moved = workflow.modifier.modify_path
@@ -56,7 +60,12 @@ class Mill:
         return f"results/{self.settings.name}/{pattern}"
 
     def task(self, pattern: str) -> "Rule":
-        return Rule(self, pattern)
+        return Rule(self, [pattern])
+
+    def lots(self) -> Iterator[tuple[str, "Rule"]]:
+        for number, lot in enumerate(self.plan.lots, 1):
+            stage = "draw_sample" if lot[0].startswith("sample/") else "tokenize"
+            yield f"{stage}_lot_{number}", Rule(self, lot)
 
     def target(self, name: str) -> Callable[[Any], list[str]]:
         return lambda wildcards: [self.path(receipt_path(t)) for t in self.plan.targets[name]]
@@ -107,9 +116,18 @@ class Mill:
 
     def _make_plan(self) -> Plan:
         if self._workflow.is_main_process:
-            return make_plan(self.settings, self._store.root, self._storage_object)
+            plan = make_plan(self.settings, self._store.root, self._storage_object)
+            return replace(plan, lots=self._deal(plan))
         # A cluster job parses the Snakefile again, and must see what the main process planned.
         return msgspec.json.decode(self._store.fetch(PLAN).read_bytes(), type=Plan)
+
+    def _deal(self, plan: Plan) -> list[list[str]]:
+        """Only tasks that must run: Snakemake redoes a job whole. Damage is found later."""
+        cores = self._workflow.resource_settings.cores
+        if not cores or isinstance(self._store, Bucket):
+            return []
+        done = Survey(plan, self._store, trust_outputs=True).done
+        return lots.deal((task for task in plan.tasks.values() if task.id not in done), cores)
 
     def _open_store(self) -> Store:
         root = self._moved(self.path("").rstrip("/"))
@@ -141,37 +159,49 @@ class Mill:
         copies = self._workflow.storage_settings.local_storage_prefix / "s3"
         # -P keeps the user's folder off the module path.
         job = f"{word(sys.executable)} -P -m tokenmill.run.job"
-        return f"{job} {{output.receipt:q}} {{threads}} {word(copies)}"
+        return f"{job} {{threads}} {word(copies)} {{output.receipt:q}}"
 
 
 class Rule:
-    """The directives of a rule whose jobs are the tasks with ids of this pattern."""
+    """The directives of a rule. Each of its jobs runs a task for each pattern of ids."""
 
-    def __init__(self, mill: Mill, pattern: str) -> None:
-        self._mill, self._pattern = mill, pattern
-        # It must be the last output: see `Survey`.
-        self.receipt = mill.path(receipt_path(pattern))
-        self.log = mill.path(log_path(pattern))
+    def __init__(self, mill: Mill, patterns: list[str]) -> None:
+        self._mill, self._patterns = mill, patterns
+        # These must be the last outputs: see `Survey`.
+        self.receipt = [mill.path(receipt_path(pattern)) for pattern in patterns]
+        self.log = [mill.path(log_path(pattern)) for pattern in patterns]
+
+    @property
+    def files(self) -> list[str]:
+        """The other outputs of a rule without wildcards."""
+        return [self._mill.path(path) for task in self._tasks({}) for path in task.outputs]
 
     def inputs(self, wildcards: Any) -> list[Any]:
-        return self._mill.inputs(self._task(wildcards))
+        files = (file for task in self._tasks(wildcards) for file in self._mill.inputs(task))
+        return list(dict.fromkeys(files))
 
     def threads(self, wildcards: Any) -> int:
-        return self._task(wildcards).threads
+        return max(task.threads for task in self._tasks(wildcards))
 
     def priority(self, wildcards: Any) -> int:
-        return self._task(wildcards).seconds
+        """Tenths of a second."""
+        return round(10 * sum(task.seconds for task in self._tasks(wildcards)))
 
     # Each retry doubles both, because outsized documents can outgrow an estimate.
     def mem_mb(self, wildcards: Any, attempt: int) -> int:
-        return self._task(wildcards).mem_mb << (attempt - 1)
+        tasks = self._tasks(wildcards)
+        largest = max(task.mem_mb for task in tasks)
+        # What the tasks of a lot leave behind adds up, but only to the bound on their cache.
+        return max(largest, min(sum(task.mem_mb for task in tasks), 1000)) << (attempt - 1)
 
     def runtime(self, wildcards: Any, attempt: int) -> int:
         """Minutes, with room for a slow node."""
-        return (10 + self._task(wildcards).seconds // 10) << (attempt - 1)
+        return (10 + self.priority(wildcards) // 100) << (attempt - 1)
 
-    def _task(self, wildcards: Any) -> Task:
-        name = self._pattern.format_map(dict(wildcards.items()))
-        if name not in self._mill.plan.tasks:
-            sys.exit(f"tokenmill: these settings make no such file (there is no task {name}).")
-        return self._mill.plan.tasks[name]
+    def _tasks(self, wildcards: Any) -> list[Task]:
+        planned = self._mill.plan.tasks
+        names = [pattern.format_map(dict(wildcards.items())) for pattern in self._patterns]
+        for name in names:
+            if name not in planned:
+                sys.exit(f"tokenmill: these settings make no such file (there is no task {name}).")
+        return [planned[name] for name in names]

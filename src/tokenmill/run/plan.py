@@ -38,6 +38,7 @@ class Plan(Struct, frozen=True):
     toolchain: str  # a change of it reruns everything
     tasks: dict[str, Task]  # each after those that it needs
     targets: dict[str, list[str]]
+    lots: list[list[str]] = []  # tasks that share a job in this run
 
 
 def make_plan(settings: Settings, root: Path, s3: StorageObject) -> Plan:

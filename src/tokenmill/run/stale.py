@@ -18,8 +18,8 @@ from tokenmill.tasks import WORK, Task
 
 
 class Survey:
-    def __init__(self, plan: Plan, store: Store) -> None:
-        self._plan, self._store = plan, store
+    def __init__(self, plan: Plan, store: Store, *, trust_outputs: bool = False) -> None:
+        self._plan, self._store, self._trust_outputs = plan, store, trust_outputs
         self._entries = store.listing()
         # The receipts of the tasks that are done. A plan lists a task after those it needs.
         self.done: dict[str, Receipt] = {}
@@ -42,7 +42,7 @@ class Survey:
             return None
         try:
             receipt = Receipt.load(self._store.fetch(receipt_path(task.id)))
-        except msgspec.DecodeError:
+        except (msgspec.DecodeError, FileNotFoundError):
             return None
         needed = [self.done[need] for need in task.needs]
         valid = (
@@ -57,6 +57,8 @@ class Survey:
         return sha256_file(path) if path.exists() else ""
 
     def _intact(self, path: str, output: Output, receipt: Entry) -> bool:
+        if self._trust_outputs:
+            return True
         entry = self._entries.get(path)
         if entry is None or entry.size != output.bytes:
             return False

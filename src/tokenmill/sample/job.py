@@ -18,7 +18,8 @@ from tokenmill.tasks import Work
 def run(work: Work, spec: Spec) -> Sampled:
     draw = in_hashed_order if spec.order == "hashed" else _in_sorted_order
     taken = Sampled(0, 0)
-    with write_table(work.root / spec.path, SAMPLE) as table:
+    # Packing and unpacking the sample would take a sixth of the time to the tokenizer.
+    with write_table(work.root / spec.path, SAMPLE, compress=False) as table:
         for offered, sources, rows in draw(work, spec):
             room = spec.budget - taken.bytes
             texts = _within(offered, room)

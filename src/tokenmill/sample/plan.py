@@ -38,5 +38,6 @@ def _task(layout: Layout, name: str, budget: int) -> Task:
         outputs=(spec.path,),
         sources=tuple(layout.sources[name]),
         mem_mb=400 + (kept // MB if order == "hashed" else 0),
-        seconds=1 + (size if order == "hashed" else kept) // (80 * MB),
+        seconds=0.05 + (size if order == "hashed" else kept) / (150 * MB),
+        shares_a_job=True,
     )

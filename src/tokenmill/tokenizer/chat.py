@@ -132,8 +132,10 @@ def _without_first_mark(definition: Definition) -> Definition | None:
 
 
 def _touches(spans: Array, runs: Ragged, chosen: Array) -> Array:
-    """Whether each span holds a byte of a chosen run."""
-    starts = np.append(runs.offsets[:-1][chosen], len(runs.values))
-    following = np.searchsorted(runs.offsets[1:][chosen], spans[:, 0], "right")
-    touched: Array = starts[following] < spans[:, 1]
-    return touched
+    """Whether each span holds a byte of a chosen run. Both come in the order of the text."""
+    first = np.searchsorted(spans[:, 1], runs.offsets[:-1][chosen], "right")
+    last = np.searchsorted(spans[:, 0], runs.offsets[1:][chosen])
+    # Two runs may share a token, so a stretch starts no sooner than the one before it has ended.
+    edges = np.maximum.accumulate(np.column_stack([first, last]).ravel())
+    stretches = np.diff(edges, prepend=0, append=len(spans))
+    return np.repeat(np.arange(len(stretches)) % 2 == 1, stretches)

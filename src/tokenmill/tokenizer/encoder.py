@@ -77,14 +77,14 @@ class Encoder:
 
     def spans(self, texts: Ragged, ids: Ragged) -> Array:
         """For each of the `ids` of these texts, its start and end in `texts.values`."""
-        spans = np.empty((len(ids.values), 2), np.int64)
+        spans = np.empty((len(ids.values), 2), np.int64, order="F")
         others = np.arange(texts.rows)
         if self._decoder.byte_level:
             # Where a row decodes to its text, the lengths of its tokens say it all.
             ends = self._decoder.ends(ids.values)
             shift = np.repeat(texts.offsets[:-1] - ends[ids.offsets[:-1]], ids.lengths)
             spans[:, 0], spans[:, 1] = ends[:-1] + shift, ends[1:] + shift
-            others = _unequal_rows(self.decode(ids), texts)
+            others = others[:0] if self.lossless else _unequal_rows(self.decode(ids), texts)
         for row in others[ids.lengths[others] > 0].tolist():
             at = ids.offsets[row]
             start = texts.offsets[row]

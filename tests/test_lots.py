@@ -1,0 +1,37 @@
+"""Dealing tasks to jobs."""
+
+import random
+
+import pytest
+
+from tokenmill.run.lots import LONGEST, deal
+from tokenmill.tasks import Task
+
+
+def task(name, seconds, call="a", shares=True):
+    return Task(id=name, call=call, spec=None, outputs=(), seconds=seconds, shares_a_job=shares)
+
+
+@pytest.mark.parametrize("cores", [1, 2, 32])
+def test_lots_are_disjoint_alike_and_short_and_leave_no_core_idle(cores):
+    rng = random.Random(cores)
+    for _ in range(50):
+        scale = rng.choice([0.1, 4, 40])
+        tasks = {
+            str(n): task(str(n), 0.05 + scale * rng.random(), rng.choice("ab"), rng.random() < 0.9)
+            for n in range(rng.randrange(200))
+        }
+        lots = [[tasks[name] for name in lot] for lot in deal(tasks.values(), cores)]
+        dealt = [one.id for lot in lots for one in lot]
+        assert len(dealt) == len(set(dealt))
+        for lot in lots:
+            assert {(one.call, one.shares_a_job) for one in lot} == {(lot[0].call, True)}
+            seconds = sum(one.seconds for one in lot)
+            total = sum(one.seconds for one in tasks.values() if one.call == lot[0].call)
+            assert seconds <= 1.5 * min(LONGEST, total / cores)
+
+
+def test_tasks_share_jobs_only_when_cores_are_short():
+    tasks = [task(f"{n:02}", 0.1) for n in range(12)]
+    assert [len(lot) for lot in deal(tasks, 2)] == [6, 6]
+    assert deal(tasks, 12) == []
