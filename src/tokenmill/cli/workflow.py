@@ -12,7 +12,10 @@ from tokenmill.errors import TokenmillError
 SETTINGS = Path("tokenmill.yaml")
 _SET_CORES = ("-c", "-j", "-e", "--cores", "--jobs", "--executor", "--profile")
 # A quarter of Snakemake's start-up would go on collecting garbage among its imports.
-_SNAKEMAKE = "import gc; gc.set_threshold(200_000); from snakemake.cli import main; main()"
+_SNAKEMAKE = (
+    "import gc, runpy; gc.set_threshold(200_000); runpy.run_module('snakemake', alter_sys=True, "
+    "run_name='__main__')"
+)
 
 
 def init(

@@ -14,7 +14,7 @@ from tokenmill.train.counts import Counts
 from tokenmill.train.split import padded, pretokens
 from tokenmill.train.word_table import WordTable
 
-WORDS_PER_THREAD = 100_000
+WORDS_PER_THREAD = 350_000
 
 # A function that gives the batch is called by the thread that counts it.
 Batch = Ragged | Callable[[], Ragged]

@@ -15,6 +15,7 @@ from tokenmill.train.sample import Sample
 
 def count(work: Work, spec: CountSpec) -> dict[str, float]:
     """Returns each register's share of combining marks."""
+    _skip_numba_extensions()
     from tokenmill.train.count import count_texts
 
     sample = Sample(work.root, spec.registers, spec.normalizer)
@@ -30,6 +31,7 @@ def train(work: Work, spec: TrainSpec) -> None:
         json = run.train_texts(sample.batches, settings, work.engine, work.threads)
         shares = sample.mark_shares()
     else:
+        _skip_numba_extensions()
         path = work.root / spec.count.path
         json = run.train_counts(lambda: Counts.load(path), sample.batches, settings, work.threads)
         shares = work.result(spec.count.task, dict[str, float])
@@ -38,6 +40,13 @@ def train(work: Work, spec: TrainSpec) -> None:
     # A tokenizer under `compare` may well be there to show what the wrong split costs.
     if spec.compared is None:
         work.warnings += marks.warnings(shares, settings)
+
+
+def _skip_numba_extensions() -> None:
+    """The kernels use none, and awkward's takes half a second to load."""
+    from numba.core import entrypoints
+
+    entrypoints._already_initialized = True
 
 
 def _save(json: Json, spec: TrainSpec, folder: Path) -> None:

@@ -23,14 +23,13 @@ from tokenmill.train.characters import (
     UPPER,
     WHITE,
 )
-from tokenmill.train.jit import PADDING, helper, kernel, load_word, store_word, trailing_zeros
+from tokenmill.train.jit import PADDING, helper, kernel, load_word, trailing_zeros
 
 _GPT2, _LLAMA3, _QWEN3, _QWEN35, _O200K = range(5)
 _STYLES = {"gpt2": _GPT2, "llama3": _LLAMA3, "qwen3": _QWEN3, "qwen3.5": _QWEN35, "o200k": _O200K}
 CHUNK = 1 << 15
 
 _ONES = 0x0101010101010101
-_NOT_ASCII = ~(0x7F * _ONES)
 _BLANK, _QUOTE, _SLASH = b" '/"
 _S, _T, _M, _D, _R, _V, _E, _L = b"stmdrvel"
 
@@ -42,7 +41,7 @@ def padded(values: Array) -> Array:
 def look_up(text: Array, table: str) -> Array:
     """For each byte of the padded text, its character's value in a table of `characters`."""
     values = np.zeros_like(text)
-    _look_up(text, characters.table(table), values)
+    _look_up(text, characters.table(table), values, np.empty(1 << 11, np.int64))
     return values
 
 
@@ -63,27 +62,25 @@ def pretokens(texts: Ragged, pretokenizer: str, phrases: bool) -> Iterator[tuple
 
 
 @kernel
-def _look_up(text: Array, table: Array, values: Array) -> None:
-    at = 0
-    while at < len(text) - PADDING:
-        if not load_word(text, at) & _NOT_ASCII:
-            for index in range(8):
-                values[np.uint64(at + index)] = table[text[np.uint64(at + index)]]
-            at += 8
-            continue
-        first = text[at]
-        if first < 0x80:
-            values[at] = table[first]
-            at += 1
-            continue
-        size = 2 if first < 0xE0 else 3 if first < 0xF0 else 4
-        code = first & (0x7F >> size)
-        for index in range(at + 1, at + size):
-            code = code << 6 | text[index] & 0x3F
-        # Bytes that are not UTF-8 must not lead outside the table.
-        value = table[min(code, len(table) - 1)]
-        store_word(values, at, value * _ONES)
-        at += size
+def _look_up(text: Array, table: Array, values: Array, leads: Array) -> None:
+    """ASCII first, and then the other characters from a list: a branch for each would miss."""
+    # From the end, because a block's last character may reach into the next block.
+    for start in range(len(text) // len(leads) * len(leads), -1, -len(leads)):
+        found = np.uint64(0)
+        for at in range(start, min(start + len(leads), len(text) - PADDING)):
+            byte = text[np.uint64(at)]
+            values[np.uint64(at)] = table[byte]
+            leads[found] = at
+            found += np.uint64(byte >= 0xC0)
+        for at in leads[:found]:
+            first = text[at]
+            size = 2 if first < 0xE0 else 3 if first < 0xF0 else 4
+            code = first & (0x7F >> size)
+            for index in range(at + 1, at + size):
+                code = code << 6 | text[index] & 0x3F
+            # Bytes that are not UTF-8 must not lead outside the table.
+            value = table[min(code, len(table) - 1)]
+            values[at] = values[at + 1] = values[at + size - 2] = values[at + size - 1] = value
 
 
 @kernel
