@@ -59,13 +59,14 @@ def _resident(pid):
     return size + sum(_resident(child) for path in lists for child in path.read_text().split())
 
 
-def alternate(contenders, repeats):
+def alternate(contenders, repeats, once=()):
     """Each one's median cost. The order turns round, so that a drifting machine favours none."""
     costs = {name: [] for name in contenders}
     for repeat in range(repeats):
         for name in list(contenders)[:: -1 if repeat % 2 else 1]:
-            costs[name].append(contenders[name]())
-            print(f"{name}: {costs[name][-1].wall:.1f} s", file=sys.stderr)
+            if not (repeat and name in once):
+                costs[name].append(contenders[name]())
+                print(f"{name}: {costs[name][-1].wall:.1f} s", file=sys.stderr)
     return {
         name: Cost(*(statistics.median(run[field] for run in runs) for field in range(4)))
         for name, runs in costs.items()

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from measure import alternate, load_settings, measure, print_costs, project
 
+from tokenmill import Tokenizer
 from tokenmill.config import settings_from
 from tokenmill.corpus.find import find
 from tokenmill.tables import read_table
@@ -42,8 +43,9 @@ def encode(python, peer, mill):
         )
 
 
-def compare(mill, python, peers, repeats):
-    mill.run("tokenizer")  # This also compiles the kernels.
+def compare(mill, python, peers, repeats, once):
+    Tokenizer.train(["This compiles the kernels."], min_frequency=1)
+    mill.run("sample")
     write_sample(mill)
     write_inputs(mill)
     size = settings_from(mill.settings).tokenizer.vocab_size
@@ -54,7 +56,7 @@ def compare(mill, python, peers, repeats):
     binning = {"Tokenmill, from there to the bins": mill.run_bins_again}
     binning |= {peer: partial(encode, python, peer, mill) for peer in ENCODERS if peer in peers}
     binning["Tokenmill, the whole run"] = mill.run_afresh
-    return alternate(training, repeats) | alternate(binning, repeats)
+    return alternate(training, repeats, once) | alternate(binning, repeats, once)
 
 
 def print_ratios(costs):
@@ -79,6 +81,7 @@ def main():
     parser.add_argument("--python", type=Path, required=True, help="the one that has the peers")
     parser.add_argument("--whole", action="store_true", help="sample the whole corpus")
     parser.add_argument("--peers", nargs="*", choices=TRAINERS + ENCODERS)
+    parser.add_argument("--once", nargs="*", default=(), help="slow peers, not to be repeated")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     settings = load_settings(options.settings)
@@ -86,7 +89,7 @@ def main():
         register["budget"] = "1 PB"
     peers = TRAINERS + ENCODERS if options.peers is None else options.peers
     with project(settings) as mill:
-        costs = compare(mill, options.python.absolute(), peers, options.repeats)
+        costs = compare(mill, options.python.absolute(), peers, options.repeats, options.once)
     print_costs(costs)
     print_ratios(costs)
 

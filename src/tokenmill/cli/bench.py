@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tokenmill.cli.text import AsJson, Files, Split, _inputs, _visible, _write, _write_json
+from tokenmill.cli.streams import AsJson, Files, Split, read_inputs, visible, write, write_json
 from tokenmill.errors import TokenmillError
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def bench(
         for source in sources
         for engine in engines or [Engine.fast]
     ]
-    documents = _documents([text for _, text in _inputs(texts, files)], lines)
+    documents = _documents([text for _, text in read_inputs(texts, files)], lines)
     report: Figures = {"machine": timing.machine(), "data": timing.describe(documents)}
     report |= {"threads": 1, "warmup": warmup, "repeat": repeat}
     report["results"] = [
@@ -57,9 +57,9 @@ def bench(
         for source, tokenizer in loaded
     ]
     if as_json:
-        _write_json(**report)
+        write_json(**report)
     else:
-        _write(f"{_conditions(report)}\n{_table(report['results'])}")
+        write(f"{_conditions(report)}\n{_table(report['results'])}")
 
 
 def _load(source: str, engine: Engine, pretokenizer: str | None) -> "Tokenizer":
@@ -103,7 +103,7 @@ def _milliseconds(seconds: float) -> str:
 
 
 _ROWS: dict[str, tuple[str, Callable[[Any], str]]] = {
-    "tokenizer": ("", _visible),
+    "tokenizer": ("", visible),
     "engine": ("engine", str),
     "vocab_size": ("vocabulary", "{:,}".format),
     "first_seconds": ("latency, first pass", _milliseconds),

@@ -1,16 +1,15 @@
 """`tokenmill encode`, `decode` and `count`."""
 
 import itertools
-import json
 import os
 import re
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from tokenmill.cli.streams import AsJson, Files, Split, read_inputs, visible, write, write_json
 from tokenmill.errors import TokenmillError
 
 if TYPE_CHECKING:
@@ -20,20 +19,11 @@ _TOKENIZER = typer.Option(
     "--tokenizer", "-t", help="A result, a tokenizer's folder or file, or a Hub id."
 )
 Source = Annotated[str, _TOKENIZER]
-Files = Annotated[
-    list[Path] | None, typer.Option("--file", "-f", help="Read this file; - is standard input.")
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Write one JSON object a line.")]
 AllowSpecial = Annotated[
     bool, typer.Option("--allow-special", help="Turn special tokens in the text into their ids.")
 ]
-Split = Annotated[
-    str | None, typer.Option("--pretokenizer", help="The split of a ranks file or a vocab.json.")
-]
 
 _BACKGROUNDS = (153, 223, 157, 218, 189)
-# A terminal would act on these.
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def encode(
@@ -46,19 +36,19 @@ def encode(
 ) -> None:
     """Turn text into ids: coloured tokens on a terminal, a line of ids for each text in a pipe."""
     loaded = _load(tokenizer, pretokenizer)
-    for _, text in _inputs(texts, files):
+    for _, text in read_inputs(texts, files):
         if as_json:
             tokens = loaded.tokens(text, allow_special=allow_special)
-            _write_json(
+            write_json(
                 ids=[token.id for token in tokens],
                 tokens=[token.text for token in tokens],
                 offsets=[(token.start, token.end) for token in tokens],
             )
         elif sys.stdout.isatty():
             tokens = loaded.tokens(text, allow_special=allow_special)
-            _write(f"{_coloured(text, tokens)}\n{' '.join(str(t.id) for t in tokens)}\n")
+            write(f"{_coloured(text, tokens)}\n{' '.join(str(t.id) for t in tokens)}\n")
         else:
-            _write(" ".join(map(str, loaded.encode(text, allow_special=allow_special))) + "\n")
+            write(" ".join(map(str, loaded.encode(text, allow_special=allow_special))) + "\n")
 
 
 def decode(
@@ -73,12 +63,12 @@ def decode(
 ) -> None:
     """Turn ids into text. They may be parted by spaces or commas, or be what encode wrote."""
     loaded = _load(tokenizer, pretokenizer)
-    for name, written in _inputs([" ".join(ids)] if ids else None, files):
+    for name, written in read_inputs([" ".join(ids)] if ids else None, files):
         text = loaded.decode(_parse_ids(written, name), skip_special=skip_special)
         if as_json:
-            _write_json(text=text)
+            write_json(text=text)
         else:
-            _write(_visible(text).removesuffix("\n") + "\n" if sys.stdout.isatty() else text)
+            write(visible(text).removesuffix("\n") + "\n" if sys.stdout.isatty() else text)
 
 
 def count(
@@ -95,15 +85,15 @@ def count(
     if tokenizer is None:
         counts = _count_bins([*map(Path, texts or []), *(files or [])])
     else:
-        loaded, inputs = _load(tokenizer, pretokenizer), _inputs(texts, files)
+        loaded, inputs = _load(tokenizer, pretokenizer), read_inputs(texts, files)
         counts = [(name, loaded.count(text, allow_special=allow_special)) for name, text in inputs]
     total = sum(tokens for _, tokens in counts)
     if as_json:
-        _write_json(tokens=total, inputs=[{"name": name, "tokens": n} for name, n in counts])
+        write_json(tokens=total, inputs=[{"name": name, "tokens": n} for name, n in counts])
     elif len(counts) == 1:
-        _write(f"{total}\n")
+        write(f"{total}\n")
     else:
-        _write("".join(f"{n}\t{_visible(name)}\n" for name, n in [*counts, ("total", total)]))
+        write("".join(f"{n}\t{visible(name)}\n" for name, n in [*counts, ("total", total)]))
 
 
 def _load(source: str, pretokenizer: str | None) -> "Tokenizer":
@@ -111,23 +101,6 @@ def _load(source: str, pretokenizer: str | None) -> "Tokenizer":
 
     settings: dict[str, Any] = {"pretokenizer": pretokenizer} if pretokenizer else {}
     return Tokenizer.load(source, **settings)
-
-
-def _inputs(arguments: list[str] | None, files: list[Path] | None) -> Iterator[tuple[str, str]]:
-    """Each with a name for messages. Line ends stay as they are."""
-    for number, argument in enumerate(arguments or [], 1):
-        yield f"argument {number}", argument
-    for path in files or ([] if arguments else [Path("-")]):
-        name = "standard input" if path == Path("-") else str(path)
-        try:
-            data = sys.stdin.buffer.read() if path == Path("-") else path.read_bytes()
-            text = data.decode("utf-8-sig")
-        except OSError as error:
-            raise TokenmillError(f"{name}: {error.strerror}.") from None
-        except UnicodeDecodeError as error:
-            line = data.count(b"\n", 0, error.start) + 1
-            raise TokenmillError(f"{name}, line {line}: not UTF-8. Convert it to that.") from None
-        yield name, text
 
 
 def _parse_ids(written: str, name: str) -> list[int]:
@@ -178,27 +151,13 @@ def _ids_in(path: Path) -> int:
 def _coloured(text: str, tokens: list["Token"]) -> str:
     """A character that several tokens share takes the colour of the first."""
     if os.environ.get("NO_COLOR"):
-        return "|".join(_visible(token.text) for token in tokens)
+        return "|".join(visible(token.text) for token in tokens)
     parts, done = [], 0
     for token, colour in zip(tokens, itertools.cycle(_BACKGROUNDS)):
         if token.end > done:
             start = max(token.start, done)
             on, off = f"\x1b[38;5;16;48;5;{colour}m", "\x1b[0m"
-            shown = _visible(text[start : token.end]).replace("\n", f"↵{off}\n{on}")
-            parts.append(f"{_visible(text[done:start])}{on}{shown}{off}")
+            shown = visible(text[start : token.end]).replace("\n", f"↵{off}\n{on}")
+            parts.append(f"{visible(text[done:start])}{on}{shown}{off}")
             done = token.end
-    return "".join(parts) + _visible(text[done:])
-
-
-def _visible(text: str) -> str:
-    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
-
-
-def _write_json(**fields: Any) -> None:
-    _write(json.dumps(fields) + "\n")
-
-
-def _write(text: str) -> None:
-    """As UTF-8 whatever the locale, and with no line end translated."""
-    sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
-    sys.stdout.buffer.flush()
+    return "".join(parts) + visible(text[done:])
