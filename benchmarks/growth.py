@@ -6,7 +6,12 @@ needs 25 GB of disk.
 
 import argparse
 import json
+import os
 import shutil
+import signal
+import subprocess
+import sys
+import time
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -85,7 +90,9 @@ class Cases:
         for number in range(5000):
             with (self._corpus / f"{number:04}.jsonl").open("wb") as file:
                 file.truncate(256 * 10**6)  # A hole: planning reads only its size.
-        return {"a dry run of 5,000 shards": self._bins("--dry-run", target="all")}
+        costs = {"5,000 shards, each listed in a dry run": self._bins("--dry-run", target="all")}
+        print(f"5,000 shards: the first job starts after {self._until_first_job():.1f} s.")
+        return costs
 
     def words(self):
         random = np.random.default_rng(0)
@@ -104,6 +111,15 @@ class Cases:
             registers={f"r{number}": register for number in range(registers)},
             tokenizer={"from": str(self._mill.folder / "tokenizer")},
         )
+
+    def _until_first_job(self):
+        command = [sys.executable, "-m", "tokenmill", "run", "settings.yaml"]
+        options = {"cwd": self._mill.folder, "stderr": subprocess.PIPE, "start_new_session": True}
+        start = time.perf_counter()
+        with subprocess.Popen(command, **options) as run:
+            next(line for line in run.stderr if line.startswith(b"Execute"))
+            os.killpg(run.pid, signal.SIGKILL)
+        return time.perf_counter() - start
 
     def _shards(self):
         return len(list(self._mill.root.glob("bins/train/*/*")))

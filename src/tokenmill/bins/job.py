@@ -11,17 +11,20 @@ from tokenmill.bins.inputs import hash_sources
 from tokenmill.bins.notes import Notes
 from tokenmill.bins.plan import Spec
 from tokenmill.bins.rows import Encoded, RowMaker
-from tokenmill.corpus.batch import Batch
+from tokenmill.corpus.batch import Batch, documents_of
 from tokenmill.corpus.cut import Part, read_part
 from tokenmill.corpus.holdout import held_out, texts_of
 from tokenmill.corpus.read import read
 from tokenmill.files import atomic
 from tokenmill.layout import Binned, Rows, Totals, tokenizer_folder
-from tokenmill.ragged import Array
+from tokenmill.ragged import Array, Ragged
 from tokenmill.tables import TableWriter, bin_schema, repeated, write_table
 from tokenmill.tasks import Source, Work
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.encoder import Encoder
+
+# Small files wait for each other, since a batch costs a millisecond however small it is.
+_LEAST_BYTES, _MOST_FILES = 1 << 20, 1000
 
 
 def run(work: Work, spec: Spec) -> Binned:
@@ -35,13 +38,15 @@ def run(work: Work, spec: Spec) -> Binned:
             for name, path in spec.paths.items()
         ]
         shard = _Shard(spec, maker, splits, _listing(work, spec, stack))
-        rows = {s.name: shard.add(s.name, _batches(work, spec, s)) for s in work.sources}
+        for source in work.sources:
+            shard.add(source.name, _batches(work, spec, source))
+        shard.flush()
         # Before the files get their names: a failed audit must leave no bin behind.
         encoder.finish()
     notes.save(work.root / spec.notes)
     work.contents |= {spec.paths[s.name]: s.table.content.hexdigest() for s in splits}
     engine = f"{encoder.engine} ({encoder.reason})" if encoder.reason else encoder.engine
-    return Binned({s.name: s.totals for s in splits}, rows, hashes, engine, encoder.lost)
+    return Binned({s.name: s.totals for s in splits}, shard.rows, hashes, engine, encoder.lost)
 
 
 def _encoder(work: Work) -> Encoder:
@@ -71,12 +76,12 @@ class _Split:
         self.name, self.table, self._notes = name, table, notes
         self.totals = Totals()
 
-    def write(self, source: str, batch: Batch, encoded: Encoded, chosen: Array) -> int:
+    def write(self, sources: Ragged, batch: Batch, encoded: Encoded, chosen: Array) -> None:
         indices = np.flatnonzero(chosen)
         if not len(indices):
-            return 0
+            return
         ids, *masks = (column.take(indices) for column in encoded.columns)
-        self.table.write(ids, *masks, repeated(source, len(indices)), batch.rows[indices])
+        self.table.write(ids, *masks, sources.take(indices), batch.rows[indices])
         texts, _ = texts_of(batch, chosen)
         self._notes.add(self.name, texts, ids)
         self.totals.documents += len(indices)
@@ -85,7 +90,6 @@ class _Split:
         self.totals.characters += int(np.count_nonzero(texts.values.view(np.int8) >= -64))
         self.totals.tokens += int(encoded.tokens[indices].sum())
         self.totals.ids += len(ids.values)
-        return len(indices)
 
 
 class _Shard:
@@ -94,19 +98,36 @@ class _Shard:
     ) -> None:
         self._spec, self._maker, self._listing = spec, maker, listing
         self._train, self._validation = splits
+        self._waiting: list[tuple[str, Batch]] = []
+        self._size = 0
+        self.rows: dict[str, Rows] = {}
 
-    def add(self, source: str, batches: Iterator[Batch]) -> Rows:
-        rows = Rows()
+    def add(self, source: str, batches: Iterator[Batch]) -> None:
+        rows = self.rows[source] = Rows()
         for batch in batches:
             rows.empty += batch.empty
             rows.rejected += len(batch.rejected)
             self._list_rejected(source, batch)
             if len(batch.rows):
-                encoded = self._maker.encode(batch)
-                held = held_out(batch, self._spec.validation, self._spec.seed)
-                rows.train += self._train.write(source, batch, encoded, ~held)
-                rows.validation += self._validation.write(source, batch, encoded, held)
-        return rows
+                self._waiting.append((source, batch))
+                self._size += len(batch.texts.values)
+            if self._size >= _LEAST_BYTES or len(self._waiting) >= _MOST_FILES:
+                self.flush()
+
+    def flush(self) -> None:
+        waiting, self._waiting, self._size = self._waiting, [], 0
+        if not waiting:
+            return
+        batch = documents_of([part for _, part in waiting])
+        sources = Ragged.concatenate([repeated(name, len(part.rows)) for name, part in waiting])
+        encoded = self._maker.encode(batch)
+        held = held_out(batch, self._spec.validation, self._spec.seed)
+        self._train.write(sources, batch, encoded, ~held)
+        self._validation.write(sources, batch, encoded, held)
+        for name, part in waiting:
+            own, held = held[: len(part.rows)], held[len(part.rows) :]
+            self.rows[name].validation += int(np.count_nonzero(own))
+            self.rows[name].train += int(np.count_nonzero(~own))
 
     def _list_rejected(self, source: str, batch: Batch) -> None:
         if self._listing is not None:

@@ -1,9 +1,12 @@
 """The form in which documents leave a reader."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tokenmill.ragged import Array, Ragged
+import numpy as np
+
+from tokenmill.ragged import Array, Ragged, offsets_of
 
 
 class Rejected(NamedTuple):
@@ -22,3 +25,14 @@ class Batch:
     roles: list[str] = field(default_factory=list)
     empty: int = 0
     rejected: list[Rejected] = field(default_factory=list)
+
+
+def documents_of(batches: Sequence[Batch]) -> Batch:
+    """As one batch, although they may come from several files."""
+    messages = [np.diff(batch.turns) for batch in batches if batch.turns is not None]
+    return Batch(
+        np.concatenate([batch.rows for batch in batches]),
+        Ragged.concatenate([batch.texts for batch in batches]),
+        offsets_of(np.concatenate(messages)) if messages else None,
+        [role for batch in batches for role in batch.roles],
+    )

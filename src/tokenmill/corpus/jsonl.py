@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import cache
 from operator import attrgetter, sub
 from typing import Any, BinaryIO
 
@@ -37,7 +38,8 @@ class Rows:
         self._out = out
         self._row_start = row_start
         self._paths = fields.paths(out.reading)
-        self._decode, self._get = _quick_parser(self._paths[0], _QUICK_TYPES[out.reading.kind])
+        kind = _QUICK_TYPES[out.reading.kind]
+        self._decode, self._get = _quick_parser(tuple(self._paths[0]), kind)
         self._lacking = ""
         self.found = False
 
@@ -113,7 +115,8 @@ class Rows:
         return bad.fault is faults.BROKEN_JSON and bool(start and start.search(data, 1))
 
 
-def _quick_parser(path: list[str], kind: Any) -> tuple[Any, Any]:
+@cache
+def _quick_parser(path: tuple[str, ...], kind: Any) -> tuple[Any, Any]:
     """A decoder that builds the one field and steps over all others, and that field's getter."""
     if any(char in '\\"' or char < " " for key in path for char in key):
         # A Struct cannot have such a key, so this one goes through a dict.
