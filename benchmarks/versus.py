@@ -44,7 +44,7 @@ def encode(python, peer, mill):
 
 
 def compare(mill, python, peers, repeats, once):
-    Tokenizer.train(["This compiles the kernels."], min_frequency=1)
+    Tokenizer.train(["This compiles the kernels."], vocab_size=270, min_frequency=1)
     mill.run("sample")
     write_sample(mill)
     write_inputs(mill)

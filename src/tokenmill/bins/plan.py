@@ -75,7 +75,7 @@ def _tasks(layout: Layout, shard: Shard) -> Iterator[Task]:
         reads=("tokenizer/tokenizer.json", "tokenizer/tokenizer_config.json")
         + ((spec.cut.spool,) if spec.cut else ()),
         expected=expected,
-        mem_mb=min(450 + 4 * shard.size // MB, 1000),
+        mem_mb=min(450 + 8 * shard.size // MB, 1000),
         seconds=0.05 + shard.size / rate,
         shares_a_job=True,
     )

@@ -14,7 +14,7 @@ from tokenmill.tokenizer.shape import Json
 # It never forgets a word, at a cost of ten times the text if all words are distinct. So a fresh
 # instance takes over once this one has seen so much text, unless the process has hardly grown.
 RENEW_AFTER = 12_000_000
-HARMLESS_GROWTH = 250_000_000
+HARMLESS_GROWTH = 400_000_000
 
 
 class Gigatoken:
