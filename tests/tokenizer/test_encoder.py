@@ -145,9 +145,14 @@ def test_long_documents_and_long_words(engine, library, define, encode, expect):
     assert encode(Encoder(define(tokenizer), engine), texts) == expect(tokenizer, texts)
 
 
-def test_a_fresh_instance_takes_over_when_memory_has_grown(library, define, encode, monkeypatch):
+@pytest.mark.parametrize(
+    ("start", "limit"), [(1, giga.HARMLESS_SIZE), (10**9, 10**9 + giga.HARMLESS_GROWTH)]
+)
+def test_a_fresh_instance_takes_over_when_memory_has_grown(
+    start, limit, library, define, encode, monkeypatch
+):
     monkeypatch.setattr(giga, "RENEW_AFTER", 100)
-    memory = [1]
+    memory = [start]
     monkeypatch.setattr(giga, "_resident", lambda: memory[0])
     encoder, texts = Encoder(define(library())), awkward_texts(6, 20)
 
@@ -157,8 +162,9 @@ def test_a_fresh_instance_takes_over_when_memory_has_grown(library, define, enco
 
     expected = encode(encoder, texts)
     first = instance()
+    memory[0] = limit
     assert instance() is first
-    memory[0] += giga.HARMLESS_GROWTH + 1
+    memory[0] += 1
     assert instance() is not first
 
 

@@ -12,9 +12,10 @@ from tokenmill.ragged import Ragged, offsets_of
 from tokenmill.tokenizer.shape import Json
 
 # It never forgets a word, at a cost of ten times the text if all words are distinct. So a fresh
-# instance takes over once this one has seen so much text, unless the process has hardly grown.
+# instance takes over once this one has seen so much text, unless the process is still small or has
+# hardly grown. These keep a job under 1 GB, also with a large vocabulary.
 RENEW_AFTER = 12_000_000
-HARMLESS_GROWTH = 400_000_000
+HARMLESS_SIZE, HARMLESS_GROWTH = 550_000_000, 250_000_000
 
 
 class Gigatoken:
@@ -58,7 +59,7 @@ class Gigatoken:
 
     def _has_grown(self) -> bool:
         now = _resident()
-        return now is None or now > (self._baseline or 0) + HARMLESS_GROWTH
+        return now is None or now > max((self._baseline or 0) + HARMLESS_GROWTH, HARMLESS_SIZE)
 
 
 def _resident() -> int | None:
