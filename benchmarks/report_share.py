@@ -1,15 +1,15 @@
 """How much the figures and the report add to a run.
 
-It has Snakemake redo the figures and the page alone, and replays the notes that the bins' jobs
-take. Both overstate a little: the rerun includes manifest and lock, and the replay is the worst
-order.
+It times their two jobs, which no other job runs beside, and replays the notes that the bins' jobs
+take. The replay overstates a little, since its order is the worst.
 """
 
 import argparse
+import sys
 import time
 from functools import partial
 
-from measure import CORES, alternate, load_settings, project
+from measure import CORES, alternate, load_settings, measure, project
 
 from tokenmill.bins.notes import Notes
 from tokenmill.stats import records
@@ -31,23 +31,24 @@ def notes_seconds(root):
     return seconds
 
 
-def redo_figures(mill):
-    for path in (records.QUALITY, records.LANGUAGES, "report.html"):
-        (mill.root / path).unlink(missing_ok=True)
-    return mill.run()
+def run_job(mill, task):
+    receipt = mill.root / f".work/done/{task}.json"
+    return measure([sys.executable, "-m", "tokenmill.run.job", 1, "", receipt], mill.folder)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("settings")
     with project(load_settings(parser.parse_args().settings)) as mill:
-        runs = {"whole": mill.run_afresh, "idle": mill.run, "redo": partial(redo_figures, mill)}
-        whole, idle, redo = (cost.wall for cost in alternate(runs, 3).values())
-        jobs, notes = redo - idle, notes_seconds(mill.root) / CORES
-    rest = whole - jobs - notes
+        runs = {"whole": mill.run_afresh}
+        runs |= {task: partial(run_job, mill, task) for task in ("figures", "report")}
+        whole, figures, page = (cost.wall for cost in alternate(runs, 5).values())
+        notes = notes_seconds(mill.root) / CORES
+    parts = {"figures": figures, "page": page, "notes in the bins' jobs": notes}
+    parts["together"] = sum(parts.values())
+    rest = whole - parts["together"]
     print("| part | seconds | added to the rest |\n|---|--:|--:|")
     print(f"| the rest of the run | {rest:.2f} | |")
-    parts = {"figures and page": jobs, "notes in the bins' jobs": notes, "together": jobs + notes}
     for part, seconds in parts.items():
         print(f"| {part} | {seconds:.2f} | {seconds / rest:.1%} |")
 
