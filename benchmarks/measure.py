@@ -20,6 +20,8 @@ CORES = len(os.sched_getaffinity(0))
 
 
 class Cost(NamedTuple):
+    """`cpu` and `largest` miss processes that nobody waits for, such as datatrove's workers."""
+
     wall: float
     cpu: float
     memory: int  # the most that all its processes held at once, sampled
