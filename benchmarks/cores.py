@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import subprocess
 from functools import partial
 from itertools import pairwise
 
@@ -21,11 +22,15 @@ def plan(mill):
     return json.loads((mill.root / ".work/plan.json").read_bytes())["tasks"]
 
 
+def created(path):
+    """Not the modification time, which Snakemake sets alike for all the tasks of one job."""
+    return float(subprocess.check_output(["stat", "--format=%.3W", path]))
+
+
 def job_seconds(mill):
-    """After a run on one core, each job lasted from the receipt before it to its own."""
-    done = mill.root / ".work/done"
-    ends = sorted(((done / f"{name}.json").stat().st_mtime, name) for name in plan(mill))
-    ends.insert(0, ((mill.root / ".work/plan.json").stat().st_mtime, None))
+    """After a run on one core, each task lasted from the receipt before it to its own."""
+    ends = sorted((created(mill.root / f".work/done/{name}.json"), name) for name in plan(mill))
+    ends.insert(0, (created(mill.root / ".work/plan.json"), None))
     return {name: end - start for (start, _), (end, name) in pairwise(ends)}
 
 
