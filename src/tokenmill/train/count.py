@@ -1,20 +1,23 @@
 """Counting a sample's pre-tokens on several threads.
 
 Each thread counts into a small table of its own, which stays close to its processor, and pours
-that into the one large table whenever it fills. So a further thread costs little memory.
+that into the one large table whenever it fills. So a further thread costs little memory. If
+another thread is pouring, it leaves its words for that one and counts on.
 """
 
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
-from tokenmill.ragged import Ragged
+from tokenmill.ragged import Array, Ragged
 from tokenmill.train import nfc
 from tokenmill.train.counts import Counts
 from tokenmill.train.split import padded, pretokens
 from tokenmill.train.word_table import WordTable
 
 WORDS_PER_THREAD = 350_000
+# With many threads, words come faster than one can pour them, and must not pile up.
+MOST_LEFT = 2
 
 # A function that gives the batch is called by the thread that counts it.
 Batch = Ragged | Callable[[], Ragged]
@@ -44,6 +47,7 @@ class _Counter:
         self, batches: Iterable[Batch], pretokenizer: str, normalizer: str, phrases: bool
     ) -> None:
         self.total = WordTable()
+        self._left: list[tuple[Array, Array, Array]] = []
         self._batches = iter(batches)
         self._pretokenizer, self._normalizer, self._phrases = pretokenizer, normalizer, phrases
         self._reading, self._pouring = threading.Lock(), threading.Lock()
@@ -55,7 +59,7 @@ class _Counter:
                 self._count(batch() if callable(batch) else batch, table)
         finally:
             self.stop()
-        self._pour(table)
+        self._pour(table, wait=True)
 
     def stop(self) -> None:
         """After an error or Ctrl-C, the other threads take no further batch."""
@@ -71,10 +75,14 @@ class _Counter:
         for text, bounds in pretokens(batch, self._pretokenizer, self._phrases):
             table.add(text, bounds)
             if table.size > WORDS_PER_THREAD:
-                self._pour(table)
+                self._pour(table, wait=len(self._left) >= MOST_LEFT)
 
-    def _pour(self, table: WordTable) -> None:
+    def _pour(self, table: WordTable, wait: bool) -> None:
         words, weights = table.drain()
-        text = padded(words.values)
-        with self._pouring:
-            self.total.add(text, words.offsets, weights)
+        self._left.append((padded(words.values), words.offsets, weights))
+        if self._pouring.acquire(blocking=wait):
+            try:
+                while self._left:
+                    self.total.add(*self._left.pop())
+            finally:
+                self._pouring.release()
