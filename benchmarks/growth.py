@@ -54,8 +54,8 @@ class Text:
 
 
 class Cases:
-    def __init__(self, mill, text):
-        self._mill, self._text = mill, text
+    def __init__(self, mill, text, repeats):
+        self._mill, self._text, self._repeats = mill, text, repeats
         self._corpus = mill.folder / "corpus"
 
     def measure(self, case):
@@ -67,7 +67,7 @@ class Cases:
     def bytes(self):
         self._text.write_lines(self._corpus / "a.jsonl", GB)
         sizes = {f"{n} GB": lambda n=n: self._bins(registers=n) for n in (1, 10)}
-        return alternate(sizes, 3)
+        return alternate(sizes, self._repeats)
 
     def one_file(self):
         costs = {}
@@ -130,12 +130,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("settings")
     parser.add_argument("--cases", nargs="+", choices=cases, default=cases)
+    parser.add_argument("--repeats", type=int, default=3, help="of the case `bytes`")
     options = parser.parse_args()
     register = next(iter(load_settings(options.settings)["registers"].values()))
     with project({"name": "growth", "registers": {"r": register | {"budget": "200 MB"}}}) as mill:
         mill.run("tokenizer")
         shutil.copytree(mill.root / "tokenizer", mill.folder / "tokenizer")
-        runner = Cases(mill, Text(register))
+        runner = Cases(mill, Text(register), options.repeats)
         for case in options.cases:
             print_costs(runner.measure(case))
 
