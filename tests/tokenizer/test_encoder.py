@@ -168,6 +168,16 @@ def test_a_fresh_instance_takes_over_when_memory_has_grown(
     assert instance() is not first
 
 
+def test_a_fresh_instance_takes_over_after_much_text(library, define, encode, expect, monkeypatch):
+    tokenizer, texts = library(), ["the mill grinds"] * 10
+    monkeypatch.setattr(giga, "RENEW_BY", 400)
+    encoder, instances = Encoder(define(tokenizer)), []
+    for _ in range(7):
+        assert encode(encoder, texts) == expect(tokenizer, texts)
+        instances.append(encoder._audit._fast._gigatoken._tokenizer)
+    assert [instances.index(instance) for instance in instances] == [0, 0, 0, 3, 3, 3, 6]
+
+
 def prose(size, rows):
     words = np.random.default_rng(0).choice([b"the ", b"abab ", b"12, ", b"a\n"], size // 3)
     text = np.frombuffer(b"".join(words.tolist())[:size], np.uint8)

@@ -16,6 +16,9 @@ from tokenmill.tokenizer.shape import Json
 # hardly grown. These keep a job under 1 GB, also with a large vocabulary.
 RENEW_AFTER = 12_000_000
 HARMLESS_SIZE, HARMLESS_GROWTH = 550_000_000, 250_000_000
+# Its tables double at a stroke, before that check can see it. More text than this hardly makes it
+# quicker, so it ends here in any case, and a large corpus needs no more memory than a small one.
+RENEW_BY = 500_000_000
 
 
 class Gigatoken:
@@ -47,7 +50,7 @@ class Gigatoken:
         return Ragged(ids.astype(self._dtype, copy=False)[is_text], offsets_of(lengths))
 
     def _instance(self, size: int) -> Any:
-        if self._fed > RENEW_AFTER and self._has_grown():
+        if self._fed > RENEW_BY or (self._fed > RENEW_AFTER and self._has_grown()):
             self._tokenizer, self._fed = None, 0
         if self._tokenizer is None:
             import gigatoken
