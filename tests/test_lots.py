@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tokenmill.run.lots import LONGEST, deal
+from tokenmill.run.lots import LONGEST, deal, on_spare_cores
 from tokenmill.tasks import Task
 
 
@@ -35,3 +35,10 @@ def test_tasks_share_jobs_only_when_cores_are_short():
     tasks = [task(f"{n:02}", 0.1) for n in range(12)]
     assert [len(lot) for lot in deal(tasks, 2)] == [6, 6]
     assert deal(tasks, 12) == []
+
+
+@pytest.mark.parametrize(("cores", "doubled"), [(1, ""), (3, ""), (4, "c"), (5, "bc"), (32, "abc")])
+def test_cores_that_would_stand_idle_go_to_the_longest_tasks(cores, doubled):
+    tasks = [task("b", 2), task("c", 3), task("a", 1), task("other", 9, "b", shares=False)]
+    threads = {name: one.threads for name, one in on_spare_cores(tasks, cores).items()}
+    assert threads == dict.fromkeys(doubled, 2)

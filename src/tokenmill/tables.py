@@ -6,6 +6,7 @@ that looks only at the rows. It also hashes their content, which outlives a chan
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -63,10 +64,14 @@ class ContentHash:
 
 
 class TableWriter:
-    """Takes columns in the schema's order. The first one is ragged and sizes the row groups."""
+    """Takes columns in the schema's order. The first one is ragged and sizes the row groups.
 
-    def __init__(self, sink: pq.ParquetWriter) -> None:
-        self._sink = sink
+    A `helper` stores each group while the caller makes the next. `content` is whole after `finish`.
+    """
+
+    def __init__(self, sink: pq.ParquetWriter, helper: Executor | None) -> None:
+        self._sink, self._helper = sink, helper
+        self._storing: Future[None] | None = None
         self._pending: list[Sequence[Column]] = []
         self._values = self._rows = 0
         self.content = ContentHash(sink.schema.names)
@@ -81,23 +86,40 @@ class TableWriter:
             self._values += int(first.offsets[stop] - first.offsets[start])
             self._rows += stop - start
             if self._values >= GROUP_VALUES or self._rows >= GROUP_ROWS:
-                self.flush()
+                self._end_group()
             start = stop
 
-    def flush(self) -> None:
+    def finish(self) -> None:
         # `datasets` cannot open a file with an empty row group.
-        if not self._rows:
-            return
-        columns = [_concatenate(parts) for parts in zip(*self._pending, strict=True)]
+        if self._rows:
+            self._end_group()
+        self._wait()
+
+    def _end_group(self) -> None:
+        self._wait()
+        if self._helper:
+            self._storing = self._helper.submit(self._store, self._pending, self._rows)
+        else:
+            self._store(self._pending, self._rows)
+        self._pending, self._values, self._rows = [], 0, 0
+
+    def _wait(self) -> None:
+        """Also raises the helper's error."""
+        if self._storing:
+            self._storing.result()
+
+    def _store(self, batches: list[Sequence[Column]], rows: int) -> None:
+        columns = [_concatenate(parts) for parts in zip(*batches, strict=True)]
         schema = self._sink.schema
         arrays = list(map(_to_arrow, columns, schema.types))
-        self._sink.write_table(pa.Table.from_arrays(arrays, schema=schema), self._rows)
+        self._sink.write_table(pa.Table.from_arrays(arrays, schema=schema), rows)
         self.content.update(columns)
-        self._pending, self._values, self._rows = [], 0, 0
 
 
 @contextmanager
-def write_table(path: Path, schema: pa.Schema, *, compress: bool = True) -> Iterator[TableWriter]:
+def write_table(
+    path: Path, schema: pa.Schema, *, compress: bool = True, threads: int = 1
+) -> Iterator[TableWriter]:
     # Plain values under zstd are small, and every reader that we know opens them.
     options = {"compression": "zstd", "compression_level": 1} if compress else {"compression": None}
     with (
@@ -106,10 +128,11 @@ def write_table(path: Path, schema: pa.Schema, *, compress: bool = True) -> Iter
         pq.ParquetWriter(
             file, schema, use_dictionary=False, write_statistics=False, **options
         ) as sink,
+        ThreadPoolExecutor(1) as helper,
     ):
-        writer = TableWriter(sink)
+        writer = TableWriter(sink, helper if threads > 1 else None)
         yield writer
-        writer.flush()
+        writer.finish()
 
 
 def read_table(path: Path, names: Sequence[str] | None = None) -> Iterator[list[Column]]:

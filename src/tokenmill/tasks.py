@@ -39,7 +39,7 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
     threads: int = 1
     mem_mb: int = 500
     seconds: float = 10  # of processor time, roughly; the longest tasks start first
-    shares_a_job: bool = False  # may run in one process with other tasks of its `call`
+    shares_a_job: bool = False  # with other tasks of its `call`; alone, it can use two threads
 
 
 class Work:

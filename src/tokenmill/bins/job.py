@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
 from typing import BinaryIO
 
 import msgspec
@@ -32,9 +33,10 @@ def run(work: Work, spec: Spec) -> Binned:
     encoder = _encoder(work)
     maker, notes = RowMaker(encoder, spec.marker, spec.chat), Notes(encoder.definition.vocab_size)
     schema = bin_schema(encoder.dtype, masks=spec.chat is not None)
+    table = partial(write_table, schema=schema, threads=work.threads)
     with ExitStack() as stack:
         splits = [
-            _Split(name, stack.enter_context(write_table(work.root / path, schema)), notes)
+            _Split(name, stack.enter_context(table(work.root / path)), notes)
             for name, path in spec.paths.items()
         ]
         shard = _Shard(spec, maker, splits, _listing(work, spec, stack))

@@ -64,7 +64,7 @@ def _tasks(layout: Layout, shard: Shard) -> Iterator[Task]:
     expected = {s.name: locked[s.name] for s in shard.sources if s.name in locked}
     if spec.cut and shard.part == 0:
         yield from _prepare(shard, spec.cut, expected)
-    rate = 60 * MB if layout.settings.engine == "fast" else MB
+    rate = (30 if shard.chat else 60) * MB if layout.settings.engine == "fast" else MB
     yield Task(
         id=shard.task,
         call="tokenmill.bins.job:run",

@@ -116,18 +116,19 @@ class Mill:
 
     def _make_plan(self) -> Plan:
         if self._workflow.is_main_process:
-            plan = make_plan(self.settings, self._store.root, self._storage_object)
-            return replace(plan, lots=self._deal(plan))
+            return self._fit(make_plan(self.settings, self._store.root, self._storage_object))
         # A cluster job parses the Snakefile again, and must see what the main process planned.
         return msgspec.json.decode(self._store.fetch(PLAN).read_bytes(), type=Plan)
 
-    def _deal(self, plan: Plan) -> list[list[str]]:
+    def _fit(self, plan: Plan) -> Plan:
         """Only tasks that must run: Snakemake redoes a job whole. Damage is found later."""
         cores = self._workflow.resource_settings.cores
         if not cores or isinstance(self._store, Bucket):
-            return []
+            return plan
         done = Survey(plan, self._store, trust_outputs=True).done
-        return lots.deal((task for task in plan.tasks.values() if task.id not in done), cores)
+        due = [task for task in plan.tasks.values() if task.id not in done]
+        tasks = plan.tasks | lots.on_spare_cores(due, cores)
+        return replace(plan, tasks=tasks, lots=lots.deal(due, cores))
 
     def _open_store(self) -> Store:
         root = self._moved(self.path("").rstrip("/"))

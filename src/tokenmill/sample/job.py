@@ -19,7 +19,7 @@ def run(work: Work, spec: Spec) -> Sampled:
     draw = in_hashed_order if spec.order == "hashed" else _in_sorted_order
     taken = Sampled(0, 0)
     # Packing and unpacking the sample would take a sixth of the time to the tokenizer.
-    with write_table(work.root / spec.path, SAMPLE, compress=False) as table:
+    with write_table(work.root / spec.path, SAMPLE, compress=False, threads=work.threads) as table:
         for offered, sources, rows in draw(work, spec):
             room = spec.budget - taken.bytes
             texts = _within(offered, room)
