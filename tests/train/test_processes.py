@@ -14,6 +14,17 @@ def double(number):
 
 print(double(21), sum(double.stats.cache_misses.values()))
 """
+TRAIN = """
+import tokenmill
+
+tokenmill.Tokenizer.train(["a mill"] * 2, vocab_size=264, threads=2)
+"""
+EXTENSION = """
+import threading
+
+def init():
+    print(threading.current_thread().name)
+"""
 UNIGRAM = """
 from awkward_text import awkward_texts
 from tokenmill.config import tokenizer_settings
@@ -48,6 +59,15 @@ def test_kernels_run_where_nothing_can_be_written(tmp_path):
     blocked.touch()
     home = {"HOME": str(blocked), "XDG_CACHE_HOME": str(blocked)}
     assert together(tmp_path, KERNEL, [home]) == ["42 1"]
+
+
+def test_numbas_extensions_are_loaded_before_any_thread_may_compile(tmp_path):
+    (tmp_path / "extension.py").write_text(EXTENSION)
+    record = tmp_path / "extension-1.dist-info"
+    record.mkdir()
+    (record / "METADATA").write_text("Name: extension\nVersion: 1\n")
+    (record / "entry_points.txt").write_text("[numba_extensions]\ninit = extension:init\n")
+    assert together(tmp_path, TRAIN, [{}]) == ["MainThread"]
 
 
 def test_unigram_repeats_in_another_process(tmp_path):

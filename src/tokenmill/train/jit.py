@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import cgutils, entrypoints, types
 from numba.extending import intrinsic
 
 from tokenmill.ragged import Array
@@ -25,6 +25,10 @@ PADDING = 16
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
 # The files whose helpers, tuples or constants go into the kernels of other files.
 _SHARED = ("jit.py", "characters.py", "cells.py", "pairs.py")
+
+# Numba would leave this to a kernel's first call, outside its lock. Another thread that compiles
+# meanwhile can then fail with a KeyError.
+entrypoints.init_all()
 
 
 def kernel(function: Function) -> Function:
