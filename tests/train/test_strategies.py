@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from fractions import Fraction
 from itertools import pairwise
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -63,6 +64,7 @@ def apply(words, pair, new):
 @pytest.mark.parametrize("name", STRATEGIES)
 def test_the_loop_equals_its_twin_with_any_floor_weights_and_room(monkeypatch, name):
     monkeypatch.setattr(merge, "SPARE_PLACES", 0)
+    monkeypatch.setattr(merge, "_close_up", Mock(wraps=merge._close_up))
     for seed in range(30):
         rng = random.Random(seed)
         letters, min_count = rng.randint(1, 5), rng.choice([1, 2, 5])
@@ -90,6 +92,7 @@ def test_the_loop_equals_its_twin_with_any_floor_weights_and_room(monkeypatch, n
                 break
             merger.merge(*pair, new)
             apply(words, pair, new)
+    assert merge._close_up.called
 
 
 def test_no_logarithm_is_near_enough_to_a_half_for_a_processor_to_round_it_otherwise():

@@ -53,10 +53,13 @@ class Merger:
         self._pairs = index
 
     def _make_room(self, size: int) -> bool:
-        """Prepares to merge `size` places. False if only a fresh index can hold the new lists."""
+        """Prepares to merge `size` places. False if only a fresh index has room for it."""
         table, places, queue, used, floor = self._pairs
         if used[PLACES] + 2 * size > len(places):
-            return False
+            # Closing up again and again for little room would be slower than a fresh index.
+            if _rows(table)[:, SIZE].sum() + 2 * size > 0.9 * len(places):
+                return False
+            used[PLACES] = _close_up(table, places)
         if size > self._scratch.neighbours.shape[1]:
             neighbours = np.empty((2, size), self._cells.symbols.dtype)
             self._scratch = self._scratch._replace(neighbours=neighbours)
@@ -83,6 +86,17 @@ def _index(cells: Cells, floor: int) -> Pairs:
     queue = np.empty((len(table) // 2, 2), np.int64)
     queue[: len(rows)] = rows[:, [COUNT, KEY]]
     return Pairs(table, places, queue, np.array([len(rows), listed, len(rows)], np.int64), floor)
+
+
+def _close_up(table: Array, places: Array) -> int:
+    """Moves the lists over those of merged pairs. Returns where the last one now ends."""
+    slots = np.flatnonzero((table[:, KEY] != EMPTY) & (table[:, SIZE] > 0))
+    slots = slots[np.argsort(table[slots, START])]
+    starts = offsets_of(table[slots, SIZE])
+    for old, new, size in zip(table[slots, START], starts[:-1], table[slots, SIZE], strict=True):
+        places[new : new + size] = places[old : old + size]
+    table[slots, START] = starts[:-1]
+    return int(starts[-1])
 
 
 def _count(cells: Cells) -> Array:

@@ -107,6 +107,7 @@ def merge(cells: Cells, pairs: Pairs, scratch: Scratch, left: int, right: int, n
     symbols, spans = cells.symbols, cells.spans
     row = pairs.table[find(pairs.table, key_of(left, right))]
     places = pairs.places[row[START] : row[START] + row[SIZE]]
+    row[SIZE] = 0
     middle, span = spans[left], spans[left] + spans[right]
     spans[new] = span
     merged = 0
