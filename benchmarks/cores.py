@@ -2,36 +2,81 @@
 
 import argparse
 import json
-import os
-import subprocess
+import sys
+import time
+from collections import Counter
+from contextlib import chdir
 from functools import partial
-from itertools import pairwise
+from unittest.mock import patch
 
-from measure import alternate, load_settings, print_costs, project
+from measure import alternate, load_settings, measure, print_costs, project
+
+from tokenmill.run.job import run_task
+from tokenmill.run.receipts import PLAN, receipt_path
 
 MANY = 32
 
 
+def plan(mill):
+    return json.loads((mill.root / PLAN).read_bytes())["tasks"]
+
+
+def receipt(mill, name):
+    return mill.root.relative_to(mill.folder) / receipt_path(name)
+
+
 def count_again(mill, cores):
     mill.forget("count")
-    (receipt,) = (name for name in plan(mill) if name.startswith("count/"))
-    return mill.run(mill.root.relative_to(mill.folder) / f".work/done/{receipt}.json", cores=cores)
+    (name,) = (name for name in plan(mill) if name.startswith("count/"))
+    return mill.run(receipt(mill, name), cores=cores)
 
 
-def plan(mill):
-    return json.loads((mill.root / ".work/plan.json").read_bytes())["tasks"]
+def first_compile(mill):
+    train = "import tokenmill; tokenmill.Tokenizer.train(['a mill'] * 2, vocab_size=264)"
+    command = ["env", f"NUMBA_CACHE_DIR={mill.folder / 'kernels'}", sys.executable, "-c", train]
+    return measure(command).wall - measure(command).wall
 
 
-def created(path):
-    """Not the modification time, which Snakemake sets alike for all the tasks of one job."""
-    return float(subprocess.check_output(["stat", "--format=%.3W", path]))
+def alone(mill, name, task):
+    """Seconds for the task in a job of its own, as it would run with cores to spare."""
+    if name.startswith("count/"):
+        return counting_on_many(mill, name)
+    for path in task["outputs"]:
+        (mill.root / path).unlink()
+    threads = 2 if task.get("shares_a_job") else 1
+    command = [sys.executable, "-m", "tokenmill.run.job", threads, "", receipt(mill, name)]
+    return measure(command, mill.folder).wall
 
 
-def job_seconds(mill):
-    """After a run on one core, each task lasted from the receipt before it to its own."""
-    ends = sorted((created(mill.root / f".work/done/{name}.json"), name) for name in plan(mill))
-    ends.insert(0, (created(mill.root / ".work/plan.json"), None))
-    return {name: end - start for (start, _), (end, name) in pairwise(ends)}
+def counting_on_many(mill, name):
+    """From one thread's times. Threads share the counting, but pour into one table in turn."""
+    start, spent = time.perf_counter(), Counter()
+    # Importing is part of the job's time.
+    from tokenmill.train.count import WordTable, _Counter
+
+    def timed(function, part):
+        def call(*arguments):
+            start = time.perf_counter()
+            function(*arguments)
+            spent[part(arguments)] += time.perf_counter() - start
+
+        return call
+
+    # Only a pour passes weights.
+    add = timed(WordTable.add, lambda arguments: "pouring" if len(arguments) > 3 else "adding")
+    work = timed(_Counter.work, lambda _: "threads")
+    with (
+        chdir(mill.folder),
+        patch.object(WordTable, "add", add),
+        patch.object(_Counter, "work", work),
+    ):
+        run_task(mill.root, name, 1)
+    rest = time.perf_counter() - start - spent["threads"]
+    print(
+        f"Counting on one thread: {spent['threads']:.1f} s, of which {spent['pouring']:.1f} s are "
+        f"pouring, and {rest:.1f} s before and after.\n"
+    )
+    return rest + max(spent["pouring"], spent["threads"] / MANY)
 
 
 def longest_chain(tasks, seconds):
@@ -44,21 +89,23 @@ def longest_chain(tasks, seconds):
     return max(chains.values(), key=lambda chain: sum(chain.values()))
 
 
-def estimate(tasks, seconds, whole, saved):
-    """`saved` is what a second core took off counting, so half of the part that is parallel."""
-    outside = whole - sum(seconds.values())
-    shortened = {
-        name: time - 2 * saved * (1 - 1 / MANY) if name.startswith("count/") else time
-        for name, time in seconds.items()
-    }
-    chain = {"Snakemake's start and end": outside} | longest_chain(tasks, shortened)
+def estimate(mill):
+    whole, idle = mill.run_afresh(cores=1).wall, mill.run().wall
+    tasks = plan(mill)
+    seconds = {name: alone(mill, name, task) for name, task in tasks.items()}
+    chain = {"Snakemake's start and end": idle} | longest_chain(tasks, seconds)
     print(f"| the longest chain on {MANY} cores, estimated | seconds |\n|---|--:|")
-    for name, time in chain.items():
-        print(f"| {name} | {time:.1f} |")
-    total = max(sum(chain.values()), outside + sum(seconds.values()) / MANY)
-    print(
-        f"\nOne core: {whole:.1f} s. {MANY} cores: {total:.1f} s, {whole / total:.1f} times less."
-    )
+    for name, part in chain.items():
+        print(f"| {name} | {part:.1f} |")
+    total = max(sum(chain.values()), idle + whole / MANY)
+    print(f"\nOne core: {whole:.1f} s. {MANY} cores: {total:.1f} s. Ratio: {whole / total:.1f}.")
+
+
+def speed_up(step, run, repeats):
+    costs = alternate({f"{step}, --cores {n}": partial(run, cores=n) for n in (1, 2)}, repeats)
+    print_costs(costs)
+    one, two = costs.values()
+    print(f"{step}: {one.wall / two.wall:.2f} times as fast on two cores.", flush=True)
 
 
 def main():
@@ -67,20 +114,10 @@ def main():
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     with project(load_settings(options.settings)) as mill:
-        os.environ["NUMBA_CACHE_DIR"] = str(mill.folder / "kernels")
-        costs = {"to the tokenizer, compiling": mill.run_afresh("tokenizer")}
-        costs["to the tokenizer, compiled"] = mill.run_afresh("tokenizer")
-        costs["the whole run, 1 core"] = whole = mill.run_afresh(cores=1)
-        tasks, seconds = plan(mill), job_seconds(mill)
-        steps = {"bins": mill.run_bins_again, "counting": partial(count_again, mill)}
-        for step, run in steps.items():
-            pair = {f"{step}, --cores {n}": partial(run, cores=n) for n in (1, 2)}
-            costs |= alternate(pair, options.repeats)
-    print_costs(costs)
-    for step in steps:
-        one, two = (costs[f"{step}, --cores {n}"].wall for n in (1, 2))
-        print(f"{step}: {one / two:.2f} times as fast on two cores.\n")
-    estimate(tasks, seconds, whole.wall, one - two)
+        print(f"The first compile takes {first_compile(mill):.1f} s.\n")
+        estimate(mill)
+        speed_up("counting", partial(count_again, mill), options.repeats)
+        speed_up("bins", mill.run_bins_again, options.repeats)
 
 
 if __name__ == "__main__":
