@@ -53,7 +53,7 @@ def write_file(folder, register, part, size):
     """Whole documents, until their text comes to `size` bytes."""
     path = folder / register / f"wyrd42-{part:04}.jsonl"
     to_json = json.JSONEncoder(ensure_ascii=False).encode
-    with atomic(path) as scratch, scratch.open("wb") as file:
+    with atomic(path) as file:
         for row, (value, length) in enumerate(documents(register, part)):
             file.write(f'{{"id": "{part}-{row}", "wyrd": {to_json(value)}}}\n'.encode())
             size -= length

@@ -3,22 +3,24 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, Literal
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that takes the place of `path` once the block has ended well."""
+def atomic(path: Path, mode: Literal["wb", "w+b"] = "wb") -> Iterator[BinaryIO]:
+    """Yield a scratch file that takes the place of `path` once the block has ended well."""
     path.parent.mkdir(parents=True, exist_ok=True)
     # Hidden and with another suffix, so that no reader's glob picks up an unfinished file.
     scratch = path.with_name(f".{os.urandom(8).hex()}.partial")
     try:
-        yield scratch
-        # Otherwise a power cut could leave the new name on disk without the new bytes.
-        with scratch.open("rb") as file:
+        with scratch.open(mode) as file:
+            yield file
+            # Otherwise a power cut could leave the new name on disk without the new bytes.
+            file.flush()
             os.fsync(file.fileno())
         scratch.replace(path)
     finally:
@@ -26,8 +28,15 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 def write_bytes(path: Path, data: bytes) -> None:
-    with atomic(path) as scratch:
-        scratch.write_bytes(data)
+    with atomic(path) as file:
+        file.write(data)
+
+
+def join_files(path: Path, parts: Iterable[Path]) -> None:
+    with atomic(path) as whole:
+        for part in parts:
+            with part.open("rb") as file:
+                shutil.copyfileobj(file, whole)
 
 
 def canonical_json(value: Any) -> bytes:

@@ -1,12 +1,11 @@
 """The tasks that are about inputs and not ids: hashing, cutting, and listing rejected rows."""
 
-import shutil
 from pathlib import Path
 from typing import Any
 
 from tokenmill.bins.plan import REJECTED, Cut, Hashing, Rejections
 from tokenmill.errors import TokenmillError
-from tokenmill.files import atomic, sha256_file
+from tokenmill.files import join_files, sha256_file
 from tokenmill.tasks import Source, Work
 
 
@@ -40,7 +39,4 @@ def cut_file(work: Work, spec: Cut) -> Any:
 
 
 def list_rejected(work: Work, spec: Rejections) -> None:
-    with atomic(work.root / REJECTED) as scratch, scratch.open("wb") as listing:
-        for path in spec.paths:
-            with (work.root / path).open("rb") as part:
-                shutil.copyfileobj(part, listing)
+    join_files(work.root / REJECTED, (work.root / path for path in spec.paths))

@@ -39,7 +39,8 @@ def run(work: Work, spec: Spec) -> Binned:
             _Split(name, stack.enter_context(table(work.root / path)), notes)
             for name, path in spec.paths.items()
         ]
-        shard = _Shard(spec, maker, splits, _listing(work, spec, stack))
+        listing = stack.enter_context(atomic(work.root / spec.rejected)) if spec.rejected else None
+        shard = _Shard(spec, maker, splits, listing)
         for source in work.sources:
             shard.add(source.name, _batches(work, spec, source))
         shard.flush()
@@ -65,12 +66,6 @@ def _batches(work: Work, spec: Spec, source: Source) -> Iterator[Batch]:
         return read(source, spec.reading)
     part = work.result(f"cut/{spec.cut.name}", list[Part])[spec.part]
     return read_part(source, spec.reading, part, work.root / spec.cut.spool)
-
-
-def _listing(work: Work, spec: Spec, stack: ExitStack) -> BinaryIO | None:
-    if spec.rejected is None:
-        return None
-    return stack.enter_context(stack.enter_context(atomic(work.root / spec.rejected)).open("wb"))
 
 
 class _Split:

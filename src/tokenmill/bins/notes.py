@@ -103,7 +103,7 @@ class Notes:
     def save(self, path: Path) -> None:
         ids = np.flatnonzero(self._uses)
         ranks, passages = self._passages.kept()
-        with atomic(path) as scratch, scratch.open("wb") as file:
+        with atomic(path) as file:
             np.savez(
                 file,
                 ids=ids.astype(np.uint32),

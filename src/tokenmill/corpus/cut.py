@@ -33,7 +33,7 @@ class Part(Struct, frozen=True, omit_defaults=True):
 
 def cut(source: Source, reading: Reading, count: int, spool: Path) -> list[Part]:
     """Exactly `count` consecutive parts. The spool stays empty if the file can be read in place."""
-    with atomic(spool) as scratch, scratch.open("w+b") as file:
+    with atomic(spool, "w+b") as file:
         if parts := _in_place(source, reading, count):
             return parts
         from tokenmill.corpus.spool import write

@@ -49,8 +49,7 @@ def _write(work: Work, target: Target, width: int, batches: Iterable[Ragged]) ->
         writers = []
         for name in target.formats:
             paths = [work.root / (target.prefix(name) + suffix) for suffix in SUFFIXES[name]]
-            scratches = [stack.enter_context(atomic(path)) for path in paths]
-            files = [stack.enter_context(scratch.open("w+b")) for scratch in scratches]
+            files = [stack.enter_context(atomic(path, "w+b")) for path in paths]
             writers.append(WRITERS[name](files, width))
         for ids in batches:
             for writer in writers:

@@ -1,11 +1,10 @@
 """What makes a pack's folder complete in itself, and the pack's stats."""
 
-import shutil
 from typing import Any
 
 import msgspec
 
-from tokenmill.files import atomic, sha256_file, write_bytes, write_json
+from tokenmill.files import join_files, sha256_file, write_bytes, write_json
 from tokenmill.pack import specs
 from tokenmill.pack.folder import FORMAT, Description
 from tokenmill.pack.rows import eos_id, pad_id
@@ -25,10 +24,7 @@ def describe(work: Work, spec: Describe) -> None:
     stats = {split: _figures(tallies[split], files[split], spec.sequence_length) for split in files}
     write_json(work.root / spec.stats, stats)
     if spec.left_out:
-        with atomic(work.root / spec.left_out_list) as scratch, scratch.open("wb") as whole:
-            for path in spec.left_out:
-                with (work.root / path).open("rb") as part:
-                    shutil.copyfileobj(part, whole)
+        join_files(work.root / spec.left_out_list, (work.root / path for path in spec.left_out))
     work.warnings += [f"pack.{spec.pack}: {text}" for text in _warnings(spec, stats)]
 
 

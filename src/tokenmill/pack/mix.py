@@ -24,7 +24,7 @@ _BITS = 16  # of a key, for the histogram that narrows down the search
 def measure(work: Work, spec: Measure) -> dict[str, int]:
     """Note each training document's hash and length; return the tokens of each register."""
     tokens = dict.fromkeys((shard.register for shard in spec.group.inputs), 0)
-    with atomic(work.root / spec.output) as scratch, scratch.open("wb") as file:
+    with atomic(work.root / spec.output) as file:
         for shard in spec.group.inputs:
             for documents, identities, _ in read_input(work.root, spec.group, shard, "train"):
                 lengths = documents.ids.lengths.astype(np.int32)

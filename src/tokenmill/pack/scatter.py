@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from typing import IO
 
 import numpy as np
@@ -18,20 +18,15 @@ from tokenmill.tasks import Work
 
 
 def scatter(work: Work, spec: Scatter) -> dict[str, Scattered]:
-    with ExitStack() as stack:
-        left_out = _create(stack, work, spec.left_out) if spec.left_out else None
+    with atomic(work.root / spec.left_out) if spec.left_out else nullcontext() as left_out:
         return {split: _scatter(work, spec, split, left_out) for split in sorted(spec.piles)}
-
-
-def _create(stack: ExitStack, work: Work, path: str) -> IO[bytes]:
-    return stack.enter_context(stack.enter_context(atomic(work.root / path)).open("wb"))
 
 
 def _scatter(work: Work, spec: Scatter, split: str, left_out: IO[bytes] | None) -> Scattered:
     draws = work.result(spec.mix, dict[str, Draw]) if spec.mix and split == "train" else {}
     tallies: dict[str, Tally] = {}
     with ExitStack() as stack:
-        files = [_create(stack, work, path) for path in spec.piles[split]]
+        files = [stack.enter_context(atomic(work.root / path)) for path in spec.piles[split]]
         dealer = piles.Dealer(files, piles.edges(len(files)), spec.lookahead)
         for shard in spec.group.inputs:
             tally = tallies.setdefault(shard.register, Tally())

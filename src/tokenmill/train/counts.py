@@ -20,7 +20,7 @@ class Counts(NamedTuple):
     weights: NDArray[np.int64]
 
     def save(self, path: Path) -> None:
-        with atomic(path) as scratch, scratch.open("wb") as file:
+        with atomic(path) as file:
             for array in (*self.words, self.weights):
                 np.save(file, array, allow_pickle=False)
 
