@@ -16,11 +16,11 @@ from numpy.typing import NDArray
 from tokenmill.config import TokenizerSettings, Wrapper, tokenizer_settings
 from tokenmill.config.model import Engine, default_chat
 from tokenmill.config.parse import parse
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import TokenmillError, listing
 from tokenmill.ragged import Ragged
 from tokenmill.tokenizer import arrays, origin, utf16
 from tokenmill.tokenizer.codec import Codec, Standard
-from tokenmill.tokenizer.definition import Definition, check_chat, listing
+from tokenmill.tokenizer.definition import Definition, check_chat
 
 __all__ = ["Token", "Tokenizer"]
 

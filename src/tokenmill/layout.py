@@ -8,6 +8,8 @@ from tokenmill.config.model import Settings
 from tokenmill.tasks import WORK, Source
 
 TOKENIZER_TASK = "tokenizer"
+# What every tokenizer's folder holds. Loading one opens the first two.
+TOKENIZER_NAMES = ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
 
 
 class Shard(NamedTuple):
@@ -51,6 +53,11 @@ def tokenizer_task(compared: str | None) -> str:
 
 def tokenizer_folder(compared: str | None) -> str:
     return "tokenizer" if compared is None else f"compare/{compared}"
+
+
+def tokenizer_files(compared: str | None = None) -> tuple[str, ...]:
+    """Those that a task reads to load it."""
+    return tuple(f"{tokenizer_folder(compared)}/{name}" for name in TOKENIZER_NAMES[:2])
 
 
 class Totals(Struct):

@@ -10,6 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 Array = NDArray[Any]
 
 
+def id_dtype(vocab_size: int) -> np.dtype[np.unsignedinteger]:
+    return np.dtype(np.uint16 if vocab_size <= 1 << 16 else np.uint32)
+
+
 def offsets_of(lengths: ArrayLike) -> NDArray[np.int64]:
     return np.concatenate([np.zeros(1, np.int64), np.cumsum(lengths, dtype=np.int64)])
 

@@ -29,10 +29,6 @@ _ORIGIN = [("source", pa.string()), ("row", pa.int64())]
 SAMPLE = pa.schema([("text", pa.string()), *_ORIGIN])
 
 
-def id_dtype(vocab_size: int) -> np.dtype[np.unsignedinteger]:
-    return np.dtype(np.uint16 if vocab_size <= 1 << 16 else np.uint32)
-
-
 def bin_schema(ids: np.dtype[Any], *, masks: bool) -> pa.Schema:
     fields = [("input_ids", pa.list_(pa.from_numpy_dtype(ids)))]
     if masks:

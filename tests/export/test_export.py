@@ -7,6 +7,7 @@ from tokenmill import tables
 from tokenmill.config.model import Pack
 from tokenmill.errors import TokenmillError
 from tokenmill.export import formats
+from tokenmill.ragged import id_dtype
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
 
@@ -30,7 +31,7 @@ def result(request, tmp_path_factory):
         expected[root / "export", split] = [doc.ids for doc in text if doc.split == split]
         expected[root / "packed/p/export", split] = [d.ids for d in made.drawn(root, text, split)]
     assert len(list(root.glob("export/datatrove/train/a/*.ds"))) > 1
-    return expected, tables.id_dtype(top + 1).itemsize, warnings
+    return expected, id_dtype(top + 1).itemsize, warnings
 
 
 def test_megatron_reads_the_blend_and_every_document(result):

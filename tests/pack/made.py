@@ -15,7 +15,7 @@ from tokenmill.config.model import SPLITS, BinSettings, Register, Settings
 from tokenmill.export import plan as export_plan
 from tokenmill.layout import Layout, Shard
 from tokenmill.pack import plan as pack_plan
-from tokenmill.ragged import Ragged, offsets_of
+from tokenmill.ragged import Ragged, id_dtype, offsets_of
 from tokenmill.tasks import Source, Work
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.shape import BYTE_SYMBOLS
@@ -97,7 +97,7 @@ def make_bins(root, docs, *, per_shard=50, vocab_size=258, pad="<|pad|>", parts=
             used = tuple(s for s in sources[name] if any(doc.source == s.name for doc in part))
             size = 4 * sum(len(doc.ids) for doc in part)
             shards[name].append(Shard(name, f"{start:06d}", used, size, chat))
-            write_shard(root, shards[name][-1], part, tables.id_dtype(vocab_size))
+            write_shard(root, shards[name][-1], part, id_dtype(vocab_size))
     bins = BinSettings(shard_size=4 * sum(len(doc.ids) for doc in docs) // parts + 1)
     settings = Settings(name="made", registers=registers, bins=bins, validation=0.1, **settings)
     return Layout(settings, sources, shards, vocab_size, pad)

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import mill
+import pytest
 import yaml
 from project import sentences
 
@@ -48,6 +49,16 @@ def test_a_users_settings_are_not_merged_with_the_demos(tmp_path):
     assert "settle_lock" in done.stdout
     assert "speeches" not in done.stdout
     assert not (tmp_path / "results").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "doubled"), [(["-c1"], 0), (["-c2"], 2), (["-c64", "--jobs", 9], 0)]
+)
+def test_sample_and_shard_get_a_spare_core_but_not_on_a_cluster(tmp_path, flags, doubled):
+    root = ["--snakefile", mill.CHECKOUT / "Snakefile", "--configfile", "settings.yaml"]
+    done = snakemake(tmp_path, "bins", *root, *flags, "--dry-run", "--quiet", "host")
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("threads: 2") == doubled
 
 
 def test_the_linter_asks_only_for_conda_environments(tmp_path):

@@ -1,5 +1,4 @@
-from tokenmill.layout import tokenizer_folder, tokenizer_task
-from tokenmill.run.imports import FILES
+from tokenmill.layout import TOKENIZER_NAMES, tokenizer_folder, tokenizer_task
 
 # One rule for each tokenizer that `from` names.
 for number, (compared, keys) in enumerate(mill.settings.tokenizers.items()):
@@ -12,7 +11,7 @@ for number, (compared, keys) in enumerate(mill.settings.tokenizers.items()):
             input:
                 task.inputs,
             output:
-                files=[mill.path(f"{tokenizer_folder(compared)}/{file}") for file in FILES],
+                files=[mill.path(f"{tokenizer_folder(compared)}/{file}") for file in TOKENIZER_NAMES],
                 receipt=task.receipt,
             log:
                 task.log,

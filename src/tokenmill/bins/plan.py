@@ -7,7 +7,7 @@ from msgspec import Struct
 from tokenmill.config.model import MB, SPLITS, Wrapper
 from tokenmill.corpus.shards import stem
 from tokenmill.corpus.source import Reading
-from tokenmill.layout import TOKENIZER_TASK, Layout, Shard
+from tokenmill.layout import TOKENIZER_TASK, Layout, Shard, tokenizer_files
 from tokenmill.tasks import WORK, Task
 
 REJECTED = "rejected.jsonl"
@@ -72,8 +72,7 @@ def _tasks(layout: Layout, shard: Shard) -> Iterator[Task]:
         outputs=tuple(filter(None, [*spec.paths.values(), spec.notes, spec.rejected])),
         sources=shard.sources,
         needs=(TOKENIZER_TASK, f"cut/{spec.cut.name}") if spec.cut else (TOKENIZER_TASK,),
-        reads=("tokenizer/tokenizer.json", "tokenizer/tokenizer_config.json")
-        + ((spec.cut.spool,) if spec.cut else ()),
+        reads=tokenizer_files() + ((spec.cut.spool,) if spec.cut else ()),
         expected=expected,
         mem_mb=min(450 + 8 * shard.size // MB, 1000),
         seconds=0.05 + shard.size / rate,

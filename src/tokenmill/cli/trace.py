@@ -1,13 +1,11 @@
 """`tokenmill trace`."""
 
-import re
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-# A document must not be able to move the cursor or recolour the terminal.
-_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")
+from tokenmill.cli.streams import visible
 
 
 def trace(
@@ -34,4 +32,4 @@ def trace(
             )
             lines += [f"    | {line}" for line in piece.text.split("\n")]
         for line in lines:
-            typer.echo(_CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", line))
+            typer.echo(visible(line).replace("\n", "\\n"))

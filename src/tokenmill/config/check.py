@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tokenmill.config.model import MB, UNK, Pack, Register, Settings, TokenizerSettings
 from tokenmill.config.origin import kind_of
 from tokenmill.config.parse import nearest, parse
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import TokenmillError, listing
 
 # Arrow's strings and lists have 32-bit offsets.
 MAX_DOCUMENT_SIZE = 1000 * MB
@@ -60,8 +60,8 @@ def require_special(token: str | None, specials: Collection[str], key: str) -> N
 
 
 def list_specials(specials: Collection[str]) -> str:
-    shown = ", ".join(list(specials)[:30]) + ", ..." * (len(specials) > 30)
-    return f"The tokenizer's special tokens are {shown}." if shown else "The tokenizer has none."
+    shown = listing(specials, 30)
+    return f"The tokenizer's special tokens are {shown}." if specials else "The tokenizer has none."
 
 
 def _by_name(given: Mapping[str, Any], key: str) -> dict[str, Any]:

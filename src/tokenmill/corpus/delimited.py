@@ -100,7 +100,7 @@ def _refuse_title(head: bytes, out: Collector, below: range, least: int) -> None
         for _, names in headers(head, out.source.path, skip)[:1]:
             if len(names) >= least and _column(names, out) is not None:
                 raise TokenmillError(
-                    f"{out.source.path}: the header ({faults.listing(names, 4)}) is not the first "
+                    f"{out.source.path}: the header ({faults.quoted(names, 4)}) is not the first "
                     "row.\nDelete the title or notes above it."
                 )
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from tokenmill.corpus.source import Reading
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import TokenmillError, listing
 
 
 class Fault(NamedTuple):
@@ -48,13 +48,12 @@ class Lost(Exception):
         self.problem = problem
 
 
-def listing(names: Iterable[str], most: int = 20) -> str:
-    shown = [repr(name[:60]) for name in names]
-    return ", ".join(shown[:most]) + (", ..." if len(shown) > most else "") or "none"
+def quoted(names: Iterable[str], most: int = 20) -> str:
+    return listing([repr(name[:60]) for name in names], most)
 
 
 def lacking(reading: Reading, names: Iterable[str]) -> str:
-    return f"{reading.field!r}; the fields are {listing(names)}"
+    return f"{reading.field!r}; the fields are {quoted(names)}"
 
 
 def no_such_field(path: str, detail: str) -> TokenmillError:

@@ -101,5 +101,5 @@ def _message(message: object, known: tuple[str, ...]) -> tuple[str, bytes]:
         raise BadRow(faults.BAD_MESSAGE)
     name = role if role in known else _SHAREGPT_ROLES.get(role)
     if name is None or name not in known:
-        raise BadRow(faults.UNKNOWN_ROLE, f"{role[:60]!r}; the roles are {faults.listing(known)}")
+        raise BadRow(faults.UNKNOWN_ROLE, f"{role[:60]!r}; the roles are {faults.quoted(known)}")
     return name, text_of(content)

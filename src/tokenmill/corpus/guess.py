@@ -62,7 +62,7 @@ def _choose(rows: list[dict[str, Any]], path: str) -> Reading:
         name = max(chats, key=lambda name: (name == "messages", chats[name]))
         return Reading("chat", "messages" if name == "conversations" else name)
     if not sizes:
-        raise TokenmillError(f"{path}: no field looks like text ({faults.listing(rows[0], 8)}).")
+        raise TokenmillError(f"{path}: no field looks like text ({faults.quoted(rows[0], 8)}).")
     name = sizes.most_common(1)[0][0]
     return Reading(field=name.lower() if format_of(path) in ("csv", "tsv") else name)
 

@@ -4,9 +4,9 @@ from msgspec import Struct
 
 from tokenmill.config.model import Format
 from tokenmill.errors import TokenmillError
-from tokenmill.layout import TOKENIZER_TASK, Layout, Shard
+from tokenmill.layout import TOKENIZER_TASK, Layout, Shard, tokenizer_files
 from tokenmill.pack import specs
-from tokenmill.pack.plan import BYTES_PER_TOKEN, MEM_MB, TOKENIZER_FILES, PackPlan, seconds
+from tokenmill.pack.plan import BYTES_PER_TOKEN, MEM_MB, PackPlan, seconds
 from tokenmill.pack.specs import Pile
 from tokenmill.tasks import Task
 
@@ -108,7 +108,7 @@ def _from_bins(targets: list[Target], shards: list[Shard], tokens: int) -> Task:
         spec=spec,
         outputs=tuple(path for target in targets for path in target.outputs),
         needs=(TOKENIZER_TASK, *(shard.task for shard in shards)),
-        reads=(*TOKENIZER_FILES, *(path for _, paths in spec.targets for path in paths)),
+        reads=(*tokenizer_files(), *(path for _, paths in spec.targets for path in paths)),
         seconds=seconds(tokens),
     )
 
@@ -128,7 +128,7 @@ def _pack_tasks(plan: PackPlan) -> list[Task]:
                 spec=FromPile(target, pile, plan.chat),
                 outputs=tuple(target.outputs),
                 needs=(TOKENIZER_TASK, *pile.scatters),
-                reads=(*TOKENIZER_FILES, *pile.paths),
+                reads=(*tokenizer_files(), *pile.paths),
                 mem_mb=MEM_MB,
                 seconds=seconds(tokens),
             )

@@ -9,7 +9,7 @@ from tokenmill.export.formats import WRITERS
 from tokenmill.export.plan import SUFFIXES, FromBins, FromPile, Target
 from tokenmill.files import atomic
 from tokenmill.pack import piles
-from tokenmill.ragged import Ragged
+from tokenmill.ragged import Ragged, id_dtype
 from tokenmill.tasks import Work
 from tokenmill.tokenizer.definition import Definition
 
@@ -34,7 +34,7 @@ def from_pile(work: Work, spec: FromPile) -> dict[str, dict[str, int]]:
 
 
 def _width(work: Work) -> int:
-    return tables.id_dtype(Definition.load(work.root / "tokenizer").vocab_size).itemsize
+    return id_dtype(Definition.load(work.root / "tokenizer").vocab_size).itemsize
 
 
 def _read(root: Path, paths: list[str]) -> Iterator[Ragged]:

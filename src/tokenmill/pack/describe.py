@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from tokenmill.files import join_files, sha256_file, write_bytes, write_json
+from tokenmill.layout import tokenizer_files
 from tokenmill.pack import specs
 from tokenmill.pack.folder import FORMAT, Description
 from tokenmill.pack.rows import eos_id, pad_id
@@ -31,7 +32,7 @@ def describe(work: Work, spec: Describe) -> None:
 def _complete_folder(work: Work, spec: Describe, files: dict[str, list[Written]]) -> None:
     folder = work.root / specs.folder(spec.pack)
     tokenizer = Definition.load(work.root / "tokenizer")
-    for path in spec.tokenizer:
+    for path in tokenizer_files():
         write_bytes(folder / path, (work.root / path).read_bytes())
     sources = [{"register": register, "source": source} for register, source in spec.sources]
     write_json(folder / "sources.json", sources)

@@ -11,7 +11,7 @@ from fractions import Fraction
 
 from tokenmill.config.model import Pack
 from tokenmill.errors import TokenmillError
-from tokenmill.layout import TOKENIZER_TASK, Layout, Shard
+from tokenmill.layout import TOKENIZER_TASK, Layout, Shard, tokenizer_files
 from tokenmill.pack import specs
 from tokenmill.pack.specs import Describe, Group, Input, Measure, Mix, Pile, Rows, Scatter
 from tokenmill.tasks import WORK, Task
@@ -22,7 +22,6 @@ MAX_GROUPS, MAX_PILES = 64, 200
 MAX_SEQUENCE_LENGTH = 1 << 22
 MEM_MB = 1000
 TOKENS_PER_SECOND = 20_000_000
-TOKENIZER_FILES = ("tokenizer/tokenizer.json", "tokenizer/tokenizer_config.json")
 
 
 def tasks(layout: Layout) -> list[Task]:
@@ -157,7 +156,7 @@ class PackPlan:
             spec=Rows(pile, self.pack.sequence_length, self.pack.mode, self.chat, output),
             outputs=(output,),
             needs=(TOKENIZER_TASK, *self.scatters),
-            reads=(*TOKENIZER_FILES, *pile.paths),
+            reads=(*tokenizer_files(), *pile.paths),
             mem_mb=MEM_MB,
             seconds=seconds(self.tokens[pile.split] // pile.count),
         )
@@ -169,10 +168,8 @@ class PackPlan:
         }
         left_out = [task.spec.left_out for task in scatters if task.spec.left_out]
         length, mode = self.pack.sequence_length, self.pack.mode
-        spec = Describe(
-            self.name, length, mode, self.sources, self.scatters, files, left_out, TOKENIZER_FILES
-        )
-        own = ("pack.json", "sources.json", *TOKENIZER_FILES)
+        spec = Describe(self.name, length, mode, self.sources, self.scatters, files, left_out)
+        own = ("pack.json", "sources.json", *tokenizer_files())
         return Task(
             id=f"pack_describe/{self.name}",
             call="tokenmill.pack.describe:describe",
@@ -183,7 +180,7 @@ class PackPlan:
                 *([spec.left_out_list] if left_out else []),
             ),
             needs=(TOKENIZER_TASK, *self.scatters, *(task.id for task in rows)),
-            reads=(*TOKENIZER_FILES, *left_out),
+            reads=(*tokenizer_files(), *left_out),
             seconds=1,
         )
 

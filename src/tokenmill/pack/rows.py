@@ -10,7 +10,7 @@ from tokenmill import tables
 from tokenmill.pack import arrange, piles
 from tokenmill.pack.arrange import Arranged
 from tokenmill.pack.specs import Rows, Written
-from tokenmill.ragged import Array, Ragged
+from tokenmill.ragged import Array, Ragged, id_dtype
 from tokenmill.tasks import Work
 from tokenmill.tokenizer.definition import Definition
 
@@ -39,7 +39,7 @@ def pad_id(tokenizer: Definition) -> int:
 
 def write_rows(work: Work, spec: Rows) -> Written:
     tokenizer = Definition.load(work.root / "tokenizer")
-    ids, pad = tables.id_dtype(tokenizer.vocab_size), pad_id(tokenizer)
+    ids, pad = id_dtype(tokenizer.vocab_size), pad_id(tokenizer)
     rows = 0
     with tables.write_table(work.root / spec.output, schema(ids, masks=spec.masks)) as writer:
         for arranged in _arrange(work, spec):

@@ -128,7 +128,6 @@ class Describe(Struct, frozen=True):
     scatters: tuple[str, ...]
     files: dict[str, list[str]]  # by split, the tasks that write them
     left_out: list[str]
-    tokenizer: tuple[str, ...]
 
     @property
     def stats(self) -> str:

@@ -12,7 +12,6 @@ from markupsafe import Markup
 from tokenmill import files
 from tokenmill.ragged import Ragged
 from tokenmill.report import charts, lab, spelling
-from tokenmill.report.inputs import FERTILITY
 from tokenmill.stats import records
 from tokenmill.stats.records import MAIN, Corpus, Examples, Lengths, Parallel, Quality, Vocabulary
 from tokenmill.tokenizer.decoder import Decoder
@@ -64,7 +63,7 @@ def write(
         warnings=warnings,
         excerpts=excerpts,
         model=definition.json["model"]["type"],
-        fertility=load(FERTILITY, dict[str, Any]),
+        fertility=load(records.FERTILITY, dict[str, Any]),
         quality=quality,
         main=quality.tokenizers[MAIN],
         vocabulary=vocabulary,

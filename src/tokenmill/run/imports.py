@@ -7,12 +7,10 @@ from msgspec.structs import replace
 
 from tokenmill.config import TokenizerSettings, Wrapper
 from tokenmill.files import sha256_file, stamp
-from tokenmill.layout import tokenizer_folder, tokenizer_task
+from tokenmill.layout import TOKENIZER_NAMES, tokenizer_folder, tokenizer_task
 from tokenmill.tasks import Source, Task, Work
 from tokenmill.tokenizer import origin
 from tokenmill.tokenizer.definition import Definition
-
-FILES = ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
 
 
 class Spec(Struct, frozen=True):
@@ -40,7 +38,7 @@ def plan_import(
         id=tokenizer_task(compared),
         call="tokenmill.run.imports:run",
         spec=Spec(settings, chat, folder),
-        outputs=tuple(f"{folder}/{name}" for name in FILES),
+        outputs=tuple(f"{folder}/{name}" for name in TOKENIZER_NAMES),
         sources=tuple(
             Source(name, str(path), path.stat().st_size, stamp(path.stat()))
             for name, path in sorted(local.items())

@@ -122,12 +122,14 @@ class Mill:
 
     def _fit(self, plan: Plan) -> Plan:
         """Only tasks that must run: Snakemake redoes a job whole. Damage is found later."""
-        cores = self._workflow.resource_settings.cores
+        resources = self._workflow.resource_settings
+        cores = resources.cores
         if not cores or isinstance(self._store, Bucket):
             return plan
         done = Survey(plan, self._store, trust_outputs=True).done
         due = [task for task in plan.tasks.values() if task.id not in done]
-        tasks = plan.tasks | lots.on_spare_cores(due, cores)
+        # A cluster has `nodes`, and no core to spare: its other users are waiting for them.
+        tasks = plan.tasks | ({} if resources.nodes else lots.on_spare_cores(due, cores))
         return replace(plan, tasks=tasks, lots=lots.deal(due, cores))
 
     def _open_store(self) -> Store:

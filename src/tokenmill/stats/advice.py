@@ -1,7 +1,8 @@
 """The warnings that follow from the figures. Each says what to change."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
+from tokenmill.errors import listing
 from tokenmill.stats.plan import FiguresSpec, Translations
 from tokenmill.stats.records import FEW_USES, MAIN, Corpus, Parallel, Quality, Usage
 
@@ -10,6 +11,8 @@ UNTRAINED_SHARE = 0.1
 LANGUAGE_COST = 3
 LARGE_REGISTER = 0.1
 UNDERSAMPLED = 4
+
+NAMES_SHOWN = 4
 
 
 def on_figures(spec: FiguresSpec, quality: Quality, usage: Usage, corpus: Corpus) -> Iterator[str]:
@@ -28,8 +31,8 @@ def on_figures(spec: FiguresSpec, quality: Quality, usage: Usage, corpus: Corpus
 def _seen_text(quality: Quality) -> Iterator[str]:
     if seen := [name for name, basis in quality.basis.items() if basis == "training"]:
         yield (
-            f"No document of {_some(seen)} is held out, so the figures come from text that a "
-            "tokenizer may have been trained on. Raise `validation` for a fair test."
+            f"No document of {listing(seen, NAMES_SHOWN)} is held out, so the figures come from "
+            "text that a tokenizer may have been trained on. Raise `validation` for a fair test."
         )
 
 
@@ -39,7 +42,7 @@ def _lost_text(quality: Quality, trained: bool) -> Iterator[str]:
     registers = main.registers.items()
     if changed := [name for name, each in registers if each.round_trip_rate not in (None, 1)]:
         yield (
-            f"Some text of {_some(changed)} does not decode to what it was. "
+            f"Some text of {listing(changed, NAMES_SHOWN)} does not decode to what it was. "
             f"If the model must see it exactly, use {fix}."
         )
 
@@ -79,10 +82,5 @@ def on_languages(register: Translations, found: Parallel, trained: bool) -> Iter
         yield (
             f"In {len(dear)} of the {len(costs)} languages of {register.register}, the same "
             f"content takes over {LANGUAGE_COST} times the tokens of {found.reference}: "
-            f"{_some(dear)}. If the model is meant for them, {fix}."
+            f"{listing(dear, NAMES_SHOWN)}. If the model is meant for them, {fix}."
         )
-
-
-def _some(names: Sequence[str], most: int = 4) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more

@@ -8,10 +8,10 @@ from msgspec import Struct
 from tokenmill.config.model import SPLITS
 from tokenmill.files import write_json
 from tokenmill.layout import Binned, Layout, Totals
+from tokenmill.stats.records import FERTILITY
 from tokenmill.tasks import Task, Work
 
 TASK = "fertility"
-PATH = "stats/fertility.json"
 
 
 class Spec(Struct, frozen=True):
@@ -30,7 +30,9 @@ def tasks(layout: Layout) -> list[Task]:
     shards = {name: [shard.task for shard in some] for name, some in layout.shards.items()}
     needs = tuple(task for some in shards.values() for task in some)
     call = "tokenmill.stats.fertility:run"
-    return [Task(id=TASK, call=call, spec=Spec(shards), outputs=(PATH,), needs=needs, seconds=1)]
+    return [
+        Task(id=TASK, call=call, spec=Spec(shards), outputs=(FERTILITY,), needs=needs, seconds=1)
+    ]
 
 
 def run(work: Work, spec: Spec) -> Overview:
@@ -39,7 +41,7 @@ def run(work: Work, spec: Spec) -> Overview:
     total = _figures(everything, SPLITS)
     content = {s: {name: _figures(some, [s]) for name, some in binned.items()} for s in SPLITS}
     content["total"] = total | {split: _figures(everything, [split]) for split in SPLITS}
-    write_json(work.root / PATH, content)
+    write_json(work.root / FERTILITY, content)
     work.warnings += _warnings(everything, total["bytes"])
     registers = {name: _figures(shards, SPLITS) for name, shards in binned.items()}
     return Overview(registers, total, sorted({shard.engine for shard in everything}))

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from tokenmill.config import Settings
 from tokenmill.corpus.source import Reading
-from tokenmill.layout import Layout, tokenizer_folder, tokenizer_task
+from tokenmill.layout import Layout, tokenizer_files, tokenizer_folder, tokenizer_task
 from tokenmill.stats import records
 from tokenmill.tasks import Task
 
@@ -61,10 +61,8 @@ def tasks(layout: Layout) -> list[Task]:
 def _tokenizers(settings: Settings) -> tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...]]:
     """Each tokenizer's folder and task, and the files that loading them opens."""
     ids = settings.tokenizers
-    folders = tuple(map(tokenizer_folder, ids))
-    names = ("tokenizer.json", "tokenizer_config.json")
-    files = tuple(f"{folder}/{name}" for folder in folders for name in names)
-    return folders, tuple(map(tokenizer_task, ids)), files
+    files = tuple(path for compared in ids for path in tokenizer_files(compared))
+    return tuple(map(tokenizer_folder, ids)), tuple(map(tokenizer_task, ids)), files
 
 
 def _figures(layout: Layout) -> Task:

@@ -12,6 +12,7 @@ from tokenmill.tasks import WORK
 
 MAIN = tokenizer_folder(None)
 
+FERTILITY = "stats/fertility.json"
 QUALITY = "stats/quality.json"
 VOCABULARY = "stats/vocabulary.json"
 CORPUS = "stats/corpus.json"

@@ -12,7 +12,7 @@ import msgspec
 
 from tokenmill import files
 from tokenmill.config.model import Wrapper
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import TokenmillError, listing
 from tokenmill.tokenizer import template
 from tokenmill.tokenizer.shape import Json
 
@@ -113,8 +113,3 @@ def check_chat(specials: Collection[str], chat: dict[str, Wrapper]) -> None:
                         f"chat.{role}.{side}: the tokenizer has no special token {token}. "
                         f"Write `chat` with those that it has: {listing(specials)}."
                     )
-
-
-def listing(tokens: Collection[str], most: int = 20) -> str:
-    shown = ", ".join(list(tokens)[:most]) or "none"
-    return shown if len(tokens) <= most else f"{shown} and {len(tokens) - most} more"

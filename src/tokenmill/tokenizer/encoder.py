@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from tokenmill.config.model import Engine
-from tokenmill.ragged import Array, Ragged
+from tokenmill.ragged import Array, Ragged, id_dtype
 from tokenmill.tokenizer import loss
 from tokenmill.tokenizer.allowed import objection, steps
 from tokenmill.tokenizer.audit import Audit
@@ -27,7 +27,7 @@ class Encoder:
 
     def __init__(self, definition: Definition, engine: Engine = "fast") -> None:
         self.definition = definition
-        self.dtype = np.dtype(np.uint16 if definition.vocab_size <= 1 << 16 else np.uint32)
+        self.dtype = id_dtype(definition.vocab_size)
         self._model = text_model(definition)
         # Why the reference runs although the fast engine was asked for.
         self.reason = objection(definition, self._model) if engine == "fast" else ""

@@ -9,9 +9,9 @@ import msgspec
 
 from tokenmill.config.model import EOS, PAD, TokenizerSettings
 from tokenmill.config.origin import kind_of
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import TokenmillError, listing
 from tokenmill.tokenizer import bare
-from tokenmill.tokenizer.definition import Definition, collector_paused, listing
+from tokenmill.tokenizer.definition import Definition, collector_paused
 from tokenmill.tokenizer.shape import Json
 
 # These may name the end and padding tokens; the first that does so wins.

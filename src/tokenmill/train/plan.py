@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from tokenmill.config.model import MB, Engine, TokenizerSettings, Wrapper
-from tokenmill.layout import Layout, tokenizer_folder, tokenizer_task
+from tokenmill.layout import TOKENIZER_NAMES, Layout, tokenizer_folder, tokenizer_task
 from tokenmill.tasks import WORK, Task
 
 # The second round of `superword` holds its text in memory, so it takes at most about this much.
@@ -49,8 +49,7 @@ def has_merges(settings: TokenizerSettings) -> bool:
 
 
 def file_names(settings: TokenizerSettings) -> tuple[str, ...]:
-    names = ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
-    return (*names, "vocab.json", "merges.txt") if has_merges(settings) else names
+    return TOKENIZER_NAMES + (("vocab.json", "merges.txt") if has_merges(settings) else ())
 
 
 def sample_path(register: str) -> str:
