@@ -11,7 +11,9 @@ for number, (compared, keys) in enumerate(mill.settings.tokenizers.items()):
             input:
                 task.inputs,
             output:
-                files=[mill.path(f"{tokenizer_folder(compared)}/{file}") for file in TOKENIZER_NAMES],
+                files=[
+                    mill.path(f"{tokenizer_folder(compared)}/{file}") for file in TOKENIZER_NAMES
+                ],
                 receipt=task.receipt,
             log:
                 task.log,
