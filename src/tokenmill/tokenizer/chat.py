@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from tokenmill.tokenizer.template import ASSISTANT
 _LEARNED, _CONTENT = 1, 2
 # A conversation ends a piece of text as a control id does, but adds no id.
 _END = -1
+_TEXT = -2
+_PART = np.dtype([("run", object), ("id", np.int64), ("kind", np.uint8)])
 # Unicode's. Python's own has four more control characters.
 _WHITESPACE = "".join(filter(str.isspace, map(chr, [*range(0x1C), *range(0x20, 0x3001)])))
 
@@ -28,15 +30,18 @@ def split_at(text: str, specials: Collection[str]) -> list[str]:
 
 
 class ChatEncoder:
+    """A conversation is a series of parts, each a run of text or a control id without text."""
+
     def __init__(self, encoder: Encoder, chat: dict[str, Wrapper]) -> None:
         check_chat(encoder.definition.added, chat)
         self._encoder = encoder
-        self._wrappers = {
-            role: (self._parts(wrapper.before), self._parts(wrapper.after))
-            for role, wrapper in chat.items()
-        }
+        self._roles = {role: index for index, role in enumerate(chat)}
+        # A row of parts for each role's turn, and a last one for the end of a conversation.
+        rows = [*itertools.starmap(self._turn, chat.items()), [(b"", _END, 0)]]
+        parts = np.array(list(itertools.chain(*rows)), _PART)
+        self._template = Ragged(parts, offsets_of(list(map(len, rows))))
         added = encoder.definition.json["added_tokens"]
-        self._strips = [{t["id"] for t in added if t[side]} for side in ("lstrip", "rstrip")]
+        self._strips = [[t["id"] for t in added if t[side]] for side in ("lstrip", "rstrip")]
         unmarked = _without_first_mark(encoder.definition)
         self._marks_first = unmarked is not None
         if unmarked is not None:
@@ -44,80 +49,66 @@ class ChatEncoder:
 
     def encode(self, texts: Ragged, turns: Array, roles: list[str]) -> tuple[Ragged, Ragged, Array]:
         """Ids, masks and the number of tokens that hold message text, for each conversation."""
-        script = self._script(texts, turns, roles)
-        runs = Ragged.from_bytes(script.runs)
-        pieces = Ragged(runs.values, runs.offsets[[0, *script.ends]])
+        parts = self._parts(texts, turns, roles)
+        runs, is_control = Ragged.from_bytes(parts["run"].tolist()), parts["id"] != _TEXT
+        pieces = Ragged(runs.values, np.append(0, runs.offsets[1:][is_control]))
         ids = self._encoder.encode(pieces)
-        spans, kinds = self._encoder.spans(pieces, ids), np.array(script.kinds, np.uint8)
+        spans, kinds = self._encoder.spans(pieces, ids), parts["kind"] * (runs.lengths > 0)
         learned, content = (_touches(spans, runs, kinds & bit > 0) for bit in (_LEARNED, _CONTENT))
 
-        controls = np.array(script.controls, np.int64).reshape(-1, 2)
-        real = controls[:, 0] != _END
+        real = parts["id"][is_control] != _END
+        controls = parts[is_control][real]
         places, last = ids.offsets[1:][real], np.append(0, np.flatnonzero(~real) + 1)
         offsets = (ids.offsets + offsets_of(real))[last]
         return (
-            Ragged(np.insert(ids.values, places, controls[real, 0]), offsets),
-            Ragged(np.insert(learned.view(np.uint8), places, controls[real, 1]), offsets),
+            Ragged(np.insert(ids.values, places, controls["id"]), offsets),
+            Ragged(np.insert(learned.view(np.uint8), places, controls["kind"]), offsets),
             np.diff(offsets_of(content)[ids.offsets[last]]),
         )
 
-    def _parts(self, text: str) -> list[bytes | int]:
+    def _turn(self, role: str, wrapper: Wrapper) -> list[tuple[bytes, int, int]]:
+        kind = _LEARNED if role == ASSISTANT else 0
+        message = (b"", _TEXT, kind | _CONTENT)
+        return [*self._wrapping(wrapper.before, 0), message, *self._wrapping(wrapper.after, kind)]
+
+    def _wrapping(self, text: str, kind: int) -> list[tuple[bytes, int, int]]:
         specials = self._encoder.definition.specials
-        parts = split_at(text, specials)
-        return [specials[p] if index % 2 else p.encode() for index, p in enumerate(parts) if p]
+        return [
+            (b"", specials[part], kind) if index % 2 else (part.encode(), _TEXT, kind)
+            for index, part in enumerate(split_at(text, specials))
+            if part
+        ]
 
-    def _script(self, texts: Ragged, turns: Array, roles: list[str]) -> "_Script":
-        script, messages = _Script(*self._strips), list(map(bytes, texts.views()))
-        for start, stop in itertools.pairwise(turns.tolist()):
-            first_run, first_piece = len(script.runs), len(script.ends)
-            for role, message in zip(roles[start:stop], messages[start:stop], strict=True):
-                before, after = self._wrappers[role]
-                kind = _LEARNED if role == ASSISTANT else 0
-                script.add(before, 0)
-                script.add([message], kind | _CONTENT)
-                script.add(after, kind)
-            script.add([_END], 0)
-            if self._marks_first and script.ends[first_piece] > first_run:
-                script.mark(first_run)
-        return script
+    def _parts(self, texts: Ragged, turns: Array, roles: list[str]) -> Array:
+        rows = np.fromiter(map(self._roles.__getitem__, roles), np.int64, len(roles))
+        rows = np.insert(rows, turns[1:], len(self._roles))
+        lengths = self._template.lengths[rows]
+        shifts = np.repeat(self._template.offsets[rows] - offsets_of(lengths)[:-1], lengths)
+        parts: Array = self._template.values[shifts + np.arange(len(shifts))]
+        parts["run"][parts["kind"] & _CONTENT > 0] = list(map(bytes, texts.views()))
+        _strip(parts, self._strips[0], -1, str.rstrip)
+        _strip(parts, self._strips[1], 1, str.lstrip)
+        if self._marks_first:
+            _mark_first(parts)
+        return parts
 
 
-class _Script:
-    """Runs of text. Piece `i` is the runs up to `ends[i]`, and `controls[i]` follows it."""
+def _strip(parts: Array, controls: list[int], step: int, strip: Callable[[str, str], str]) -> None:
+    """These control ids swallow the whitespace on one side. Both ways, `_END` ends the walk."""
+    runs, ids = parts["run"], parts["id"]
+    for at in np.flatnonzero(np.isin(ids, controls)).tolist():
+        while not runs[at] and ids[at := at + step] == _TEXT:
+            runs[at] = strip(runs[at].decode(), _WHITESPACE).encode()
 
-    def __init__(self, strip_before: set[int], strip_after: set[int]) -> None:
-        """Those control ids swallow the whitespace on that side."""
-        self._strip_before, self._strip_after = strip_before, strip_after
-        self._stripping = False
-        self.runs: list[bytes] = []
-        self.kinds: list[int] = []
-        self.ends: list[int] = []
-        self.controls: list[tuple[int, int]] = []
 
-    def add(self, parts: list[bytes | int], kind: int) -> None:
-        for part in parts:
-            if isinstance(part, int):
-                if part in self._strip_before:
-                    self._strip_end()
-                self.ends.append(len(self.runs))
-                self.controls.append((part, kind))
-                self._stripping = part in self._strip_after
-            elif run := part.decode().lstrip(_WHITESPACE).encode() if self._stripping else part:
-                self.runs.append(run)
-                self.kinds.append(kind)
-                self._stripping = False
-
-    def mark(self, index: int) -> None:
-        """Start this run with a space, as Metaspace would."""
-        if not self.runs[index].startswith((b" ", "\u2581".encode())):
-            self.runs[index] = b" " + self.runs[index]
-
-    def _strip_end(self) -> None:
-        while len(self.runs) > (self.ends[-1] if self.ends else 0):
-            self.runs[-1] = self.runs[-1].decode().rstrip(_WHITESPACE).encode()
-            if self.runs[-1]:
-                return
-            del self.runs[-1], self.kinds[-1]
+def _mark_first(parts: Array) -> None:
+    """Start each conversation that starts with text with a space, as Metaspace would."""
+    runs, ids = parts["run"], parts["id"]
+    for at in np.flatnonzero(np.roll(ids, 1) == _END).tolist():
+        while ids[at] == _TEXT and not runs[at]:
+            at += 1
+        if runs[at] and not runs[at].startswith((b" ", "\u2581".encode())):
+            runs[at] = b" " + runs[at]
 
 
 def _without_first_mark(definition: Definition) -> Definition | None:
