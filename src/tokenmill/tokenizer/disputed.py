@@ -19,7 +19,8 @@ POINTS = [
 _BLOCK = 1 << 18
 _DISPUTED = np.zeros(0x110000, bool)
 _DISPUTED[POINTS] = True
-_BEGINNINGS = sorted({chr(point).encode()[:2] for point in POINTS if point < 0x10000})
+_BEGINNINGS = {chr(point).encode()[:2] for point in POINTS if point < 0x10000}
+_SECONDS = {first: [b for a, b in _BEGINNINGS if a == first] for first, _ in _BEGINNINGS}
 
 
 def disputed_rows(texts: Ragged) -> Array:
@@ -36,9 +37,10 @@ def _suspects(text: Array) -> Array:
     """Comparing a block that stays in the cache is far quicker than decoding its characters."""
     highest = text.max()
     suspect = text[:-1] == 0xF0
-    for first, second in _BEGINNINGS:
+    for first, seconds in _SECONDS.items():
         if first <= highest and (led := text[:-1] == first).any():
-            suspect |= led & (text[1:] == second)
+            for second in seconds:
+                suspect |= led & (text[1:] == second)
     return np.flatnonzero(suspect)
 
 
