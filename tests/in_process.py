@@ -30,7 +30,7 @@ def call(root, task, upstream, **options):
     return context
 
 
-def run(folder, settings, *stages):
+def run(folder, settings, *stages, threads=1):
     """These stages with all that they need, or else a whole run. Returns each task's outcome."""
     root = Path("results", settings["name"])
     with chdir(folder):
@@ -39,7 +39,7 @@ def run(folder, settings, *stages):
         wanted = {task.id for task in plan.tasks.values() if not stages or task.stage in stages}
         for task in reversed(plan.tasks.values()):
             wanted.update(task.after if task.id in wanted else ())
-        job, names = Job(root), [name for name in plan.tasks if name in wanted]
+        job, names = Job(root, threads), [name for name in plan.tasks if name in wanted]
         for name in names:
             job.run(name)
         return {name: Record.load(root / record_path(name)).outcome for name in names}

@@ -1,5 +1,6 @@
 """The one Parquet writer: its bytes follow from the rows alone, and no error of it is lost."""
 
+import hashlib
 from itertools import pairwise
 
 import numpy as np
@@ -22,6 +23,7 @@ def write(path, step, threads):
         for start, stop in pairwise([*range(0, len(TEXTS), step), len(TEXTS)]):
             sources = tables.repeated("a", stop - start)
             table.write(Ragged.from_texts(TEXTS[start:stop]), sources, np.arange(start, stop))
+    assert table.sha256.digest() == hashlib.sha256(path.read_bytes()).digest()
     return path.read_bytes(), table.content.hexdigest()
 
 

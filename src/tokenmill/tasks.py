@@ -18,6 +18,9 @@ from tokenmill.errors import TokenmillError
 from tokenmill.layout import WORK, Layout
 from tokenmill.settings.types import Engine
 
+if typing.TYPE_CHECKING:
+    from tokenmill.storage.tables import TableWriter
+
 # In the order in which they run. Each is also a target.
 Stage = Literal[
     "select", "sample", "tokenizer", "bins", "pack", "export", "stats", "manifest", "report", "lock"
@@ -119,8 +122,8 @@ class TaskContext:
     sha256: dict[str, str] = field(default_factory=dict)
     # If it stopped after the first files of its corpus: how many. Later ones no longer matter.
     corpus_used: int | None = None
-    # The content hashes of its Parquet outputs. The job reads back those that are not given.
-    content_sha256: dict[Path, str] = field(default_factory=dict)
+    # Parquet outputs, which were hashed as they were written. The job reads back all others.
+    tables: dict[Path, "TableWriter"] = field(default_factory=dict)
     # Files outside the result on which it depends, with their sha256 as the run leaves them.
     watched: dict[str, str] = field(default_factory=dict)
 

@@ -7,7 +7,7 @@ from chat.talk import TOOLS, reply, user
 from corpus.saving import delimited, jsonl, parquet, saved, table
 
 from tokenmill.corpus.readers.cut import cut, read_part
-from tokenmill.corpus.readers.read import read
+from tokenmill.corpus.readers.read import parsed, read
 from tokenmill.corpus.source import ReadOptions
 from tokenmill.errors import TokenmillError
 
@@ -118,7 +118,7 @@ def test_the_spool_keeps_all_of_a_conversation(tmp_path):
     batches = [
         b
         for part in cut(source, options, 3, spool)
-        for b in read_part(source, options, part, spool)
+        for b in parsed(read_part(source, options, part, spool))
     ]
     [whole] = read(source, options)
     assert [talk for batch in batches for talk in batch.conversations] == whole.conversations

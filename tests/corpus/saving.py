@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 import pytest
 from backports import zstd
 
-from tokenmill.corpus.readers.cut import cut, read_part
-from tokenmill.corpus.readers.read import read
+from tokenmill.corpus.readers import cut as cutting
+from tokenmill.corpus.readers.read import parsed, read
 from tokenmill.corpus.source import ReadOptions, Source
 from tokenmill.errors import TokenmillError
 
@@ -117,11 +117,15 @@ def refusal(path, data, **reading):
     return message
 
 
+def read_part(source, reading, part, spool):
+    return parsed(cutting.read_part(source, reading, part, spool))
+
+
 # A new process can call these two by name.
 def documents(source, reading):
     return outcome(read(source, reading))
 
 
 def documents_in_parts(source, reading, count, spool):
-    parts = cut(source, reading, count, spool)
+    parts = cutting.cut(source, reading, count, spool)
     return outcome(batch for part in parts for batch in read_part(source, reading, part, spool))

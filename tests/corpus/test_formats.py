@@ -16,6 +16,7 @@ from corpus.saving import (
     jsonl,
     load,
     outcome,
+    read_part,
     records,
     refusal,
     saved,
@@ -23,7 +24,7 @@ from corpus.saving import (
 
 from tokenmill.corpus.readers import collect, json_array, plain
 from tokenmill.corpus.readers import records as blocks
-from tokenmill.corpus.readers.cut import cut, read_part
+from tokenmill.corpus.readers.cut import cut
 from tokenmill.corpus.readers.read import read
 from tokenmill.corpus.source import ReadOptions
 

@@ -7,7 +7,7 @@ import pytest
 from awkward_text import awkward_texts
 from corpus.saving import load, refusal
 
-from tokenmill.corpus.readers import json_array
+from tokenmill.corpus.readers import json_array, json_strings
 
 A, B = b'{"text": "a\\r\\nb"}', b'{"text": "c"}'
 LAYOUTS = {
@@ -145,3 +145,33 @@ def test_a_key_that_needs_escapes(tmp_path):
     data = json.dumps({'say "hi"': "a"}) + "\n" + json.dumps({"x": 1})
     found = load(tmp_path / "a.jsonl", data, field='say "hi"', on_bad_row="skip")
     assert (found.texts, found.rejected) == (["a"], [(1, "missing field")])
+
+
+LONG = "Þæt wæs gód cyning. " * 60
+
+
+@pytest.mark.parametrize("field", ["text", "a.text"])
+def test_long_texts_that_are_not_decoded_equal_the_standard_parser(tmp_path, monkeypatch, field):
+    unquoted, unquote = [], json_strings.unquote
+    monkeypatch.setattr(json_strings, "unquote", lambda raw: unquoted.append(raw) or unquote(raw))
+    rng = random.Random(field)
+    usual = [*"nrtbfux041N{}'é水😀\x7f ", *(f"\\{letter}" for letter in 'nrtbf"\\')]
+    for _ in range(300):
+        pieces = usual + [r"\/", r"\u00e9", r"\ud83d\ude00"] * (rng.random() < 0.2)
+        strings = [f'"{"".join(rng.choices(pieces, k=rng.randrange(8)))}"' for _ in range(4)]
+        strings = [f'"{LONG * 5}"', *strings]
+        shape = '{"a": {"text": %s }, "b": 1}' if "." in field else '{"a": "x", "text": %s }'
+        data = "\n".join(shape % string for string in strings)
+        found = load(tmp_path / "a.jsonl", data, field=field)
+        assert found.texts == list(filter(None, map(json.loads, strings)))
+    assert len(unquoted) > 900
+
+
+@pytest.mark.parametrize(
+    ("row", "reason"),
+    [*BAD_ROWS, *((b'{"text": "\\%b"}' % x, "broken JSON") for x in (b"x41", b"0", b"'", b"a"))],
+)
+def test_a_bad_row_among_long_texts(tmp_path, row, reason):
+    good = json.dumps({"text": LONG}, ensure_ascii=False).encode()
+    found = load(tmp_path / "a.jsonl", b"\n".join([good, row, good]), on_bad_row="skip")
+    assert (found.texts, found.rejected) == ([LONG, LONG], [(1, reason)])

@@ -18,7 +18,7 @@ TEXTS = awkward_texts(2, 60)
 
 def warnings(path, data, **options):
     batches = read(saved(path, data), ReadOptions(**options))
-    return [warning for batch in batches for warning in batch.warnings]
+    return [warning for batch in batches for warning in batch.warnings.values()]
 
 
 @pytest.mark.parametrize(

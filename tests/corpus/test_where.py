@@ -7,12 +7,12 @@ import random
 import pyarrow as pa
 import pytest
 import yaml
-from corpus.saving import FORMATS, arrow, jsonl, parquet, saved
+from corpus.saving import FORMATS, arrow, jsonl, parquet, read_part, saved
 
 from tokenmill import TokenmillError
 from tokenmill.corpus.readers import collect, columns
 from tokenmill.corpus.readers import records as blocks
-from tokenmill.corpus.readers.cut import cut, read_part
+from tokenmill.corpus.readers.cut import cut
 from tokenmill.corpus.readers.read import read
 from tokenmill.corpus.source import ReadOptions, value_files
 from tokenmill.settings import settings_from
@@ -208,7 +208,7 @@ def test_a_decimal_comma_is_warned_of(tmp_path):
     source = saved(tmp_path / "a.csv", "text;x\na;3,5\nb;\nc;4,5\nd;4\n")
     [batch] = read(source, options_for({"x": {"min": 3}}))
     assert (batch.filtered, len(batch.warnings)) == (3, 1)
-    assert "cannot compare '3,5'" in batch.warnings[0]
+    assert "cannot compare '3,5'" in batch.warnings["where.x"]
 
 
 def test_the_files_of_not_in_are_listed_and_read_afresh(tmp_path):

@@ -1,9 +1,9 @@
 """The form in which documents leave a reader."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -28,11 +28,15 @@ class DocumentBatch:
     conversations: list[Conversation] = field(default_factory=list)
     empty: int = 0
     rejected: list[Rejected] = field(default_factory=list)
-    # Each names its file and the setting that mends it.
-    warnings: list[str] = field(default_factory=list)
+    # By topic. Each names its file and the setting that mends it.
+    warnings: dict[str, str] = field(default_factory=dict)
     filtered: int = 0  # rows that `where` left out
     # By each field of `ReadOptions.keep`: a string or null for each document.
     kept: dict[str, pa.Array] = field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        return len(self.texts.values)
 
     @property
     def rows_read(self) -> int:
@@ -58,6 +62,22 @@ class DocumentBatch:
             list(compress(self.conversations, chosen.tolist())),
             kept=kept,
         )
+
+
+class Unparsed(Protocol):
+    """Some rows of one file that any process can parse, without the file."""
+
+    @property
+    def rows(self) -> Array: ...
+
+    @property
+    def size(self) -> int: ...
+
+    def parse(self) -> Iterator[DocumentBatch]: ...
+
+
+# What a reader gives at a time.
+Stretch: TypeAlias = DocumentBatch | Unparsed
 
 
 def documents_of(batches: Sequence[DocumentBatch]) -> DocumentBatch:

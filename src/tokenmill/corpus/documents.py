@@ -5,29 +5,53 @@ The sample, the bins, the figures and `verify --deep` all draw from here.
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from tokenmill.corpus.batch import DocumentBatch, Rejected
+from tokenmill.corpus.batch import DocumentBatch, Rejected, Stretch
 from tokenmill.corpus.distinct import DistinctSketch
 from tokenmill.corpus.holdout import hashes, is_held_out
 from tokenmill.corpus.readers.cut import read_part
-from tokenmill.corpus.readers.read import read
+from tokenmill.corpus.readers.read import parsed, reader_of
 from tokenmill.corpus.removed import RemovedRows
 from tokenmill.corpus.selection import Selection
 from tokenmill.corpus.source import Part, Source
+from tokenmill.errors import TokenmillError
+from tokenmill.process_pool import ProcessPool, Result, Target
 from tokenmill.storage.ragged import Array
 
-_SMALL_FILE = 1 << 20  # not worth a thread
+_MOST_JOINED = 2000
+_NO_ROWS = np.empty(0, np.int64)
 
 
 class Documents(NamedTuple):
     source: str
     batch: DocumentBatch
     held_out: Array  # for each document, whether it stays out of training
+
+
+class _Input(NamedTuple):
+    """All that another process needs to make documents of a stretch."""
+
+    source: str
+    stretch: Stretch | None = None  # None says that the source is about to be opened
+    gone: Array = _NO_ROWS  # the rows that the select stage removed
+    reasons: dict[str, int] = {}  # noqa: RUF012
+
+
+class _Account(NamedTuple):
+    """What became of some rows."""
+
+    source: str
+    fates: dict[str, int]
+    rejected: list[Rejected]
+    warnings: dict[str, str]
+    filled: set[str]  # the kept fields that some document has
+    hashes: Array
+    size: int
 
 
 class DocumentStream:
@@ -42,61 +66,137 @@ class DocumentStream:
         removed: Iterable[Path] = (),
         on_rejected: Callable[[str, list[Rejected]], None] | None = None,
         advance: Callable[[int], None] | None = None,
-        threads: int = 1,
     ) -> None:
         self._selection, self._sources, self._part = selection, sources, part
         self._removed = RemovedRows(removed, selection.register)
-        self._on_rejected, self._advance, self._threads = on_rejected, advance, threads
+        self._on_rejected, self._advance = on_rejected, advance
         # For each source that was opened: its rows by fate, under the manifest's names.
         self.fates: dict[str, Counter[str]] = defaultdict(Counter)
-        self.warnings: list[str] = []
+        self._warnings: dict[tuple[str, str], str] = {}  # by source and topic
         self._distinct = DistinctSketch()  # of the documents so far
-        self._filled: set[str] = set()  # the kept fields that some document has
+        self._filled: set[str] = set()
 
     def __iter__(self) -> Iterator[Documents]:
-        kept = "evaluation" if self._selection.use == "evaluation" else "written"
-        for source in self._sources:
-            fates = self.fates[source.name]
-            for batch in self._read(source):
-                self._account(source.name, batch)
-                stay, removed = self._removed.of(source.name, batch.rows)
-                batch = batch.select(stay) if removed else batch
-                fates.update(removed, **{kept: len(batch.rows)})
-                if len(batch.rows):
-                    yield Documents(source.name, batch, self._held_out(batch))
+        return self._documents(ProcessPool(None), _unchanged)
+
+    def texts(self, pool: ProcessPool[None]) -> Iterator[Documents]:
+        """Parsed in the pool. Of a conversation, only the text of each message comes back."""
+        return self._documents(pool, _without_conversations)
+
+    def map(
+        self,
+        pool: ProcessPool[Target],
+        work: Callable[[Target, list[Documents]], Result],
+        least: int,
+    ) -> Iterator[Result]:
+        """Parse `least` bytes or more at a time in the pool, and do the work on them there."""
+        function = partial(_parse_and_work, self._selection, work)
+        return self._accounted(pool.map(function, _joined(self._inputs(), least)))
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self._warnings.values())
 
     def sketches(self) -> dict[str, Array]:
         """What a shard's statistics keep of its stream."""
         return {"distinct": self._distinct.registers, "filled": np.array(sorted(self._filled), str)}
 
-    def _read(self, source: Source) -> Iterator[DocumentBatch]:
+    def _documents(
+        self, pool: ProcessPool[None], work: Callable[[None, list[Documents]], list[Documents]]
+    ) -> Iterator[Documents]:
+        function = partial(_parse_and_work, self._selection, work)
+        for found in self._accounted(pool.map(function, _joined(self._inputs(), 0), _is_parsed)):
+            yield from found
+
+    def _inputs(self) -> Iterator[_Input]:
         options = self._selection.options
-        found = read_part(source, options, *self._part) if self._part else read(source, options)
-        return _ahead(found) if self._threads > 1 and source.size > _SMALL_FILE else found
+        for source in self._sources:
+            yield _Input(source.name)
+            for stretch in (
+                read_part(source, options, *self._part)
+                if self._part
+                else reader_of(source.path).read(source, options)
+            ):
+                stay, reasons = self._removed.of(source.name, rows := stretch.rows)
+                yield _Input(source.name, stretch, rows[~stay], reasons)
 
-    def _account(self, source: str, batch: DocumentBatch) -> None:
-        self.fates[source].update(
-            empty=batch.empty, rejected=len(batch.rejected), filtered=batch.filtered
-        )
-        self.warnings += batch.warnings
-        self._filled |= {field for field, kept in batch.kept.items() if kept.null_count < len(kept)}
-        if self._on_rejected and batch.rejected:
-            self._on_rejected(source, batch.rejected)
+    def _accounted(self, done: Iterable[tuple[list[_Account], list[Result]]]) -> Iterator[Result]:
+        for accounts, results in done:
+            for account in accounts:
+                self._add(account)
+            yield from results
+
+    def _add(self, account: _Account) -> None:
+        self.fates[account.source].update(account.fates)
+        for topic, warning in account.warnings.items():
+            self._warnings.setdefault((account.source, topic), warning)
+        self._filled |= account.filled
+        if len(account.hashes):
+            self._distinct.add(account.hashes)
+        if self._on_rejected and account.rejected:
+            self._on_rejected(account.source, account.rejected)
         if self._advance:
-            self._advance(len(batch.texts.values))
-
-    def _held_out(self, batch: DocumentBatch) -> Array:
-        found = hashes(batch, self._selection.seed)
-        self._distinct.add(found)
-        if self._selection.use != "train":
-            return np.ones(len(found), bool)
-        return is_held_out(found, self._selection.validation)
+            self._advance(account.size)
 
 
-def _ahead(batches: Iterator[DocumentBatch]) -> Iterator[DocumentBatch]:
-    """A thread reads the next batch while the caller works on this one."""
-    with ThreadPoolExecutor(1) as reader:
-        coming = reader.submit(next, batches, None)
-        while (batch := coming.result()) is not None:
-            coming = reader.submit(next, batches, None)
-            yield batch
+def _joined(inputs: Iterable[_Input], least: int) -> Iterator[list[_Input]]:
+    waiting: list[_Input] = []
+    size = 0
+    try:
+        for given in inputs:
+            waiting.append(given)
+            size += given.stretch.size if given.stretch else 0
+            if size >= least or len(waiting) >= _MOST_JOINED:
+                yield waiting
+                waiting, size = [], 0
+    except TokenmillError:
+        yield waiting  # which may hold an earlier error
+        raise
+    if waiting:
+        yield waiting
+
+
+def _is_parsed(inputs: list[_Input]) -> bool:
+    return all(isinstance(given.stretch, DocumentBatch | None) for given in inputs)
+
+
+def _parse_and_work(
+    selection: Selection,
+    work: Callable[[Target, list[Documents]], Result],
+    target: Target,
+    inputs: list[_Input],
+) -> tuple[list[_Account], list[Result]]:
+    """The accounts, and the work's result if there was any document."""
+    accounts, found = [], []
+    for source, stretch, gone, reasons in inputs:
+        if reasons or not stretch:
+            accounts.append(_Account(source, reasons, [], {}, set(), _NO_ROWS, 0))
+        for batch in parsed([stretch] if stretch else []):
+            account, documents = _choose(selection, source, batch, gone)
+            accounts.append(account)
+            found += [documents] if len(documents.held_out) else []
+    return accounts, [work(target, found)] if found else []
+
+
+def _choose(
+    selection: Selection, source: str, batch: DocumentBatch, gone: Array
+) -> tuple[_Account, Documents]:
+    staying = batch.select(~np.isin(batch.rows, gone)) if len(gone) else batch
+    found = hashes(staying, selection.seed)
+    is_train = selection.use == "train"
+    held_out = is_held_out(found, selection.validation) if is_train else np.ones(len(found), bool)
+    fates = {"empty": batch.empty, "rejected": len(batch.rejected), "filtered": batch.filtered}
+    fates["evaluation" if selection.use == "evaluation" else "written"] = len(found)
+    filled = {field for field, kept in batch.kept.items() if kept.null_count < len(kept)}
+    account = _Account(source, fates, batch.rejected, batch.warnings, filled, found, batch.size)
+    return account, Documents(source, staying, held_out)
+
+
+def _unchanged(_: None, found: list[Documents]) -> list[Documents]:
+    return found
+
+
+def _without_conversations(_: None, found: list[Documents]) -> list[Documents]:
+    for documents in found:
+        documents.batch.conversations = []
+    return found

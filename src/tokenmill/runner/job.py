@@ -100,8 +100,10 @@ def _require_unchanged(sources: Iterable[Source]) -> None:
 
 def _describe(context: TaskContext, path: str) -> Output:
     file = context.root / path
-    content = context.content_sha256.get(file)
-    if content is None and path.endswith(".parquet") and is_artefact(path):
+    if table := context.tables.get(file):
+        return Output(table.sha256.hexdigest(), file.stat().st_size, table.content.hexdigest())
+    content = None
+    if path.endswith(".parquet") and is_artefact(path):
         from tokenmill.storage.tables import content_sha256
 
         content = content_sha256(file)

@@ -35,7 +35,6 @@ class ShardSpec(Struct, frozen=True):
             part=(parts[0][self.part], context.inputs("spool")[0]) if parts else None,
             removed=context.inputs("removed"),
             advance=context.advance,
-            threads=context.threads,
             **options,
         )
 
@@ -93,7 +92,7 @@ def plan_cuts(layout: Layout) -> Iterator[Task]:
         yield Task(spec=spec, sources=sources, outputs={"spool": [_SPOOL]}, **fields)
 
 
-@step(plan_cuts, stage="bins", version=1, wildcards=("register", "file"))
+@step(plan_cuts, stage="bins", version=2, wildcards=("register", "file"))
 def cut_input(context: TaskContext, spec: Cut) -> list[Part]:
     if not is_local(context.corpus[0]):
         # Here, so that one download serves both.

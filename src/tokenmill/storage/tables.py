@@ -5,11 +5,12 @@ that looks only at the rows. It also hashes their content, which outlives a chan
 """
 
 import hashlib
+import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -65,20 +66,45 @@ class ContentHash:
         return hashlib.sha256("".join(lines).encode()).hexdigest()
 
 
+class _Stage:
+    """Does one thing at a time: on a thread while the caller goes on, if it is given some."""
+
+    def __init__(self, threads: Executor | None) -> None:
+        self._threads = threads
+        self._running: Future[None] | None = None
+
+    def run(self, function: Callable[..., None], *arguments: Any) -> None:
+        self.wait()
+        if self._threads:
+            self._running = self._threads.submit(function, *arguments)
+        else:
+            function(*arguments)
+
+    def wait(self) -> None:
+        """Also raises the thread's error."""
+        if self._running:
+            self._running.result()
+
+
 class TableWriter:
     """Takes columns in the schema's order. The first one is ragged and sizes the row groups.
 
-    A `helper` stores each group while the caller makes the next. `content` is whole after `finish`.
+    With `threads`, one stores a group and one hashes the last, while the caller makes the next.
+    `content` and `sha256`, which is of the file, are whole after `finish`.
     """
 
     def __init__(
-        self, sink: pq.ParquetWriter, helper: Executor | None, on_group: GroupHook | None
+        self,
+        file: BinaryIO,
+        sink: pq.ParquetWriter,
+        threads: Executor | None,
+        on_group: GroupHook | None,
     ) -> None:
-        self._sink, self._helper, self._on_group = sink, helper, on_group
-        self._storing: Future[None] | None = None
+        self._file, self._sink, self._on_group = file, sink, on_group
+        self._storing, self._hashing = _Stage(threads), _Stage(threads)
         self._pending: list[Sequence[Column]] = []
-        self._values = self._rows = 0
-        self.content = ContentHash(sink.schema.names)
+        self._values = self._rows = self._hashed = 0
+        self.content, self.sha256 = ContentHash(sink.schema.names), hashlib.sha256()
 
     def write(self, first: Ragged, *others: Column) -> None:
         start = 0
@@ -97,29 +123,34 @@ class TableWriter:
         # `datasets` cannot open a file with an empty row group.
         if self._rows:
             self._end_group()
-        self._wait()
+        self._storing.wait()
+        self._hashing.wait()
+        self._sink.close()
+        self._file.flush()
+        self._hash_file()
 
     def _end_group(self) -> None:
-        self._wait()
-        if self._helper:
-            self._storing = self._helper.submit(self._store, self._pending, self._rows)
-        else:
-            self._store(self._pending, self._rows)
+        self._storing.run(self._store, self._pending, self._rows)
         self._pending, self._values, self._rows = [], 0, 0
-
-    def _wait(self) -> None:
-        """Also raises the helper's error."""
-        if self._storing:
-            self._storing.result()
 
     def _store(self, batches: list[Sequence[Column]], rows: int) -> None:
         columns = [_concatenate(parts) for parts in zip(*batches, strict=True)]
         schema = self._sink.schema
         arrays = list(map(_to_arrow, columns, schema.types))
         self._sink.write_table(pa.Table.from_arrays(arrays, schema=schema), rows)
+        self._hashing.run(self._hash, columns)
+
+    def _hash(self, columns: Sequence[Column]) -> None:
         self.content.update(columns)
+        self._hash_file()
         if self._on_group:
             self._on_group(columns)
+
+    def _hash_file(self) -> None:
+        """As far as it has come. Parquet is only ever appended to."""
+        while data := os.pread(self._file.fileno(), 1 << 18, self._hashed):
+            self.sha256.update(data)
+            self._hashed += len(data)
 
 
 @contextmanager
@@ -134,13 +165,13 @@ def write_table(
     # Plain values under zstd are small, and every reader that we know opens them.
     options = {"compression": "zstd", "compression_level": 1} if compress else {"compression": None}
     with (
-        atomic(path) as file,
+        atomic(path, "w+b") as file,
         pq.ParquetWriter(
             file, schema, use_dictionary=False, write_statistics=False, **options
         ) as sink,
-        ThreadPoolExecutor(1) as helper,
+        ThreadPoolExecutor(2) as helpers,
     ):
-        writer = TableWriter(sink, helper if threads > 1 else None, on_group)
+        writer = TableWriter(file, sink, helpers if threads > 1 else None, on_group)
         yield writer
         writer.finish()
 

@@ -46,7 +46,7 @@ class Collector:
         self._texts: list[bytes] = []
         self._conversations: list[Conversation] = []
         self._rejected: list[Rejected] = []
-        self._warnings: list[str] = []
+        self._warnings: dict[str, str] = {}
         self._kept: dict[str, list[object]] = {name: [] for name in self.options.keep}
 
     @property
@@ -134,7 +134,7 @@ class Collector:
         """Put a warning about this file on the next batch, once for each topic."""
         if topic not in self._warned:
             self._warned.add(topic)
-            self._warnings.append(f"{self.source.path}: {message}")
+            self._warnings[topic] = f"{self.source.path}: {message}"
 
     def flush(self) -> Iterator[DocumentBatch]:
         """The rows since the last flush, if there are any."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol, cast, runtime_checkable
 
-from tokenmill.corpus.batch import DocumentBatch
+from tokenmill.corpus.batch import Stretch
 from tokenmill.corpus.readers import spool
 from tokenmill.corpus.readers.read import read, reader_of
 from tokenmill.corpus.source import Part, ReadOptions, Source
@@ -20,9 +20,7 @@ class InPlace(Protocol):
     def cut(self, source: Source, options: ReadOptions, count: int) -> list[Part] | None:
         """The parts, or None if this file has to go through a spool after all."""
 
-    def read_part(
-        self, source: Source, options: ReadOptions, part: Part
-    ) -> Iterator[DocumentBatch]: ...
+    def read_part(self, source: Source, options: ReadOptions, part: Part) -> Iterator[Stretch]: ...
 
 
 def cut(source: Source, options: ReadOptions, count: int, spool_path: Path) -> list[Part]:
@@ -35,8 +33,8 @@ def cut(source: Source, options: ReadOptions, count: int, spool_path: Path) -> l
 
 def read_part(
     source: Source, options: ReadOptions, part: Part, spool_path: Path
-) -> Iterator[DocumentBatch]:
-    """One part's documents. If `part.spool_batch` is set, the file itself is not opened."""
+) -> Iterator[Stretch]:
+    """One part's rows. If `part.spool_batch` is set, the file itself is not opened."""
     if part.spool_batch is not None:
         return spool.read(spool_path, options, part)
     return cast(InPlace, reader_of(source.path)).read_part(source, options, part)

@@ -8,14 +8,15 @@ from typing import BinaryIO
 
 from msgspec.structs import replace
 
-from tokenmill.corpus.batch import DocumentBatch
+from tokenmill.corpus.batch import DocumentBatch, Stretch
 from tokenmill.corpus.formats import compression_of
-from tokenmill.corpus.readers import json_array, json_nested
+from tokenmill.corpus.readers import json_array, json_lines, json_nested
 from tokenmill.corpus.readers.collect import Collector
 from tokenmill.corpus.readers.faults import BadRow
 from tokenmill.corpus.readers.json_rows import RowParser
 from tokenmill.corpus.readers.json_value import parse
-from tokenmill.corpus.readers.records import Record, lines
+from tokenmill.corpus.readers.read import parsed
+from tokenmill.corpus.readers.records import Record, count_lines, line_blocks, lines
 from tokenmill.corpus.readers.streams import is_utf8, open_stored, open_text, row_limit
 from tokenmill.corpus.remote import HUB
 from tokenmill.corpus.source import Part, ReadOptions, Source
@@ -28,13 +29,14 @@ _STRINGS = re.compile(
 _ANYWHERE = re.compile(b"")
 
 
-def read(source: Source, options: ReadOptions) -> Iterator[DocumentBatch]:
+def read(source: Source, options: ReadOptions) -> Iterator[Stretch]:
     out, found = Collector(source, options), False
     with open_text(source.path, options.encoding, out.warn) as (head, stream):
         try:
-            for batch in _batches(head, stream, out):
-                found = found or bool(len(batch.rows) + batch.empty)
-                yield batch
+            for stretch in _stretches(head, stream, out):
+                if isinstance(stretch, DocumentBatch):
+                    found = found or bool(len(stretch.rows) + stretch.empty)
+                yield stretch
         except TokenmillError:
             if out.row == 0 or (not found and options.on_bad_row == "skip"):
                 _refuse_other_layout(head, source.path, options)
@@ -74,22 +76,23 @@ def cut(source: Source, options: ReadOptions, count: int) -> list[Part] | None:
         file.seek(0)
         start = file.seek(3 if file.read(3) == codecs.BOM_UTF8 else 0)
         for index in range(1, count + 1):
-            seen = blank = 0
-            for data in lines(file, row_limit(options), size * index // count - start):
-                seen += 1
-                blank += isinstance(data, bytes) and data.isspace()
-            parts.append(Part(start, file.tell(), row, line))
-            start, row, line = file.tell(), row + seen - blank, line + seen
+            blocks = line_blocks(file, row_limit(options), size * index // count - start)
+            counts = list(map(count_lines, blocks))
+            parts.append(Part(start, start := file.tell(), row, line))
+            row += sum(rows for _, rows in counts)
+            line += sum(seen for seen, _ in counts)
     return parts
 
 
-def read_part(source: Source, options: ReadOptions, part: Part) -> Iterator[DocumentBatch]:
+def read_part(source: Source, options: ReadOptions, part: Part) -> Iterator[Stretch]:
     with open_stored(source.path, part.start, part.stop) as file:
-        parser = RowParser(Collector(source, options, part.row))
-        yield from parser.lines(file, part.stop - part.start, part.line)
+        blocks = line_blocks(file, row_limit(options), part.stop - part.start)
+        yield from json_lines.read(
+            RowParser(Collector(source, options, part.row)), blocks, part.line
+        )
 
 
-def _batches(head: bytes, stream: BinaryIO, out: Collector) -> Iterator[DocumentBatch]:
+def _stretches(head: bytes, stream: BinaryIO, out: Collector) -> Iterator[Stretch]:
     strings = _has_strings(head, out.options)
     if _is_nested(out.options) or json_array.holds(head):
         # Only rows that are objects show where they start.
@@ -98,7 +101,7 @@ def _batches(head: bytes, stream: BinaryIO, out: Collector) -> Iterator[Document
         yield from parser.records(_records(head, stream, out.source.path, out.options))
     else:
         parser = RowParser(out, strings=strings)
-        yield from parser.lines(stream)
+        yield from json_lines.read(parser, line_blocks(stream, row_limit(out.options)))
     parser.require_fields()
 
 
@@ -127,7 +130,7 @@ def _has_strings(head: bytes, options: ReadOptions) -> bool:
 def _require_fields(stream: BinaryIO, source: Source, options: ReadOptions) -> None:
     """No part can tell that no row has a field. As a rule the first rows settle it."""
     parser = RowParser(Collector(source, replace(options, on_bad_row="skip")))
-    for _ in parser.lines(stream):
+    for _ in parser.lines(line_blocks(stream, row_limit(options)), 1):
         if not parser.unseen:
             return
     parser.require_fields()
@@ -139,7 +142,7 @@ def _refuse_other_layout(head: bytes, path: str, options: ReadOptions) -> None:
     for key, value in layout.items():
         other = replace(options, on_bad_row="skip", **layout)
         try:
-            batch = next(read(Source("", path, 0, ""), other), None)
+            batch = next(parsed(read(Source("", path, 0, ""), other)), None)
         except TokenmillError:
             return
         if batch and len(batch.rows) + batch.filtered:

@@ -1,23 +1,23 @@
 """From JSON records to rows, whatever the layout of the file around them."""
 
+import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from itertools import repeat
 from operator import sub
-from typing import Any, BinaryIO
+from typing import Any
 
 import msgspec
 from msgspec import UNSET
 
 from tokenmill.corpus.batch import DocumentBatch
-from tokenmill.corpus.readers import faults, fields
+from tokenmill.corpus.readers import faults, fields, json_strings
 from tokenmill.corpus.readers.collect import Collector
 from tokenmill.corpus.readers.faults import BadRow, Fault
 from tokenmill.corpus.readers.json_value import MAX_DEPTH, parse, too_deep_around
-from tokenmill.corpus.readers.records import Record, line_blocks
-from tokenmill.corpus.readers.streams import row_limit
+from tokenmill.corpus.readers.records import Block, Record
 from tokenmill.corpus.source import ReadOptions
 
 # After these, the standard library's more forgiving parser has the last word.
@@ -34,7 +34,7 @@ class RowParser:
     def __init__(
         self, out: Collector, row_start: re.Pattern[bytes] | None = None, *, strings: bool = False
     ) -> None:
-        self._out, self._row_start, self._strings = out, row_start, strings
+        self.out, self._row_start, self.strings = out, row_start, strings
         self._field = out.options.field
         self._paths = {name: fields.paths(name, out.options) for name in out.options.fields}
         self._fast = _fast_parser(out.options)
@@ -44,46 +44,63 @@ class RowParser:
     def records(self, records: Iterable[Record]) -> Iterator[DocumentBatch]:
         for line, data in records:
             self._add_row(data, line)
-            if self._out.full:
-                yield from self._out.flush()
-        yield from self._out.flush()
+            if self.out.full:
+                yield from self.out.flush()
+        yield from self.out.flush()
 
-    def lines(
-        self, stream: BinaryIO, size: int = 1 << 62, line: int = 1
-    ) -> Iterator[DocumentBatch]:
-        """The lines that start in the next `size` bytes. The first has the number `line`."""
-        for block in line_blocks(stream, row_limit(self._out.options), size):
-            self._add_block(block, line)
-            line += len(block)
-            if self._out.full:
-                yield from self._out.flush()
-        yield from self._out.flush()
+    def lines(self, blocks: Iterable[Block], line: int) -> Iterator[DocumentBatch]:
+        """The first line has the number `line`."""
+        for block in blocks:
+            line += self._add_block(block, line)
+            if self.out.full:
+                yield from self.out.flush()
+        yield from self.out.flush()
 
     def require_fields(self) -> None:
         """Refuse a field that no row had: skipping or filtering all rows would hide a typo."""
         if self.unseen and self._names is not None:
-            out = self._out
+            out = self.out
             raise faults.no_such_field(out.source.path, self.unseen[0], self._names, out.options)
 
-    def _add_block(self, block: list[Any], line: int) -> None:
-        columns = None
-        if block and not isinstance(block[0], Fault):
-            with suppress(*_FAST_PARSER_ERRORS):
-                columns = self._fast.columns(block)
+    def _add_block(self, block: Block, line: int) -> int:
+        """Returns the number of its lines."""
+        if isinstance(block, Fault):
+            self._add_row(block, line)
+            return 1
+        lines, columns = list(io.BytesIO(block)), None
+        if json_strings.suits(block, len(lines)) and self._add_undecoded(lines):
+            return len(lines)
+        with suppress(*_FAST_PARSER_ERRORS):
+            columns = self._fast.columns(lines)
         if columns is None:
-            for number, data in enumerate(block, line):
+            for number, data in enumerate(lines, line):
                 self._add_row(data, number)
-        elif not self._add_texts(block, columns):
+        elif not self._add_texts(lines, columns, str.encode):
             for index, values in enumerate(zip(*columns.values(), strict=True)):
-                self._add_row(block[index], line + index, values)
+                self._add_row(lines[index], line + index, values)
+        return len(lines)
 
-    def _add_texts(self, block: list[bytes], columns: dict[str, list[Any]]) -> bool:
-        """The hot path: a block of good text rows, without a Python call for each."""
-        options = self._out.options
+    def _add_undecoded(self, lines: list[bytes]) -> bool:
+        """Take the texts as the bytes that they are, if no other setting needs them as `str`."""
+        options = self.out.options
+        others = [*options.keep, *(condition.field for condition in options.where)]
+        if options.kind != "text" or self._field in others:
+            return False
+        try:
+            columns = _fast_parser(options, raw=self._field).columns(lines)
+        except _FAST_PARSER_ERRORS:
+            return False
+        return self._add_texts(lines, columns, json_strings.unquote)
+
+    def _add_texts(
+        self, block: list[bytes], columns: dict[str, list[Any]], to_bytes: Callable[[Any], bytes]
+    ) -> bool:
+        """The hot path: a block of rows that are all good text."""
+        options = self.out.options
         if options.kind != "text":
             return False
         try:
-            texts = list(map(str.encode, columns[self._field]))
+            texts = list(map(to_bytes, columns[self._field]))
         except TypeError:
             return False
         spare = list(map(sub, map(len, block), map(len, texts)))
@@ -93,26 +110,26 @@ class RowParser:
             return False
         if self.unseen:
             self._note([n for n in columns if columns[n].count(UNSET) < len(block)], block[0])
-        self._out.add_texts(texts, columns)
+        self.out.add_texts(texts, columns)
         return True
 
     def _add_row(self, data: bytes | Fault, line: int, values: Iterable[Any] | None = None) -> None:
         """One record, and its fields if they are parsed already."""
         if isinstance(data, Fault):
-            return self._out.reject(BadRow(data), line)
+            return self.out.reject(BadRow(data), line)
         if data.isspace():
             return None
         try:
             row = self._parse(data, line, values)
             if self.unseen:
                 self._note(row, data)
-            self._out.add(row, line)
+            self.out.add(row, line)
         except BadRow as bad:
-            if bad.fault is faults.NO_FIELD and self._out.options.on_bad_row == "fail":
+            if bad.fault is faults.NO_FIELD and self.out.options.on_bad_row == "fail":
                 bad.detail = faults.missing(bad.detail or self._field, _field_names(data))
             if bad.fault is faults.SURROGATE and data.decode(errors="ignore").encode() != data:
                 bad.fault = faults.UNDECODABLE
-            self._out.reject(bad, line)
+            self.out.reject(bad, line)
 
     def _parse(self, data: bytes, line: int, values: Iterable[Any] | None) -> dict[str, object]:
         try:
@@ -133,11 +150,11 @@ class RowParser:
             start = self._row_start
             if bad.fault is faults.BROKEN_JSON and start and start.search(data, 1):
                 problem = f"{bad.fault.reason} {bad.detail}"
-                raise faults.unclear_end(self._out.source.path, line, problem) from None
+                raise faults.unclear_end(self.out.source.path, line, problem) from None
             raise
         if isinstance(record, dict):
             return [fields.find(record, paths) for paths in self._paths.values()]
-        if self._strings and isinstance(record, str | None):
+        if self.strings and isinstance(record, str | None):
             return [record if name == self._field else UNSET for name in self._paths]
         raise BadRow(faults.NOT_AN_OBJECT)
 
@@ -153,9 +170,12 @@ def _field_names(data: bytes) -> list[str]:
 
 
 class _FastParser:
-    """A decoder that builds only the wanted fields of a record, and steps over all others."""
+    """A decoder that builds only the wanted fields of a record, and steps over all others.
 
-    def __init__(self, options: ReadOptions) -> None:
+    Where it can, it leaves the field that `raw` names as JSON.
+    """
+
+    def __init__(self, options: ReadOptions, raw: str | None = None) -> None:
         self._paths = {name: fields.paths(name, options) for name in options.fields}
         every = {tuple(path) for candidates in self._paths.values() for path in candidates}
         keys = sorted({key for path in every for key in path})
@@ -163,6 +183,7 @@ class _FastParser:
         self._as_dicts = any(char in '\\"' or char < " " for key in keys for char in key) or any(
             path[:depth] in every for path in every for depth in range(1, len(path))
         )
+        self._raw = {tuple(path) for path in self._paths[raw]} if raw else set()
         self._attributes = {key: f"field{index}" for index, key in enumerate(keys)}
         self._decode = msgspec.json.Decoder(dict if self._as_dicts else self._struct(every)).decode
 
@@ -182,11 +203,12 @@ class _FastParser:
         pairs = zip(column, self._column(records, paths[1:]), strict=True)
         return [other if value is UNSET else value for value, other in pairs]
 
-    def _struct(self, paths: set[tuple[str, ...]]) -> Any:
+    def _struct(self, paths: set[tuple[str, ...]], above: tuple[str, ...] = ()) -> Any:
         members, names = [], {}
         for key in sorted({path[0] for path in paths}):
-            below = {path[1:] for path in paths if path[0] == key and path[1:]}
-            kind = self._struct(below) | None if below else Any
+            below, here = {path[1:] for path in paths if path[0] == key and path[1:]}, (*above, key)
+            leaf = msgspec.Raw if here in self._raw else Any
+            kind = self._struct(below, here) | None if below else leaf
             members.append((self._attributes[key], kind, UNSET))
             names[self._attributes[key]] = key
         return msgspec.defstruct("Record", members, rename=names, gc=False)

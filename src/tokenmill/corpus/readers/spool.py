@@ -31,7 +31,7 @@ class _Account(msgspec.Struct):
     empty: int
     filtered: int
     rejected: list[Rejected]
-    warnings: list[str]
+    warnings: dict[str, str]
 
 
 def write(

@@ -66,7 +66,7 @@ def write_pack(context: TaskContext, spec: WriteSpec) -> WriteResult:
         for arranged in _arrange(context, spec):
             writer.write(*_columns(arranged, spec.sequence_length, pad))
             unlabelled += _rows_without_label(arranged)
-    context.content_sha256[path] = content = writer.content.hexdigest()
+    context.tables[path], content = writer, writer.content.hexdigest()
     return WriteResult(PackFile(path.name, sum(groups.rows), content), groups, unlabelled)
 
 

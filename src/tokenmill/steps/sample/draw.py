@@ -1,14 +1,15 @@
 """Drawing one register's sample: texts in the chosen order, up to the budget."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from msgspec import Struct
 
-from tokenmill.corpus.documents import DocumentStream
+from tokenmill.corpus.documents import Documents, DocumentStream
 from tokenmill.corpus.holdout import texts_of
 from tokenmill.corpus.selection import Selection
 from tokenmill.layout import Layout, SampleResult, sample_path
+from tokenmill.process_pool import ProcessPool
 from tokenmill.settings.types import MB
 from tokenmill.settings.units import show_size
 from tokenmill.steps.sample.hashed import in_hashed_order
@@ -16,6 +17,9 @@ from tokenmill.steps.shard_inputs import removed_lists, sources_of
 from tokenmill.storage.ragged import Array, Ragged
 from tokenmill.storage.tables import SAMPLE, repeated, write_table
 from tokenmill.tasks import Task, TaskContext, step
+
+# So many processes parse as quickly as one thread writes the sample.
+_MOST_PROCESSES = {"text": 6, "chat": 12}
 
 
 class Spec(Struct, frozen=True):
@@ -36,7 +40,8 @@ def plan(layout: Layout) -> Iterator[Task]:
             sources=sources_of(layout, name),
             inputs={"removed": removed_lists(layout, layout.shards[name])},
             outputs={"sample": [sample_path("{register}")]},
-            most_threads=3,  # one reads, one chooses and one writes
+            most_threads=min(1 + size // (16 * MB), _MOST_PROCESSES[settings.registers[name].kind]),
+            thread_mb=100,
             mem_mb=400 + (kept // MB if hashed else 0),
             seconds=0.05 + size / (150 * MB),
             size=size,
@@ -49,20 +54,19 @@ def plan(layout: Layout) -> Iterator[Task]:
 def draw_sample(context: TaskContext, spec: Spec) -> SampleResult:
     removed, path = context.inputs("removed"), context.output("sample")
     stream = DocumentStream(
-        spec.selection,
-        context.corpus,
-        removed=removed,
-        advance=context.advance,
-        threads=context.threads,
-    )
-    offers = (
-        in_hashed_order(stream, spec.budget, spec.selection.seed, context.root)
-        if spec.hashed
-        else _in_sorted_order(stream)
+        spec.selection, context.corpus, removed=removed, advance=context.advance
     )
     taken = SampleResult(0, 0)
-    # Packing and unpacking the sample would take a sixth of the time to the tokenizer.
-    with write_table(path, SAMPLE, compress=False, threads=context.threads) as table:
+    with (
+        ProcessPool(None, context.threads) as pool,
+        # Packing and unpacking the sample would take a sixth of the time to the tokenizer.
+        write_table(path, SAMPLE, compress=False, threads=context.threads) as table,
+    ):
+        offers = (
+            in_hashed_order(stream, pool, spec.budget, spec.selection.seed, context.root)
+            if spec.hashed
+            else _in_sorted_order(stream.texts(pool))
+        )
         for offered, sources, rows in offers:
             room = spec.budget - taken.bytes
             texts = _within(offered, room)
@@ -78,11 +82,11 @@ def draw_sample(context: TaskContext, spec: Spec) -> SampleResult:
                 f"{name} has only {show_size(taken.bytes)} for its budget of "
                 f"{show_size(spec.budget)}. Add text, or lower `registers.{name}.budget`."
             )
-    context.content_sha256[path] = table.content.hexdigest()
+    context.tables[path] = table
     return taken
 
 
-def _in_sorted_order(stream: DocumentStream) -> Iterator[tuple[Ragged, Ragged, Array]]:
+def _in_sorted_order(stream: Iterable[Documents]) -> Iterator[tuple[Ragged, Ragged, Array]]:
     for source, batch, held_out in stream:
         texts, rows = texts_of(batch, ~held_out)
         yield texts, repeated(source, texts.rows), rows

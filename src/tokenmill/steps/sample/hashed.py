@@ -17,6 +17,7 @@ from xxhash import xxh3_64_intdigest
 from tokenmill.corpus.batch import DocumentBatch
 from tokenmill.corpus.documents import DocumentStream
 from tokenmill.corpus.holdout import hashes
+from tokenmill.process_pool import ProcessPool
 from tokenmill.storage.ragged import Array, Ragged
 
 # `check` is a second hash, which tells apart different texts that share the first.
@@ -28,12 +29,12 @@ _BATCH_BYTES = 4 << 20
 
 
 def in_hashed_order(
-    stream: DocumentStream, budget: int, seed: int, folder: Path
+    stream: DocumentStream, pool: ProcessPool[None], budget: int, seed: int, folder: Path
 ) -> Iterator[tuple[Ragged, Ragged, Array]]:
     # Beside the results, because /tmp is often small or held in memory.
     with tempfile.TemporaryFile(dir=folder) as scratch:
         lowest = _Lowest(budget, seed + 1, scratch)
-        for _, batch, held_out in stream:
+        for _, batch, held_out in stream.texts(pool):
             lowest.offer(batch, ~held_out, len(stream.fates) - 1)
         entries = lowest.prune()
         scratch.flush()

@@ -1,19 +1,26 @@
 """A shard's bad rows: those that a reader rejects, and those that a chat template refuses."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import BinaryIO
+from collections.abc import Iterable, Mapping, Sequence
+from typing import BinaryIO, NamedTuple
 
 import msgspec
-import numpy as np
 
-from tokenmill.corpus.batch import DocumentBatch, Rejected
+from tokenmill.corpus.batch import Rejected
 from tokenmill.corpus.readers.faults import BadRow
 from tokenmill.corpus.selection import Selection
 from tokenmill.corpus.source import Source
-from tokenmill.storage.ragged import Array, Ragged
 
 _MOST_WAITING = 100_000
+
+
+class Refusal(NamedTuple):
+    """A conversation that the template cannot write."""
+
+    source: str
+    row: int
+    line: int | None
+    bad: BadRow
 
 
 class BadRows:
@@ -32,23 +39,14 @@ class BadRows:
         if len(self._waiting) > _MOST_WAITING:
             self.flush()
 
-    def refuse(
-        self,
-        sources: Ragged,
-        batch: DocumentBatch,
-        refused: Mapping[int, BadRow],
-        fates: Mapping[str, Counter[str]],
-    ) -> Array:
-        """Stop at these conversations, or change their fate. Gives the mask of the others."""
+    def refuse(self, refusals: Iterable[Refusal], fates: Mapping[str, Counter[str]]) -> None:
+        """Stop at these conversations, or change their fate."""
         kept = "evaluation" if self._selection.use == "evaluation" else "written"
-        for index, bad in refused.items():
-            source, row = sources.row(index).tobytes().decode(), int(batch.rows[index])
+        for source, row, line, bad in refusals:
             if self._selection.options.on_bad_row == "fail":
-                path = self._sources[self._numbers[source]].path
-                raise bad.error(path, row, batch.conversations[index].line)
+                raise bad.error(self._sources[self._numbers[source]].path, row, line)
             fates[source].update({kept: -1, "rejected": 1})
             self.add(source, [Rejected(row, bad.fault.reason)])
-        return ~np.isin(np.arange(len(batch.rows)), list(refused))
 
     def flush(self) -> None:
         """Write those that wait."""

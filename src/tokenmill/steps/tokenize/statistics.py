@@ -108,13 +108,24 @@ class ShardStatistics:
                 self._uses[: len(uses)] += uses
         self._keep(texts, messages, held_out=split != "train")
 
+    def merge(self, other: "ShardStatistics") -> None:
+        """Add what another process found in other rows of the shard."""
+        self._uses += other._uses
+        self._lengths += other._lengths
+        if self._wants(held_out=other._held_out):
+            _, passages, documents = other._passages.kept()
+            self._passages.offer(zip(passages.views(), documents.tolist(), strict=True))
+
     def _keep(self, texts: Ragged, messages: Array | None, *, held_out: bool) -> None:
-        # Training text only stands in until the first held-out text arrives.
-        if held_out and not self._held_out and len(texts.values):
-            self._passages, self._held_out = Passages(KEPT_BYTES), True
-        if held_out == self._held_out:
+        if len(texts.values) and self._wants(held_out=held_out):
             pairs = zip(texts.views(), _document_hashes(texts, messages), strict=True)
             self._passages.offer((part, key) for text, key in pairs for part in cut(text))
+
+    def _wants(self, *, held_out: bool) -> bool:
+        """Training text only stands in until the first held-out text arrives."""
+        if held_out and not self._held_out:
+            self._passages, self._held_out = Passages(KEPT_BYTES), True
+        return held_out == self._held_out
 
     def save(self, path: Path, **more: Array) -> None:
         """`more` are further arrays for the same file."""

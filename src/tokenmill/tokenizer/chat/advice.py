@@ -37,27 +37,37 @@ class Findings(Struct, omit_defaults=True):
     difference: str | None = None  # between the bins and inference
 
 
+def added_up(parts: Sequence[Findings]) -> Findings:
+    """With the first of their differences."""
+    unused = sum((Counter(found.unused) for found in parts), Counter[str]())
+    return Findings(
+        sum(found.conversations for found in parts),
+        dict(sorted(unused.items())),
+        sum(found.unlearned for found in parts),
+        next(filter(None, (found.difference for found in parts)), None),
+    )
+
+
 def about_conversations(register: str, shards: Sequence[Findings]) -> Iterator[str]:
     """The warnings for one register, each once."""
-    total = sum(found.conversations for found in shards)
-    unused = sum((Counter(found.unused) for found in shards), Counter[str]())
-    for entry, count in sorted(unused.items()):
+    found = added_up(shards)
+    for entry, count in found.unused.items():
         kind, _, field = entry.partition(":")
         if kind == "field":
             fix = _FIELD_FIXES.get(field, _INTO_MESSAGE).format(field)
             yield _counted(register, count, f"have a field `{field}` that is left out. {fix}")
         elif kind != "lacks":
             yield _counted(register, count, _UNUSED[kind])
-        elif count == total:
+        elif count == found.conversations:
             yield f"Register {register}: no row has the field {field!r}. Fix `system` or `tools`."
-    if unlearned := sum(found.unlearned for found in shards):
+    if found.unlearned:
         yield _counted(
             register,
-            unlearned,
+            found.unlearned,
             "have nothing to learn: no assistant message, or only ones with `weight: 0`. A batch "
             "of those gives a loss of NaN. Remove them, or give the right role `learn: true`.",
         )
-    if difference := next(filter(None, (found.difference for found in shards)), None):
+    if difference := found.difference:
         yield (
             f"Register {register}: the bins differ from what the saved tokenizer gives for the "
             f"saved chat template: {difference}. A control token with `normalized` or "
