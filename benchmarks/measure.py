@@ -17,6 +17,7 @@ import yaml
 # Not /tmp, which is often small or held in memory.
 SCRATCH = Path(__file__).parent.parent / "results"
 CORES = len(os.sched_getaffinity(0))
+HUGE_PAGES = "GLIBC_TUNABLES=glibc.malloc.hugetlb=1"  # as the workflow starts its jobs
 
 
 class Cost(NamedTuple):

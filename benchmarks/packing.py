@@ -13,7 +13,10 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from measure import CORES, Cost, alternate, load_settings, measure, print_costs, project
+from measure import CORES, HUGE_PAGES, Cost, alternate, load_settings, measure, print_costs, project
+
+from tokenmill.layout import PLAN
+from tokenmill.tasks import record_path
 
 PACKS = {
     "concat": {"sequence_length": 2048, "export": ["datatrove"]},
@@ -36,12 +39,16 @@ print(tokens / (time.perf_counter() - start))
 def run_jobs(root, *stages):
     """Each job as the workflow runs it, start-up and hashing included, but not Snakemake."""
     start, costs = time.perf_counter(), []
-    job = [sys.executable, "-m", "tokenmill.runner.job", 1]
+    job = ["env", HUGE_PAGES, sys.executable, "-m", "tokenmill.runner.job", 1]
+    plan = json.loads((root / PLAN).read_bytes())
+    batched = {name for batch in plan["batches"] for name in batch}
+    jobs = [*plan["batches"], *([name] for name in plan["tasks"] if name not in batched)]
     for stage in stages:
-        if not (records := sorted((root / ".work/done" / stage).rglob("*.json"))):
+        if not (own := [names for names in jobs if names[0].startswith(stage)]):
             sys.exit(f"There is no task of {stage}.")
+        commands = [[*job, *(root / record_path(name) for name in names)] for names in own]
         with ThreadPoolExecutor(CORES) as pool:
-            costs += pool.map(lambda path: measure([*job, path]), records)
+            costs += pool.map(measure, commands)
     largest = max(cost.largest for cost in costs)
     return Cost(time.perf_counter() - start, sum(cost.cpu for cost in costs), largest, largest)
 
@@ -81,7 +88,7 @@ def main():
             "to a `concat` pack": jobs("scatter_pack_concat", "write_pack/concat"),
             "to a `fit` pack": jobs("scatter_pack_fit", "write_pack/fit"),
         }
-        print_costs(alternate(contenders, 3))
+        print_costs(alternate(contenders, 7))
         print_packs(mill.root)
 
 

@@ -9,7 +9,6 @@ from tokenmill.steps.export.formats import FORMATS, SUFFIXES
 from tokenmill.steps.export.plan import PackExportSpec, Target, plan_pack, plan_registers
 from tokenmill.steps.pack import shuffle
 from tokenmill.steps.pack.plan import for_each_pack
-from tokenmill.storage import tables
 from tokenmill.storage.files import atomic
 from tokenmill.storage.ragged import Ragged, id_dtype
 from tokenmill.tasks import TaskContext, step
@@ -29,7 +28,13 @@ def export_register(context: TaskContext, spec: list[Target]) -> dict[str, dict[
     }
 
 
-@step(for_each_pack(plan_pack), stage="export", version=1, wildcards=("split", "bucket"))
+@step(
+    for_each_pack(plan_pack),
+    stage="export",
+    version=1,
+    wildcards=("split", "bucket"),
+    batchable=True,
+)
 def export_pack(context: TaskContext, spec: PackExportSpec) -> dict[str, dict[str, int]]:
     bucket, target = spec.bucket, spec.target
     if spec.drops_masks and (bucket.split, bucket.number) == ("train", 0):
@@ -46,6 +51,8 @@ def _width(context: TaskContext) -> int:
 
 
 def _read(paths: list[Path]) -> Iterator[Ragged]:
+    from tokenmill.storage import tables  # which a pack's export can do without
+
     for path in paths:
         for (ids,) in tables.read_table(path, ["input_ids"]):
             assert isinstance(ids, Ragged)

@@ -69,6 +69,29 @@ class Documents(NamedTuple):
         return pieces.slice(0, middle), pieces.slice(middle, pieces.rows)
 
 
+class Gathered:
+    """Batches of documents, numbered as if they were joined. Joining would copy every token."""
+
+    def __init__(self, parts: Sequence[Documents]) -> None:
+        self._parts = parts
+        self.tags = np.concatenate([part.tags for part in parts])
+        self.lengths = np.concatenate([part.ids.lengths for part in parts])
+        self._starts = np.concatenate([part.ids.offsets[:-1] for part in parts])
+        self._part_of = np.repeat(np.arange(len(parts)), [part.rows for part in parts])
+
+    def take(self, indices: Array) -> Documents:
+        ids = self._take([part.ids for part in self._parts], indices)
+        masks = [part.masks for part in self._parts if part.masks is not None]
+        return Documents(ids, self._take(masks, indices) if masks else None, self.tags[indices])
+
+    def _take(self, column: list[Ragged], indices: Array) -> Ragged:
+        values = [part.values.data for part in column]
+        starts, lengths = self._starts[indices], self.lengths[indices]
+        places = (each.tolist() for each in (self._part_of[indices], starts, starts + lengths))
+        rows = [values[part][start:stop] for part, start, stop in zip(*places, strict=True)]
+        return Ragged(np.frombuffer(b"".join(rows), column[0].values.dtype), offsets_of(lengths))
+
+
 def write_arrays(file: IO[bytes], *arrays: Array) -> None:
     for array in arrays:
         np.lib.format.write_array(file, array, allow_pickle=False)

@@ -6,6 +6,7 @@ on the limits below.
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
@@ -13,13 +14,13 @@ from typing import IO
 import numpy as np
 
 from tokenmill.errors import TokenmillError
-from tokenmill.steps.pack.documents import OVERHEAD, Documents, read_blocks, write_block
+from tokenmill.steps.pack.documents import OVERHEAD, Documents, Gathered, read_blocks, write_block
 from tokenmill.steps.pack.specs import Bucket, BucketSize, ScatterResult
-from tokenmill.storage.ragged import Array
+from tokenmill.storage.ragged import Array, offsets_of
 from tokenmill.tasks import TaskContext
 
 PARTITION_MEMORY = 32 << 20  # gathered before partitioning, so that blocks are not tiny
-SORT_MEMORY = 160 << 20  # a larger bucket is partitioned again; sorting takes twice this
+SORT_MEMORY = 160 << 20  # a larger bucket is partitioned again; sorting holds all of it
 BATCH_TOKENS = 1 << 20
 MAX_FILES = 128
 
@@ -52,27 +53,26 @@ class Partitioner:
     def flush(self) -> None:
         if not self._memory:
             return
-        gathered = Documents.concatenate(self._pending)
+        gathered = Gathered(self._pending)
         self._pending, self._memory = [], 0
-        if len(self._files) > 1:
-            gathered = gathered.take(np.argsort(gathered.tags["position"], kind="stable"))
-        stops = [*np.searchsorted(gathered.tags["position"], self._edges).tolist(), gathered.rows]
-        for number, (start, stop) in enumerate(zip([0, *stops], stops, strict=False)):
-            self._write(number, gathered, start, stop)
+        order = np.argsort(gathered.tags["position"], kind="stable")
+        positions, offsets = gathered.tags["position"][order], offsets_of(gathered.lengths[order])
+        stops = [*np.searchsorted(positions, self._edges).tolist(), len(order)]
+        for number, (start, stop) in enumerate(pairwise([0, *stops])):
+            tokens = int(offsets[stop] - offsets[start])
+            self.sizes[number].documents += stop - start
+            self.sizes[number].tokens += tokens
+            end = np.searchsorted(offsets, offsets[stop] + self._lookahead)
+            self._write(number, _batches(gathered, order[start:end]), tokens + self._lookahead)
 
-    def _write(self, number: int, gathered: Documents, start: int, stop: int) -> None:
-        offsets = gathered.ids.offsets
-        tokens = int(offsets[stop] - offsets[start])
-        end = min(int(np.searchsorted(offsets, offsets[stop] + self._lookahead)), gathered.rows)
-        if start == end:
-            return
-        block, _ = gathered.slice(start, end).cut_at(tokens + self._lookahead)
-        write_block(self._files[number], block)
-        self.sizes[number].documents += stop - start
-        self.sizes[number].tokens += tokens
-        low, high = self.ranges[number]
-        positions = block.tags["position"]
-        self.ranges[number] = min(low, positions.min()), max(high, positions.max())
+    def _write(self, number: int, batches: Iterable[Documents], tokens: int) -> None:
+        """The first so many tokens."""
+        for batch in batches:
+            block = batch if batch.tokens <= tokens else batch.cut_at(tokens)[0]
+            write_block(self._files[number], block)
+            tokens -= block.tokens
+            (low, high), positions = self.ranges[number], block.tags["position"]
+            self.ranges[number] = min(low, positions[0]), max(high, positions[-1])
 
 
 def sizes(context: TaskContext, bucket: Bucket) -> list[BucketSize]:
@@ -136,12 +136,13 @@ def _sort(
 
 
 def _sort_in_memory(blocks: Iterable[Documents]) -> Iterator[Documents]:
-    parts = list(blocks)
-    if not parts:
-        return
-    whole = Documents.concatenate(parts)
-    del parts
-    order = np.argsort(whole.tags["position"], kind="stable")
-    batches = np.cumsum(whole.ids.lengths[order]) // BATCH_TOKENS
-    for indices in np.split(order, np.flatnonzero(np.diff(batches)) + 1):
-        yield whole.take(indices)
+    if parts := list(blocks):
+        gathered = Gathered(parts)
+        yield from _batches(gathered, np.argsort(gathered.tags["position"], kind="stable"))
+
+
+def _batches(gathered: Gathered, order: Array) -> Iterator[Documents]:
+    """These documents, in batches that are small enough to reuse one another's memory."""
+    batches = np.cumsum(gathered.lengths[order]) // BATCH_TOKENS
+    for indices in np.split(order, np.flatnonzero(np.diff(batches)) + 1) if len(order) else ():
+        yield gathered.take(indices)
