@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from tokenmill.storage.ragged import Array, offsets_of
-from tokenmill.tokenizer.training.kernels import pairs
+from tokenmill.tokenizer.training.kernels import first_pairs, pairs
 from tokenmill.tokenizer.training.kernels.pairs import (
     COUNT,
     EMPTY,
@@ -26,12 +26,16 @@ POSITIONS_PER_THREAD = 1 << 22
 def index_pairs(array: SymbolArray, floor: int, threads: int) -> Pairs:
     """List the places of each pair that reaches the floor. Each thread takes a range of words."""
     ranges = _ranges(array, threads)
+    is_first = first_pairs.suits(array)
+    count, list_places = (
+        (first_pairs.count, first_pairs.list_places) if is_first else (_count, _list_places)
+    )
     with ThreadPoolExecutor(len(ranges)) as pool:
-        counted = list(pool.map(lambda bounds: _count(array, *bounds), ranges))
+        counted = list(pool.map(lambda bounds: count(array, *bounds), ranges))
         rows = _summed(counted)
         index = _empty_index(array, rows[rows[:, COUNT] >= floor], floor)
-        tables = _list_starts(index.table, counted)
-        list(pool.map(lambda t, r: pairs.list_places(array, t, index.places, *r), tables, ranges))
+        shares = _list_starts(index.table, counted)
+        list(pool.map(lambda own, r: list_places(array, own, index.places, *r), shares, ranges))
     return index
 
 
@@ -59,8 +63,8 @@ def _summed(counted: list[Array]) -> Array:
 
 
 def _list_starts(table: Array, counted: list[Array]) -> list[Array]:
-    """For each range, a table that says where its share of each list starts."""
-    starts, tables = table[:, START].copy(), []
+    """For each range, rows that say where its share of each list starts."""
+    starts, shares = table[:, START].copy(), []
     for rows in counted:
         slots = rows[:, KEY].copy()
         pairs.to_slots(table, slots)
@@ -69,8 +73,8 @@ def _list_starts(table: Array, counted: list[Array]) -> list[Array]:
         own[:, START] = starts[slots]
         starts[slots] += own[:, SIZE]
         own[:, SIZE] = 0
-        tables.append(table_of(own, len(own)))
-    return tables
+        shares.append(own)
+    return shares
 
 
 def _empty_index(array: SymbolArray, rows: Array, floor: int) -> Pairs:
@@ -107,6 +111,10 @@ def _count(array: SymbolArray, at: int, stop: int) -> Array:
         at = pairs.count_pairs(array, table, at, stop, len(table) // 2 - len(rows))
         rows = rows_of(table)
     return rows
+
+
+def _list_places(array: SymbolArray, rows: Array, places: Array, at: int, stop: int) -> None:
+    pairs.list_places(array, table_of(rows, len(rows)), places, at, stop)
 
 
 def table_of(rows: Array, room: int) -> Array:

@@ -23,6 +23,7 @@ class SymbolArray(NamedTuple):
     spans: Array  # Its last index is the symbol that stands for a gap.
     run_ends: Array  # The words before `run_ends[i]`, back to the run before, ...
     run_weights: Array  # ... each weigh `run_weights[i]`.
+    alphabet: int  # Before the first merge, every symbol but the gap is below this.
 
 
 def lay_out(
@@ -40,6 +41,7 @@ def lay_out(
         )
     symbols = np.empty(size, np.uint16 if limit < 1 << 16 else np.uint32)
     symbols[0] = limit
+    alphabet = int(alphabets.max()) + 1
     alphabets = np.where(alphabets < 0, limit, alphabets)
     order = _lightest_first(weights)
     parts = np.array_split(order, threads)
@@ -52,7 +54,8 @@ def lay_out(
         list(pool.map(lambda *own: _lay_out(*words, alphabets, limit, *own), parts, targets))
     run_weights, run_words = runs.result()
     run_sizes = np.add.reduceat(np.concatenate(sizes), offsets_of(run_words)[:-1])
-    return SymbolArray(symbols, np.ones(limit + 1, np.uint32), 1 + run_sizes.cumsum(), run_weights)
+    spans = np.ones(limit + 1, np.uint32)
+    return SymbolArray(symbols, spans, 1 + run_sizes.cumsum(), run_weights, alphabet)
 
 
 def _lightest_first(weights: Array) -> Array:
