@@ -2,17 +2,20 @@
 
 Each job that the run would have on so many cores is timed alone, on one thread, and on two if it
 can use more. Those two times give its serial share, and Amdahl's law its time on more threads.
+That share is a small difference of large times, so the longest chain's jobs are timed repeatedly.
 """
 
 import argparse
 import heapq
+import statistics
 import sys
+from collections import defaultdict
 from contextlib import chdir
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from measure import alternate, load_settings, measure, print_costs, project
+from measure import HUGE_PAGES, alternate, load_settings, measure, print_costs, project
 
 from tokenmill.runner.plan import make_plan
 from tokenmill.runner.run import Run
@@ -29,6 +32,7 @@ class Job(NamedTuple):
     after: frozenset
     threads: int
     priority: float
+    outputs: tuple
 
 
 def jobs_on(mill, cores):
@@ -42,77 +46,100 @@ def jobs_on(mill, cores):
         tasks = [run.plan.tasks[name] for name in names]
         after = frozenset(name for task in tasks for name in task.after)
         threads = min(max(task.threads for task in tasks), cores)
-        yield Job(tuple(names), after, threads, sum(task.seconds for task in tasks))
+        outputs = tuple(path for task in tasks for path in task.paths)
+        yield Job(tuple(names), after, threads, sum(task.seconds for task in tasks), outputs)
 
 
-@cache
-def timed(mill, tasks, threads):
-    records = [mill.root.relative_to(mill.folder) / record_path(name) for name in tasks]
-    command = [sys.executable, "-P", "-m", "tokenmill.runner.job", threads, *records]
-    return measure(command, mill.folder, threads).wall
+def run_job(mill, job, threads):
+    """As in a first run, with no old outputs to replace."""
+    for path in job.outputs:
+        (mill.root / path).unlink()
+    records = [mill.root.relative_to(mill.folder) / record_path(name) for name in job.tasks]
+    command = ["env", HUGE_PAGES, sys.executable, "-P", "-m", "tokenmill.runner.job", threads]
+    return measure([*command, *records], mill.folder, threads)
 
 
-def seconds(mill, job):
-    one = timed(mill, job.tasks, 1)
-    if job.threads == 1:
-        return one
-    parallel = min(max(2 * (one - timed(mill, job.tasks, 2)), 0), one)
-    return one - parallel + parallel / job.threads
+class Timings:
+    def __init__(self, mill):
+        self._mill, self._walls = mill, defaultdict(list)
+
+    def seconds(self, job, repeats=1):
+        """On the job's threads, from the medians of at least so many alternating runs."""
+        walls = {count: self._walls[job.tasks, count] for count in (1, 2)[: job.threads]}
+        for _ in range(repeats - min(map(len, walls.values()))):
+            for count, found in walls.items():
+                found.append(run_job(self._mill, job, count).wall)
+        one, two = (statistics.median(walls[count]) for count in (1, len(walls)))
+        parallel = min(max(2 * (one - two), 0), one)
+        return one - parallel + parallel / job.threads
 
 
-def replay(mill, cores):
+def replay(jobs, cores, timings):
     """As Snakemake's greedy scheduler would run them. Returns the chain that ends last."""
-    waiting = sorted(jobs_on(mill, cores), key=lambda job: -job.priority)
+    waiting = sorted(jobs, key=lambda job: -job.priority)
     running, done, chain, free, now = [], set(), {}, cores, 0
     while waiting or running:
         for job in list(waiting):
             if job.after <= done and job.threads <= free:
                 waiting.remove(job)
                 free -= job.threads
-                name, took = f"{job.tasks[0]}, threads: {job.threads}", seconds(mill, job)
-                heapq.heappush(running, (now + took, job.tasks, job, chain | {name: took}))
+                took = timings.seconds(job)
+                heapq.heappush(running, (now + took, job.tasks, job, chain | {job: took}))
         now, _, job, chain = heapq.heappop(running)
         free += job.threads
         done.update(job.tasks)
     return chain
 
 
+def settled_chain(jobs, timings, repeats):
+    """The longest chain on many cores, once each of its jobs has been timed so often."""
+    repeated = set()
+    while new := (chain := replay(jobs, MANY, timings)).keys() - repeated:
+        for job in new:
+            timings.seconds(job, repeats)
+        repeated |= new
+    return chain
+
+
 def estimate(mill, repeats):
-    runs = {cores: partial(mill.run_afresh, cores=cores) for cores in (1, 2)}
-    measured = alternate(runs, repeats)
-    idle = mill.run().wall
-    chains = {cores: {"Snakemake": idle} | replay(mill, cores) for cores in (1, 2, MANY)}
+    measured = {cores: mill.run_afresh(cores=cores).wall for cores in (1, 2)}
+    idle, timings = mill.run().wall, Timings(mill)
+    chains = {cores: replay(jobs_on(mill, cores), cores, timings) for cores in (1, 2)}
+    chains[MANY] = settled_chain(list(jobs_on(mill, MANY)), timings, repeats)
+    replayed = {cores: idle + sum(chain.values()) for cores, chain in chains.items()}
     print("| cores | replayed, seconds | measured |\n|--:|--:|--:|")
-    for cores, chain in chains.items():
-        real = f"{measured[cores].wall:.1f}" if cores in measured else ""
-        print(f"| {cores} | {sum(chain.values()):.1f} | {real} |")
-    print(f"\n| the longest chain on {MANY} cores, estimated | seconds |\n|---|--:|")
-    for name, part in chains[MANY].items():
-        print(f"| {name} | {part:.1f} |")
-    print(f"\nEstimated speed-up: {measured[1].wall / sum(chains[MANY].values()):.1f}.")
+    for cores, seconds in replayed.items():
+        real = f"{measured[cores]:.1f}" if cores in measured else ""
+        print(f"| {cores} | {seconds:.1f} | {real} |")
+    print(f"\n| the longest chain on {MANY} cores, estimated | threads | seconds |\n|---|--:|--:|")
+    print(f"| Snakemake | | {idle:.1f} |")
+    for job, seconds in chains[MANY].items():
+        print(f"| {job.tasks[0]} | {job.threads} | {seconds:.1f} |")
+    print(f"\nEstimated speed-up: {measured[1] / replayed[MANY]:.1f}.", flush=True)
 
 
 def one_shard(mill, repeats):
     """The job of the largest shard."""
     shards = (job for job in jobs_on(mill, 1000) if job.tasks[0].startswith("tokenize/bins"))
-    tasks = max(shards, key=lambda job: job.priority).tasks
-    records = [mill.root.relative_to(mill.folder) / record_path(name) for name in tasks]
-    job = [sys.executable, "-P", "-m", "tokenmill.runner.job"]
-    runs = {f"threads: {n}": partial(measure, [*job, n, *records], mill.folder, n) for n in (1, 2)}
-    costs = alternate(runs, repeats)
+    job = max(shards, key=lambda job: job.priority)
+    costs = alternate({f"threads: {n}": partial(run_job, mill, job, n) for n in (1, 2)}, repeats)
     print_costs(costs)
     one, two = costs.values()
-    print(f"{tasks[0]}: {one.wall / two.wall:.2f} times as fast on two cores.")
+    print(f"{job.tasks[0]}: {one.wall / two.wall:.2f} times as fast on two cores.")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("settings")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--shard", action="store_true", help="only time the largest shard")
     options = parser.parse_args()
     with project(load_settings(options.settings)) as mill:
-        estimate(mill, options.repeats)
-        one_shard(mill, 5)
+        if options.shard:
+            mill.run("bins")
+            one_shard(mill, options.repeats)
+        else:
+            estimate(mill, options.repeats)
 
 
 if __name__ == "__main__":

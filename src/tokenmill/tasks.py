@@ -42,7 +42,7 @@ class Task(Struct, kw_only=True, omit_defaults=True):
     outputs: dict[str, Sequence[str]] = {}  # paths below the result, with `{wildcards}`
     rule: str = ""  # tasks whose outputs differ in more than wildcards need a rule of their own
     threads: int = 1
-    most_threads: int = 1  # that it can use, where cores would stand idle
+    most_threads: int = 1  # or processes that it can use, where cores would stand idle
     mem_mb: int = 500
     thread_mb: int = 0  # for each of those further threads
     seconds: float = 1  # of processor time, roughly; the longest tasks start first

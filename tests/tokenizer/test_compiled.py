@@ -355,9 +355,7 @@ def test_a_job_asks_for_the_time_of_the_encoder_that_will_run():
     custom = Definition(definition.json | {"pre_tokenizer": Split(pattern=".").pre_tokenizer()})
     fast, slow = encoder_cost(definition, "fast"), encoder_cost(definition, "reference")
     assert encoder_cost(custom, "fast") == slow
-    assert slow.seconds(2 * 10**9) > 60 * 60 > 20 * fast.seconds(2 * 10**9)
-    assert fast.seconds(10**9, threads=4) < fast.seconds(10**9) / 3
-    assert fast.memory_mb(threads=4) > fast.memory_mb()
+    assert 2 * 10**9 / slow.bytes_per_second > 60 * 60 > 20 * 2 * 10**9 / fast.bytes_per_second
     llama = Definition(json.loads(saved("llama2")))
     assert encoder_cost(llama, "fast", spans=True).bytes_per_second == slow.bytes_per_second
 

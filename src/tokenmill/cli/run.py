@@ -1,20 +1,11 @@
 """`tokenmill run`: start the workflow from any folder."""
 
-import os
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from tokenmill.errors import TokenmillError
-
-_SET_CORES = ("-c", "-j", "-e", "--cores", "--jobs", "--executor", "--profile")
-# A quarter of Snakemake's start-up would go on collecting garbage among its imports.
-_SNAKEMAKE = (
-    "import gc, runpy; gc.set_threshold(200_000); runpy.run_module('snakemake', alter_sys=True, "
-    "run_name='__main__')"
-)
+from tokenmill.runner.launch import launch
 
 
 def run(
@@ -24,29 +15,4 @@ def run(
     ] = None,
 ) -> None:
     """Run the workflow. `--profile slurm` and `--profile s3` name the profiles that it ships."""
-    from tokenmill.settings.parse import load_yaml
-
-    # Snakemake would report a missing or broken file with a traceback.
-    if not isinstance(load_yaml(settings), dict):
-        raise TokenmillError(f"{settings}: not a settings file. `tokenmill init` writes one.")
-    workflow = _workflow_folder()
-    given = flags or []
-    named = [
-        str(workflow / "profiles" / flag) if _is_shipped(before, flag) else flag
-        for before, flag in zip(["", *given], given, strict=False)
-    ]
-    fixed = ["--configfile", str(settings), "--snakefile", str(workflow / "Snakefile")]
-    if not any(flag.startswith(_SET_CORES) for flag in given):
-        fixed += ["--cores", "all"]
-    os.execv(sys.executable, [sys.executable, "-P", "-c", _SNAKEMAKE, *fixed, *named])
-
-
-def _is_shipped(option: str, value: str) -> bool:
-    return option == "--profile" and value in ("slurm", "s3") and not Path(value).is_dir()
-
-
-def _workflow_folder() -> Path:
-    """Inside the package when that came from a wheel, and beside `src/` in a checkout."""
-    package = Path(__file__).parent.parent
-    shipped = package / "workflow"
-    return shipped if shipped.is_dir() else package.parent.parent / "workflow"
+    launch(settings, flags or [])

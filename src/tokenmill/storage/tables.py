@@ -89,7 +89,7 @@ class _Stage:
 class TableWriter:
     """Takes columns in the schema's order. The first one is ragged and sizes the row groups.
 
-    With `threads`, one stores a group and one hashes the last, while the caller makes the next.
+    With `threads`, one stores a group and two hash the last, while the caller makes the next.
     `content` and `sha256`, which is of the file, are whole after `finish`.
     """
 
@@ -101,7 +101,8 @@ class TableWriter:
         on_group: GroupHook | None,
     ) -> None:
         self._file, self._sink, self._on_group = file, sink, on_group
-        self._storing, self._hashing = _Stage(threads), _Stage(threads)
+        self._stages = [_Stage(threads) for _ in range(3)]
+        self._storing, self._noting, self._hashing = self._stages
         self._pending: list[Sequence[Column]] = []
         self._values = self._rows = self._hashed = 0
         self.content, self.sha256 = ContentHash(sink.schema.names), hashlib.sha256()
@@ -123,8 +124,8 @@ class TableWriter:
         # `datasets` cannot open a file with an empty row group.
         if self._rows:
             self._end_group()
-        self._storing.wait()
-        self._hashing.wait()
+        for stage in self._stages:
+            stage.wait()
         self._sink.close()
         self._file.flush()
         self._hash_file()
@@ -138,11 +139,11 @@ class TableWriter:
         schema = self._sink.schema
         arrays = list(map(_to_arrow, columns, schema.types))
         self._sink.write_table(pa.Table.from_arrays(arrays, schema=schema), rows)
-        self._hashing.run(self._hash, columns)
+        self._noting.run(self._note, columns)
+        self._hashing.run(self._hash_file)
 
-    def _hash(self, columns: Sequence[Column]) -> None:
+    def _note(self, columns: Sequence[Column]) -> None:
         self.content.update(columns)
-        self._hash_file()
         if self._on_group:
             self._on_group(columns)
 
@@ -169,7 +170,7 @@ def write_table(
         pq.ParquetWriter(
             file, schema, use_dictionary=False, write_statistics=False, **options
         ) as sink,
-        ThreadPoolExecutor(2) as helpers,
+        ThreadPoolExecutor(3) as helpers,
     ):
         writer = TableWriter(file, sink, helpers if threads > 1 else None, on_group)
         yield writer

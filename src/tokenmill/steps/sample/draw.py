@@ -18,8 +18,8 @@ from tokenmill.storage.ragged import Array, Ragged
 from tokenmill.storage.tables import SAMPLE, repeated, write_table
 from tokenmill.tasks import Task, TaskContext, step
 
-# So many processes parse as quickly as one thread writes the sample.
-_MOST_PROCESSES = {"text": 6, "chat": 12}
+# So many processes parse as quickly as one thread can read, write or hash the sample.
+_MOST_PROCESSES = {"text": 8, "chat": 16}
 
 
 class Spec(Struct, frozen=True):

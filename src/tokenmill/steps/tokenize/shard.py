@@ -71,8 +71,8 @@ def plan(layout: Layout) -> Iterator[Task]:
             inputs={"tokenizer": tokenizer_files(), "removed": removed_lists(layout, [shard])},
             outputs=outputs,
             most_threads=1 + int(seconds / max(cost.start_seconds, shard.size / _STORING_RATE)),
-            thread_mb=cost.memory_mb(),
-            mem_mb=cost.memory_mb() + min(100 + 8 * shard.size // MB, 500),
+            thread_mb=cost.mem_mb,
+            mem_mb=cost.mem_mb + min(100 + 8 * shard.size // MB, 500),
             seconds=seconds,
         )
 

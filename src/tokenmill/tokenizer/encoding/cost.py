@@ -28,19 +28,11 @@ LIMITS = {
 
 
 class EncoderCost(NamedTuple):
-    """Of encoding alone. The rates are about half of those measured on a mixed corpus."""
+    """Of one process that only encodes. The rates are half of those measured on a mixed corpus."""
 
-    bytes_per_second: int  # on each thread
+    bytes_per_second: int
     start_seconds: float
-    base_mb: int
-    thread_mb: int
-    most_threads: int
-
-    def seconds(self, size: int, threads: int = 1) -> float:
-        return self.start_seconds + size / self.bytes_per_second / min(threads, self.most_threads)
-
-    def memory_mb(self, threads: int = 1) -> int:
-        return self.base_mb + self.thread_mb * min(threads, self.most_threads)
+    mem_mb: int
 
 
 def encoder_cost(
@@ -54,17 +46,14 @@ def encoder_cost(
     chosen = route(definition, text_model(definition), engine)
     thousands = max(vocab_size, definition.vocab_size) // 1000
     # The definition, and the reference that audits or encodes.
-    start, base = 0.2 + thousands / 150, 150 + 3 * thousands
+    start, memory = 0.2 + thousands / 150, 150 + 3 * thousands
     if chosen.encoder == "gigatoken":
-        rate, thread = 60 * MB, 280 + thousands // 2
-        base += 300
+        rate, memory = 60 * MB, memory + 580 + thousands // 2
     elif chosen.encoder == "kernels":
-        rate, thread = (10 if isinstance(chosen.shape, ByWhitespace) else 15) * MB, 150
-        start, base = start + 1, base + 150
+        rate = (10 if isinstance(chosen.shape, ByWhitespace) else 15) * MB
+        start, memory = start + 1, memory + 300
     else:
-        rate, thread = MB // 2, 100
-    most = LIMITS[chosen.encoder].most_threads
+        rate, memory = MB // 2, memory + 100
     if spans and not Decoder(definition).byte_level:
-        # The reference finds them, on one thread.
-        rate, most = min(rate, MB // 2), 1
-    return EncoderCost(rate, start, base, thread, most)
+        rate = min(rate, MB // 2)  # The reference finds them.
+    return EncoderCost(rate, start, memory)
