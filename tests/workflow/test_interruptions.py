@@ -20,7 +20,7 @@ import yaml
 from project import SETTINGS, finished_at, write_corpus
 
 from tokenmill import TokenmillError
-from tokenmill.corpus import documents
+from tokenmill.corpus.readers import json_file
 from tokenmill.layout import PLAN
 from tokenmill.runner.job import Job
 from tokenmill.tasks import flatten, record_path
@@ -134,12 +134,12 @@ def test_a_wrong_fast_encoder_fails_the_job(bin_task, monkeypatch):
 
 
 def test_an_input_that_changes_while_it_is_read_fails_the_job(bin_task, monkeypatch):
-    read = documents.read
+    read = json_file.read
 
     def read_and_rewrite(source, reading):
         yield from read(source, reading)
         subprocess.run(["touch", "-r", source.path, source.path], check=True)
 
-    monkeypatch.setattr(documents, "read", read_and_rewrite)
+    monkeypatch.setattr(json_file, "read", read_and_rewrite)
     with pytest.raises(TokenmillError, match="changed during the run"):
         Job(Path("results/t")).run(bin_task)

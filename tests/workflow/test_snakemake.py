@@ -118,10 +118,12 @@ def test_a_users_settings_are_not_merged_with_the_demos(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("flags", "doubled"), [(["-c1"], 0), (["-c2"], 2), (["-c64", "--jobs", 9], 0)]
+    ("flags", "doubled"), [(["-c1"], 0), (["-c2"], 3), (["-c64", "--jobs", 9], 0)]
 )
-def test_sample_and_shard_get_a_spare_core_but_not_on_a_cluster(tmp_path, flags, doubled):
+def test_sample_count_and_shard_get_a_spare_core_but_not_on_a_cluster(tmp_path, flags, doubled):
     root = ["--snakefile", mill.CHECKOUT / "Snakefile", "--configfile", "settings.yaml"]
+    (tmp_path / "large.jsonl").write_text('{"text": "Enough to be worth sharing."}\n' * 2**20)
+    root += ["--config", "registers={web: {files: large.jsonl, budget: 40 MB}}"]
     done = snakemake(tmp_path, "bins", *root, *flags, "--dry-run", "--quiet", "host")
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("threads: 2") == doubled
