@@ -1,6 +1,9 @@
 """The one Parquet writer: its bytes follow from the rows alone, and no error of it is lost."""
 
+import errno
 import hashlib
+import os
+import threading
 from itertools import pairwise
 
 import numpy as np
@@ -8,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tokenmill.storage import tables
+from tokenmill.storage.files import atomic_large
 from tokenmill.storage.ragged import Ragged
 
 TEXTS = [f"text {number} " * (number % 7) for number in range(500)]
@@ -45,4 +49,19 @@ def test_an_error_in_any_group_leaves_no_file(tmp_path, monkeypatch, threads, ro
     monkeypatch.setattr(pq.ParquetWriter, "write_table", write_table)
     with pytest.raises(OSError, match="No space"):
         write(tmp_path / "t.parquet", 33, threads)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_failed_write_that_only_an_early_sync_hears_of_leaves_no_file(tmp_path, monkeypatch):
+    heard = threading.Event()
+
+    def fail_once(descriptor):
+        if not heard.is_set():
+            heard.set()
+            raise OSError(errno.EIO, "Input/output error")
+
+    monkeypatch.setattr(os, "fsync", fail_once)
+    with pytest.raises(OSError, match="Input/output"), atomic_large(tmp_path / "large") as file:
+        file.write(bytes(20 << 20))
+        assert heard.wait(30)
     assert not list(tmp_path.iterdir())

@@ -4,10 +4,14 @@ import hashlib
 import json
 import os
 import shutil
+import threading
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
+
+_SYNC_BYTES, _SYNC_SECONDS = 16 << 20, 0.05
 
 
 @contextmanager
@@ -25,6 +29,27 @@ def atomic(path: Path, mode: Literal["wb", "w+b"] = "wb") -> Iterator[BinaryIO]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_large(path: Path) -> Iterator[BinaryIO]:
+    """Like `atomic`, but the disk takes the bytes as they come, and not all at the end."""
+    ended = threading.Event()
+    with atomic(path, "w+b") as file, ThreadPoolExecutor(1) as thread:
+        syncing = thread.submit(_keep_syncing, file.fileno(), ended)
+        try:
+            yield file
+        finally:
+            ended.set()
+        syncing.result()  # The system reports a failed write to one fsync only.
+
+
+def _keep_syncing(descriptor: int, ended: threading.Event) -> None:
+    synced = 0
+    while not ended.wait(_SYNC_SECONDS):
+        if (size := os.fstat(descriptor).st_size) >= synced + _SYNC_BYTES:
+            os.fsync(descriptor)
+            synced = size
 
 
 def write_bytes(path: Path, data: bytes) -> None:

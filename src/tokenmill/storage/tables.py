@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tokenmill.storage.files import atomic
+from tokenmill.storage.files import atomic_large
 from tokenmill.storage.ragged import Array, Ragged, to_arrow, to_numpy
 
 # A row group ends with the row that reaches either limit. Both are part of the file format.
@@ -166,7 +166,7 @@ def write_table(
     # Plain values under zstd are small, and every reader that we know opens them.
     options = {"compression": "zstd", "compression_level": 1} if compress else {"compression": None}
     with (
-        atomic(path, "w+b") as file,
+        atomic_large(path) as file,
         pq.ParquetWriter(
             file, schema, use_dictionary=False, write_statistics=False, **options
         ) as sink,

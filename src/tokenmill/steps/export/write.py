@@ -9,7 +9,7 @@ from tokenmill.steps.export.formats import FORMATS, SUFFIXES
 from tokenmill.steps.export.plan import PackExportSpec, Target, plan_pack, plan_registers
 from tokenmill.steps.pack import shuffle
 from tokenmill.steps.pack.plan import for_each_pack
-from tokenmill.storage.files import atomic
+from tokenmill.storage.files import atomic_large
 from tokenmill.storage.ragged import Ragged, id_dtype
 from tokenmill.tasks import TaskContext, step
 from tokenmill.tokenizer.definition import Definition
@@ -66,7 +66,7 @@ def _write(context: TaskContext, target: Target, width: int, batches: Iterable[R
         writers = []
         for name in target.formats:
             paths = [context.root / (target.prefix(name) + suffix) for suffix in SUFFIXES[name]]
-            files = [stack.enter_context(atomic(path, "w+b")) for path in paths]
+            files = [stack.enter_context(atomic_large(path)) for path in paths]
             writers.append(FORMATS[name](files, width))
         for ids in batches:
             tokens += len(ids.values)

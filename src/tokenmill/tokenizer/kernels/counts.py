@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.storage.files import atomic
+from tokenmill.storage.files import atomic_large
 from tokenmill.storage.ragged import Ragged
 
 
@@ -20,7 +20,7 @@ class Counts(NamedTuple):
     weights: NDArray[np.int64]
 
     def save(self, path: Path) -> None:
-        with atomic(path) as file:
+        with atomic_large(path) as file:
             for array in (*self.words, self.weights):
                 np.save(file, array, allow_pickle=False)
 
