@@ -3,16 +3,17 @@
 Each job that the run would have on so many cores is timed alone, on one thread, and on two if it
 can use more. Those two times give its serial share, and Amdahl's law its time on more threads.
 That share is a small difference of large times, so the longest chain's jobs are timed repeatedly.
+A second, more hopeful estimate takes as serial only the time in which one of two cores stood idle.
 """
 
 import argparse
 import heapq
-import statistics
 import sys
 from collections import defaultdict
 from contextlib import chdir
 from functools import partial
 from pathlib import Path
+from statistics import mean, median
 from typing import NamedTuple
 
 from measure import HUGE_PAGES, alternate, load_settings, measure, print_costs, project
@@ -61,20 +62,29 @@ def run_job(mill, job, threads):
 
 class Timings:
     def __init__(self, mill):
-        self._mill, self._walls = mill, defaultdict(list)
+        self._mill, self._costs = mill, defaultdict(list)
 
-    def seconds(self, job, repeats=1):
-        """On the job's threads, from the medians of at least so many alternating runs."""
-        walls = {count: self._walls[job.tasks, count] for count in (1, 2)[: job.threads]}
-        for _ in range(repeats - min(map(len, walls.values()))):
-            for count, found in walls.items():
-                found.append(run_job(self._mill, job, count).wall)
-        one, two = (statistics.median(walls[count]) for count in (1, len(walls)))
+    def medians(self, job, repeats=1):
+        """Seconds on one thread and on two, and CPU seconds on two, of so many runs or more."""
+        costs = {count: self._costs[job.tasks, count] for count in (1, 2)[: job.threads]}
+        for _ in range(repeats - min(map(len, costs.values()))):
+            for count, found in costs.items():
+                found.append(run_job(self._mill, job, count))
+        one, two = (median(cost.wall for cost in costs[count]) for count in (1, len(costs)))
+        return one, two, median(cost.cpu for cost in costs[len(costs)])
+
+    def by_times(self, job):
+        one, two, _ = self.medians(job)
         parallel = min(max(2 * (one - two), 0), one)
         return one - parallel + parallel / job.threads
 
+    def by_idling(self, job):
+        one, two, cpu = self.medians(job)
+        serial = min(2 * two - cpu, two)
+        return one if job.threads == 1 else serial + 2 * (two - serial) / job.threads
 
-def replay(jobs, cores, timings):
+
+def replay(jobs, cores, seconds):
     """As Snakemake's greedy scheduler would run them. Returns the chain that ends last."""
     waiting = sorted(jobs, key=lambda job: -job.priority)
     running, done, chain, free, now = [], set(), {}, cores, 0
@@ -83,7 +93,7 @@ def replay(jobs, cores, timings):
             if job.after <= done and job.threads <= free:
                 waiting.remove(job)
                 free -= job.threads
-                took = timings.seconds(job)
+                took = seconds(job)
                 heapq.heappush(running, (now + took, job.tasks, job, chain | {job: took}))
         now, _, job, chain = heapq.heappop(running)
         free += job.threads
@@ -94,28 +104,35 @@ def replay(jobs, cores, timings):
 def settled_chain(jobs, timings, repeats):
     """The longest chain on many cores, once each of its jobs has been timed so often."""
     repeated = set()
-    while new := (chain := replay(jobs, MANY, timings)).keys() - repeated:
+    while new := (chain := replay(jobs, MANY, timings.by_times)).keys() - repeated:
         for job in new:
-            timings.seconds(job, repeats)
+            timings.medians(job, repeats)
         repeated |= new
     return chain
 
 
+def measured_and_replayed(mill, cores):
+    """A whole run before the jobs and one after them, since the machine's speed drifts."""
+    before = mill.run_afresh(cores=cores).wall
+    chain = replay(jobs_on(mill, cores), cores, Timings(mill).by_times)
+    return mean([before, mill.run_afresh(cores=cores).wall]), sum(chain.values()) + mill.run().wall
+
+
 def estimate(mill, repeats):
-    measured = {cores: mill.run_afresh(cores=cores).wall for cores in (1, 2)}
-    idle, timings = mill.run().wall, Timings(mill)
-    chains = {cores: replay(jobs_on(mill, cores), cores, timings) for cores in (1, 2)}
-    chains[MANY] = settled_chain(list(jobs_on(mill, MANY)), timings, repeats)
-    replayed = {cores: idle + sum(chain.values()) for cores, chain in chains.items()}
-    print("| cores | replayed, seconds | measured |\n|--:|--:|--:|")
-    for cores, seconds in replayed.items():
-        real = f"{measured[cores]:.1f}" if cores in measured else ""
-        print(f"| {cores} | {seconds:.1f} | {real} |")
-    print(f"\n| the longest chain on {MANY} cores, estimated | threads | seconds |\n|---|--:|--:|")
-    print(f"| Snakemake | | {idle:.1f} |")
-    for job, seconds in chains[MANY].items():
-        print(f"| {job.tasks[0]} | {job.threads} | {seconds:.1f} |")
-    print(f"\nEstimated speed-up: {measured[1] / replayed[MANY]:.1f}.", flush=True)
+    checks = {cores: measured_and_replayed(mill, cores) for cores in (2, 1)}
+    print("| cores | measured, seconds | replayed |\n|--:|--:|--:|")
+    for cores, (measured, replayed) in sorted(checks.items()):
+        print(f"| {cores} | {measured:.1f} | {replayed:.1f} |", flush=True)
+    idle, jobs, timings = mill.run().wall, list(jobs_on(mill, MANY)), Timings(mill)
+    chains = {"by times": settled_chain(jobs, timings, repeats)}
+    chains["by idling"] = replay(jobs, MANY, timings.by_idling)
+    for method, chain in chains.items():
+        print(f"\n| the longest chain on {MANY} cores, {method} | threads | seconds |")
+        print(f"|---|--:|--:|\n| Snakemake | | {idle:.1f} |")
+        for job, seconds in chain.items():
+            print(f"| {job.tasks[0]} | {job.threads} | {seconds:.1f} |")
+        whole = idle + sum(chain.values())
+        print(f"\nEstimated: {whole:.1f} seconds, a speed-up of {checks[1][0] / whole:.1f}.")
 
 
 def one_shard(mill, repeats):
