@@ -3,17 +3,14 @@
 import copy
 import hashlib
 
-import mill
 import pytest
 
 from tokenmill import TokenmillError
-from tokenmill.results.corrections import CORRECTIONS
 from tokenmill.results.diff import differences
-from tokenmill.results.lock import judge
+from tokenmill.results.lock import judge, require_recipe
 from tokenmill.results.manifest import Artefact, Input, Manifest, RowCounts
 from tokenmill.results.recipe import local_file_hashes, recipe
 from tokenmill.settings import settings_from
-from tokenmill.steps.catalogue import artefact_order
 
 BIN = "bins/train/web/a.parquet"
 
@@ -26,6 +23,7 @@ def given(**keys):
 @pytest.fixture
 def lock():
     return Manifest(
+        version="0.3.0",
         settings=given(),
         versions={"pyarrow": "1"},
         inputs={"web": {"a": Input("0", RowCounts(1, 1))}},
@@ -46,22 +44,14 @@ def test_an_absent_lock_is_written(result):
 
 def test_the_same_recipe_is_reproduced_however_it_is_spelt(lock, result):
     result.settings = given(files="elsewhere", engine="reference", locked=True, seed=42)
-    del lock.settings["bins"]  # as if from before that key existed
     verdict = judge(lock, result, locked=True)
     assert verdict.message.startswith("reproduced 2 artefacts")
     assert (verdict.failed, verdict.new_lock) == (False, None)
 
 
-def test_further_artefacts_are_added(lock, result):
-    result.artefacts["stats/new.json"] = Artefact("4", 1)
-    verdict = judge(lock, result, locked=False)
-    assert (verdict.reproduced, verdict.new_lock) == (True, result)
-    assert judge(lock, result, locked=True).new_lock is None
-
-
 def test_a_different_hash_fails_at_the_earliest_stage(lock, result):
     result.artefacts[BIN].sha256 = result.artefacts["tokenizer/merges.txt"].sha256 = "9"
-    verdict = judge(lock, result, locked=False, order=artefact_order())
+    verdict = judge(lock, result, locked=False)
     assert (verdict.failed, verdict.new_lock) == (True, None)
     assert "earliest stage that differs is `tokenizer`" in verdict.message
 
@@ -91,7 +81,7 @@ def test_another_recipe_rewrites_the_lock_unless_locked(lock, result):
 def test_diff_puts_causes_first(lock, result):
     result.artefacts[BIN].sha256 = result.artefacts["tokenizer/merges.txt"].sha256 = "9"
     result.inputs["web"]["a"].sha256 = "9"
-    assert differences(lock, result, artefact_order()) == [
+    assert differences(lock, result) == [
         "input a of register web: changed",
         "artefact tokenizer/merges.txt: changed",
         f"artefact {BIN}: changed",
@@ -108,11 +98,9 @@ def test_an_unreadable_lock_is_explained(tmp_path, content, message):
         Manifest.load(tmp_path / "lock.json")
 
 
-def test_later_keys_and_counts_are_recorded_only_when_they_are_used(lock):
-    assert "dedup" not in given(dedup="none") and given(dedup="exact")["dedup"] == "exact"
-    assert b"duplicate" not in lock.encode()
-    lock.inputs["web"]["a"].rows.duplicate = 2
-    assert b'"duplicate": 2' in lock.encode()
+def test_every_setting_and_count_is_recorded(lock):
+    assert given()["dedup"] == "none" and given()["registers"]["web"]["use"] == "train"
+    assert b'"duplicate": 0' in lock.encode()
 
 
 def test_a_local_file_is_recorded_by_its_hash_and_not_its_path(tmp_path):
@@ -124,34 +112,37 @@ def test_a_local_file_is_recorded_by_its_hash_and_not_its_path(tmp_path):
     assert local_file_hashes(settings) == {"registers.web.where.url": {"not_in": digest}}
 
 
-def test_a_difference_that_only_a_correction_made_is_named(lock, result):
-    lock.inputs = {"web": {"a.csv": Input("0", RowCounts(3, 3))}}
-    result.inputs = {"web": {"a.csv": Input("0", RowCounts(2, 2))}}
+def test_a_changed_bin_is_not_blamed_on_an_earlier_release(lock, result):
+    result.artefacts[BIN].sha256 = "9"
+    message = judge(lock, result, locked=False).message
+    assert "did not reproduce" in message and "CHANGELOG" not in message
+
+
+def test_a_lock_of_another_version_is_compared_by_content_on_shared_artefacts(lock, result):
+    lock.version, lock.settings["seed"] = "0.2.9", 1
+    lock.artefacts["stats/old.json"] = result.artefacts["stats/new.json"] = Artefact("4", 1)
     result.artefacts[BIN].sha256 = "9"
     verdict = judge(lock, result, locked=False)
+    assert (verdict.reproduced, verdict.new_lock) == (True, result)
+    assert judge(lock, result, locked=True)[1:] == (True, False, None)
+
+
+@pytest.mark.parametrize("change", ["content", "lost bin", "input"])
+def test_a_lock_of_another_version_stays_unless_it_is_reproduced(lock, result, change):
+    lock.version, result.settings = "0.2.9", given(seed=1)
+    if change == "content":
+        result.artefacts[BIN].content_sha256 = "9"
+    elif change == "lost bin":
+        del result.artefacts[BIN]
+    else:
+        result.inputs["web"]["a"].sha256 = "9"
+    verdict = judge(lock, result, locked=False)
     assert (verdict.failed, verdict.new_lock) == (True, None)
-    assert "web: a later header in CSV" in verdict.message
-    assert "tokenmill lock --accept results/x" in verdict.message
-
-    result.artefacts["tokenizer/merges.txt"].sha256 = "9"
-    assert "corrected" not in judge(lock, result, locked=False).message, "the sample is the same"
-    lock.artefacts["sample/web.parquet"] = Artefact("1", 1)
-    result.artefacts["sample/web.parquet"] = Artefact("2", 1)
-    assert "corrected" in judge(lock, result, locked=False).message
-    result.inputs = lock.inputs
-    assert "corrected" not in judge(lock, result, locked=False).message, "no header was dropped"
+    assert all(word in verdict.message for word in ("0.2.9", "CHANGELOG.md", "lock --accept"))
 
 
-def test_an_imported_tokenizers_config_is_a_correction_and_its_bins_are_not(lock, result):
-    for manifest, digest in ((lock, "1"), (result, "2")):
-        manifest.settings = given(tokenizer={"from": "a/b"})
-        for path in ("tokenizer/tokenizer_config.json", "packed/p/tokenizer/tokenizer_config.json"):
-            manifest.artefacts[path] = Artefact(digest, 1)
-    assert "tokenizer: an imported tokenizer keeps" in judge(lock, result, locked=True).message
-    result.artefacts[BIN].sha256 = "9"
-    assert "did not reproduce" in judge(lock, result, locked=True).message
-
-
-def test_the_docs_list_every_correction():
-    page = (mill.CHECKOUT / "docs/upgrading.md").read_text("utf-8").lower()
-    assert [each.summary for each in CORRECTIONS if each.summary.lower() not in page] == []
+def test_a_locked_run_holds_an_older_lock_only_to_the_keys_that_were_given(lock):
+    lock.version, lock.settings["seed"] = "0.2.9", 1
+    require_recipe(lock, given(), {"name": "x"}, {"web": ["a"]}, {})
+    with pytest.raises(TokenmillError, match=r"(?s)seed: 1 -> 42.*0\.2\.9"):
+        require_recipe(lock, given(), {"seed": 42}, {"web": ["a"]}, {})

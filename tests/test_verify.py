@@ -4,7 +4,8 @@ import json
 import shutil
 
 import pytest
-from release1.observe import HERE, read_json
+from releases.observe import RELEASE_1 as HERE
+from releases.observe import read_json
 from typer.testing import CliRunner
 
 from tokenmill.cli import app
@@ -66,7 +67,7 @@ def test_a_whole_shard_cannot_go(root):
         (["sample_sha256"], "0" * 64, "`sample_sha256`"),
         (["inputs", "text", "awkward.jsonl", "rows", "read"], 61, "do not add up"),
         (["inputs", "text"], None, "register text has no inputs"),
-        (["settings", "registers"], None, "`settings`"),
+        (["settings", "registers"], 3, "`settings`"),
     ],
 )
 def test_a_falsified_manifest_is_named(root, keys, value, message):
@@ -87,8 +88,6 @@ def test_the_manifest_is_held_to_a_lock_of_its_recipe(root, tmp_path, monkeypatc
     lock = shutil.copytree(HERE / "locks", tmp_path / "manifests") / "stored.json"
     monkeypatch.chdir(root)
     assert "agrees with" in tokenmill("verify", ".")[1]
-    edit(lock, ["artefacts", "packed/base/checksums.json"], {"sha256": "0", "bytes": 1})
-    assert tokenmill("verify", ".")[0] == 0, "release 1 never wrote that file"
     edit(lock, ["artefacts", BIN, "sha256"], "0")
     edit(lock, ["artefacts", "bins/train/text/more.parquet"], {"sha256": "0", "bytes": 1})
     assert tokenmill("verify", ".") == (

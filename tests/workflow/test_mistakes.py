@@ -1,6 +1,7 @@
 """A mistake ends the run with its message, last on the terminal, and no traceback."""
 
 import json
+from collections import Counter
 
 import mill
 import pytest
@@ -52,7 +53,7 @@ def test_a_broken_line_fails_or_is_listed(folder):
         {"register": "web", "source": "b.jsonl", "row": 2, "reason": "null instead of text"},
     ]
     rows = mill.manifest(folder, "t")["inputs"]["web"]["b.jsonl"]["rows"]
-    assert rows == {"read": 4, "written": 2, "empty": 0, "rejected": 2}
+    assert +Counter(rows) == {"read": 4, "written": 2, "rejected": 2}
 
 
 def test_a_run_cannot_overwrite_its_own_input(folder):

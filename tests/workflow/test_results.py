@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections import Counter
 from types import SimpleNamespace
 
 import mill
@@ -96,7 +97,7 @@ def test_the_manifest_accounts_for_every_row_and_names_no_place(made):
         for source, texts in sources.items():
             written = sum(map(bool, texts))
             counts = {"read": len(texts), "written": written, "empty": len(texts) - written}
-            assert manifest["inputs"][register][source]["rows"] == counts | {"rejected": 0}
+            assert Counter(manifest["inputs"][register][source]["rows"]) == Counter(counts)
     assert sum("bins/train/big/" in path for path in manifest["artefacts"]) > 1
     content = (made.root / "manifest.json").read_text()
     assert (made.folder / "manifests/t.json").read_text() == content

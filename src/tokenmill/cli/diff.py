@@ -12,8 +12,7 @@ def diff(old: Either, new: Either) -> None:
     """Show what differs between two manifests, cause first. Exits 1 if anything does."""
     from tokenmill.results.diff import differences
     from tokenmill.results.manifest import Manifest
-    from tokenmill.steps.catalogue import artefact_order
 
-    lines = differences(Manifest.load(old), Manifest.load(new), artefact_order())
+    lines = differences(Manifest.load(old), Manifest.load(new))
     print("\n".join(lines) or "No difference.")
     raise typer.Exit(bool(lines))

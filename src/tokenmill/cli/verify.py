@@ -64,7 +64,7 @@ def _verify_lock(root: Path, manifest: "Manifest") -> str:
     lock = Manifest.load(path)
     if changes := recipe_changes(lock, manifest):
         return f"\nNot compared with {path}, which has another recipe ({changes[0]})."
-    _fail_on(lock_problems(root, manifest, lock))
+    _fail_on(lock_problems(manifest, lock))
     return f"\nThe manifest agrees with {path}."
 
 

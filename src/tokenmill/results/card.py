@@ -1,5 +1,7 @@
 """A result's `README.md`: a data set card for the Hub, with no corpus text and no absolute path."""
 
+import fnmatch
+import hashlib
 import json
 import re
 from collections import Counter
@@ -9,10 +11,11 @@ from typing import Any
 
 import msgspec
 import yaml
+from msgspec.structs import asdict
 
 from tokenmill.errors import listing
 from tokenmill.layout import SIGNATURE
-from tokenmill.results.manifest import Manifest
+from tokenmill.results.manifest import Manifest, RowCounts
 from tokenmill.settings import Register, Settings
 from tokenmill.settings.types import SPLITS
 
@@ -33,7 +36,7 @@ def card(root: Path, manifest: Manifest, version: str) -> str:
     packs = dict(zip(settings.pack, stats, strict=True))
     configs = _configs(settings, fertility, packs)
     sections = [
-        f"---\n{_header(settings.name, configs)}---\n<!-- {SIGNATURE} -->",
+        f"---\n{_header(manifest, configs)}---\n<!-- {SIGNATURE} -->",
         f"# {_text(settings.name)}",
         f"Token ids for training a language model, made with Tokenmill {version}. "
         "`manifest.json` has the hash of every input and artefact. The ids decode to the corpus, "
@@ -66,16 +69,27 @@ def _configs(settings: Settings, fertility: Json, packs: dict[str, Json]) -> Con
     return {name: splits for name, splits in configs.items() if splits}
 
 
-def _header(name: str, configs: Configs) -> str:
-    listed = [
+def _header(manifest: Manifest, configs: Configs) -> str:
+    """`datasets` keys its cache by a config and not by its files, so each carries their hash."""
+    listed: list[Json] = [
         {
             "config_name": config,
+            "description": f"Rows with the sha256 {_content_hash(manifest, splits.values())}",
             "data_files": [{"split": split, "path": path} for split, path in splits.items()],
         }
         for config, splits in configs.items()
     ]
+    if listed:
+        listed[0]["default"] = True
+    name = manifest.settings["name"]
     header = {"pretty_name": name, "task_categories": ["text-generation"], "configs": listed}
-    return yaml.safe_dump(header, sort_keys=False)
+    return yaml.safe_dump(header, sort_keys=False, width=200)
+
+
+def _content_hash(manifest: Manifest, globs: Iterable[str]) -> str:
+    paths = sorted(path for glob in globs for path in fnmatch.filter(manifest.artefacts, glob))
+    lines = "".join(f"{path} {manifest.artefacts[path].content_sha256}\n" for path in paths)
+    return hashlib.sha256(lines.encode()).hexdigest()
 
 
 def _loading(settings: Settings, configs: Configs) -> Iterator[str]:
@@ -96,16 +110,21 @@ def _sources(settings: Settings, manifest: Manifest) -> Iterator[str]:
         for name, register in settings.registers.items()
     ]
     yield _table(["register", "kind", "use", "from"], rows)
-    rules = {
-        f"registers.{name}.{key}": register[key]
-        for name, register in manifest.settings["registers"].items()
-        for key in ("where", "fim")
-        if key in register
-    }
-    rules |= {k: manifest.settings[k] for k in ("dedup", "decontaminate") if k in manifest.settings}
-    if rules:
-        shown = [[key, json.dumps(value, ensure_ascii=False)] for key, value in rules.items()]
-        yield _table(["setting", "value"], shown)
+    if rules := list(_selection_rules(settings)):
+        yield _table(["setting", "value"], rules)
+
+
+def _selection_rules(settings: Settings) -> Iterator[list[str]]:
+    """Name the fields that `where` tests, but not its values: one may be a URL taken down."""
+    for name, register in settings.registers.items():
+        if register.where:
+            yield [f"registers.{name}.where", f"tests {listing(register.where)}"]
+        if register.fim:
+            yield [f"registers.{name}.fim", str(register.fim)]
+    if settings.dedup != "none":
+        yield ["dedup", settings.dedup]
+    if settings.decontaminate:
+        yield ["decontaminate", json.dumps(msgspec.to_builtins(settings.decontaminate))]
 
 
 def _origin(register: Register, sources: Iterable[str]) -> str:
@@ -119,8 +138,8 @@ def _fates(settings: Settings, manifest: Manifest, fertility: Json) -> Iterator[
     counts: dict[str, Counter[str]] = {name: Counter() for name in settings.registers}
     for name, sources in manifest.inputs.items():
         for entry in sources.values():
-            counts[name].update(entry.rows.recorded())
-    fates = list(dict.fromkeys(fate for some in counts.values() for fate in some))
+            counts[name].update(asdict(entry.rows))
+    fates = [fate for fate in RowCounts.__struct_fields__ if any(c[fate] for c in counts.values())]
     rows = [
         [
             name,

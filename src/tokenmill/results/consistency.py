@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 import pyarrow.parquet as pq
+from msgspec.structs import asdict
 
 from tokenmill.results.checksums import SMALL_FILES
 from tokenmill.results.manifest import TIKTOKEN_FILES, Manifest, sample_sha256
@@ -13,7 +14,7 @@ from tokenmill.settings import Settings, TokenizerSettings
 from tokenmill.settings.types import SPLITS, Format
 
 Suffixes = Mapping[Format, Sequence[str]]  # of the files that go together in each export
-_STATS = ("corpus", "fertility", "quality", "vocabulary")
+_STATS = ("corpus", "fertility", "vocabulary")
 
 
 def inconsistencies(root: Path, manifest: Manifest, suffixes: Suffixes) -> Iterator[str]:
@@ -42,7 +43,7 @@ def _row_counts(root: Path, manifest: Manifest, register: str) -> Iterator[str]:
     if not inputs:
         yield f"wrong in the manifest: register {register} has no inputs"
     for source, entry in inputs.items():
-        fates = entry.rows.recorded()
+        fates = asdict(entry.rows)
         if fates.pop("read") != sum(fates.values()):
             yield f"wrong in the manifest: the rows of {source} in {register} do not add up"
     folders = tuple(f"{top}/{split}/{register}/" for top in ("bins", "chat") for split in SPLITS)

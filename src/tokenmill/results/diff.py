@@ -1,77 +1,100 @@
 """What differs between two manifests: the causes in the recipe, then their effects by stage."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterator, Mapping
 from itertools import groupby
 from typing import Any
 
 from msgspec.structs import asdict
 
 from tokenmill.results.manifest import Artefact, Manifest, stage_of
-from tokenmill.results.recipe import with_defaults
 
 
-def differences(old: Manifest, new: Manifest, order: Sequence[str] = ()) -> list[str]:
-    """A line for each difference. Artefacts come last, by stage as in `order`."""
+def differences(old: Manifest, new: Manifest) -> list[str]:
+    """Return a line for each difference. Artefacts come last, in the order of their stages."""
     paths = sorted(old.artefacts.keys() ^ new.artefacts.keys() | changed_artefacts(old, new))
-    return [
-        *recipe_changes(old, new),
-        *_values("version of", old.versions, new.versions),
-        *count_changes(old, new),
-        *_by_stage(paths, old, new, order),
-    ]
+    versions = ({"tokenmill": each.version, **each.versions} for each in (old, new))
+    lines = [*recipe_changes(old, new), *_values("version of", *versions), *count_changes(old, new)]
+    for _, some in groupby(sorted(paths, key=stage_of), stage_of):
+        lines += some_of([f"artefact {p}: {_fate(p, old.artefacts, new.artefacts)}" for p in some])
+    return lines
 
 
 def recipe_changes(old: Manifest, new: Manifest) -> list[str]:
+    """Return a line for each setting, input and imported file that differs."""
     return [
         *setting_changes(old.settings, new.settings),
-        *_files("input", _inputs(old), _inputs(new)),
+        *input_changes(old, new),
         *import_changes(old.imported, new.imported),
     ]
 
 
 def setting_changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
-    return list(_values("setting", with_defaults(old), with_defaults(new)))
+    """Return a line for each recorded setting that differs."""
+    return list(_values("setting", old, new))
+
+
+def input_changes(old: Manifest, new: Manifest) -> list[str]:
+    """Return a line for each corpus file that was added, removed or changed."""
+
+    def hashes(manifest: Manifest) -> dict[str, str]:
+        return {
+            f"{source} of register {register}": entry.sha256
+            for register, sources in manifest.inputs.items()
+            for source, entry in sources.items()
+        }
+
+    return list(_files("input", hashes(old), hashes(new)))
 
 
 def import_changes(old: dict[str, dict[str, str]], new: dict[str, dict[str, str]]) -> list[str]:
-    def flat(imported: dict[str, dict[str, str]]) -> dict[str, str]:
+    """Return a line for each entry of the manifest's `imported` that differs."""
+
+    def hashes(imported: dict[str, dict[str, str]]) -> dict[str, str]:
         return {f"{n} of {folder}": h for folder, some in imported.items() for n, h in some.items()}
 
-    return list(_files("imported file", flat(old), flat(new)))
-
-
-def changed_artefacts(old: Manifest, new: Manifest) -> set[str]:
-    """The shared artefacts that differ. Across versions of pyarrow, Parquet counts by content."""
-    by_content = old.versions.get("pyarrow") != new.versions.get("pyarrow")
-
-    def identity(artefact: Artefact) -> str:
-        return (artefact.content_sha256 if by_content else None) or artefact.sha256
-
-    shared = old.artefacts.keys() & new.artefacts.keys()
-    return {p for p in shared if identity(old.artefacts[p]) != identity(new.artefacts[p])}
-
-
-def some_of(lines: list[str], most: int = 10) -> list[str]:
-    return lines[:most] + [f"and {len(lines) - most:,} more"] * (len(lines) > most)
-
-
-def _inputs(manifest: Manifest) -> dict[str, str]:
-    return {
-        f"{source} of register {register}": entry.sha256
-        for register, sources in manifest.inputs.items()
-        for source, entry in sources.items()
-    }
+    return list(_files("imported file", hashes(old), hashes(new)))
 
 
 def count_changes(old: Manifest, new: Manifest) -> Iterator[str]:
+    """Yield a line for each row count that differs in an input that both have."""
     for register, sources in new.inputs.items():
         for source, entry in sources.items():
             before = old.inputs.get(register, {}).get(source)
             if before and before.rows != entry.rows:
                 counts = asdict(before.rows), asdict(entry.rows)
                 yield from _values(f"rows of {source} in register {register},", *counts)
+
+
+def changed_artefacts(old: Manifest, new: Manifest) -> set[str]:
+    """Return the shared artefacts that differ.
+
+    Parquet files count by content if another version of Tokenmill or pyarrow wrote them.
+    """
+    writers = {(each.version, each.versions.get("pyarrow")) for each in (old, new)}
+
+    def identity(artefact: Artefact) -> str:
+        return (artefact.content_sha256 if len(writers) > 1 else None) or artefact.sha256
+
+    shared = old.artefacts.keys() & new.artefacts.keys()
+    return {p for p in shared if identity(old.artefacts[p]) != identity(new.artefacts[p])}
+
+
+def missing_artefacts(old: Manifest, new: Manifest) -> set[str]:
+    """Return the artefacts that only `old` has, unless the other's version does not make them.
+
+    Versions differ in their statistics and small files. Every version makes the same Parquet
+    files and tokenizers of a recipe.
+    """
+    missing = old.artefacts.keys() - new.artefacts.keys()
+    if old.version == new.version:
+        return missing
+    return {path for path in missing if path.endswith((".parquet", "/tokenizer.json"))}
+
+
+def some_of(lines: list[str], most: int = 10) -> list[str]:
+    """Cut a long list of lines short."""
+    return lines if len(lines) <= most else [*lines[:most], f"and {len(lines) - most:,} more"]
 
 
 def _values(
@@ -96,12 +119,3 @@ def _files(what: str, old: dict[str, str], new: dict[str, str]) -> Iterator[str]
 
 def _fate(name: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
     return "added" if name not in old else "removed" if name not in new else "changed"
-
-
-def _by_stage(
-    paths: list[str], old: Manifest, new: Manifest, order: Sequence[str]
-) -> Iterator[str]:
-    stage = partial(stage_of, order=order)
-    for _, some in groupby(sorted(paths, key=stage), stage):
-        lines = [f"artefact {path}: {_fate(path, old.artefacts, new.artefacts)}" for path in some]
-        yield from some_of(lines)

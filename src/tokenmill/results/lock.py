@@ -1,16 +1,18 @@
-"""Holding a result against its lock. Nothing here writes: the verdict says what to write."""
+"""Checking a result against its lock. Nothing here writes: the verdict says what to write."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from tokenmill.errors import TokenmillError
-from tokenmill.results import corrections, diff
-from tokenmill.results.manifest import Manifest, lock_path, stage_of
+from tokenmill.results import diff
+from tokenmill.results.manifest import Manifest, lock_path, stage_of, this_version
 
 
 class Verdict(NamedTuple):
+    """What a run says about its lock, and the lock to write if it changes."""
+
     message: str
     reproduced: bool = False
     failed: bool = False
@@ -18,75 +20,94 @@ class Verdict(NamedTuple):
 
 
 def load_lock(name: str) -> Manifest | None:
+    """Read the lock of the run with this name, if there is one."""
     return Manifest.load(lock_path(name)) if lock_path(name).exists() else None
 
 
-def judge(
-    lock: Manifest | None, result: Manifest, *, locked: bool, order: Sequence[str] = ()
-) -> Verdict:
-    """How a result stands to its lock. `order` is that of the stages, as `stage_of` takes it."""
+def judge(lock: Manifest | None, result: Manifest, *, locked: bool) -> Verdict:
+    """Compare a result with its lock."""
     name = result.settings["name"]
     path = lock_path(name)
     if lock is None:
         return Verdict(f"new lock {path}: commit it to check later runs", new_lock=result)
+    if lock.version != result.version:
+        return _judge_across_versions(lock, result, locked=locked)
     if changes := diff.recipe_changes(lock, result):
         if locked:
-            return Verdict(_refusal(name, changes), failed=True)
+            return Verdict(_refusal(lock, changes), failed=True)
         return Verdict(f"another recipe, so {path} is rewritten{_listed(changes)}", new_lock=result)
-    gone = lock.artefacts.keys() - result.artefacts.keys()
-    if wrong := diff.changed_artefacts(lock, result) | gone:
-        if corrected := corrections.explaining(lock, result, wrong):
-            return Verdict(_corrected(name, corrected), failed=True)
-        first = min(wrong, key=lambda path: (stage_of(path, order), path))
-        return Verdict(_mismatch(first, len(wrong), lock, result), failed=True)
-    return _reproduced(lock, result, locked=locked)
+    unshared = lock.artefacts.keys() ^ result.artefacts.keys()
+    if wrong := diff.changed_artefacts(lock, result) | unshared:
+        causes = diff.differences(replace(lock, artefacts={}), replace(result, artefacts={}))
+        message = f"The same recipe did not reproduce {path}. {_first_difference(wrong)}"
+        return Verdict(f"{message}{_listed(causes)}\n{_how_to_accept(name)}", failed=True)
+    message = f"reproduced {len(lock.artefacts):,} artefacts of {path}"
+    if lock.versions.get("pyarrow") != result.versions.get("pyarrow"):
+        message += " (Parquet files by content, because pyarrow's version differs)"
+    return Verdict(message, reproduced=True)
+
+
+def _judge_across_versions(lock: Manifest, result: Manifest, *, locked: bool) -> Verdict:
+    """Only content counts here, because a default may have changed between the versions."""
+    name = result.settings["name"]
+    path = lock_path(name)
+    wrong = diff.changed_artefacts(lock, result) | diff.missing_artefacts(lock, result)
+    inputs = diff.input_changes(lock, result)
+    if wrong or inputs:
+        return Verdict(
+            f"{path} is from Tokenmill {lock.version}, and this run of {result.version} did not "
+            f"reproduce it. {_first_difference(wrong) if wrong else 'The inputs differ.'}"
+            f"{_listed(inputs)}\nCHANGELOG.md lists the results that have been corrected since. "
+            f"{_how_to_accept(name)}",
+            failed=True,
+        )
+    shared = len(lock.artefacts.keys() & result.artefacts.keys())
+    message = f"reproduced {shared:,} artefacts of {path}, from Tokenmill {lock.version}"
+    if locked:
+        return Verdict(message, reproduced=True)
+    return Verdict(f"{message}; it is now of {result.version}", reproduced=True, new_lock=result)
 
 
 def require_recipe(
     lock: Manifest,
     settings: dict[str, Any],
+    given: Mapping[str, Any],
     sources: dict[str, list[str]],
     imported: dict[str, dict[str, str]],
 ) -> None:
-    """Refuse another recipe, as far as that shows before any input is hashed."""
-    changes = diff.setting_changes(lock.settings, settings)
-    changes += diff.import_changes(lock.imported, imported)
+    """Refuse another recipe, as far as that shows before any input is hashed.
+
+    `settings` are as a manifest records them, and `given` as the user wrote them.
+    """
+    old = lock.settings
+    if lock.version != this_version():
+        old, settings = _given_keys(old, given), _given_keys(settings, given)
+        imported = {
+            place: {file: files[file] for file in files.keys() & lock.imported.get(place, {})}
+            for place, files in imported.items()
+        }
+    changes = diff.setting_changes(old, settings) + diff.import_changes(lock.imported, imported)
     for register, names in sources.items():
         known = lock.inputs.get(register, {})
         for name in sorted(known.keys() ^ set(names)):
             fate = "removed" if name in known else "added"
             changes.append(f"input {name} of register {register}: {fate}")
     if changes:
-        raise TokenmillError(_refusal(settings["name"], changes))
+        raise TokenmillError(_refusal(lock, changes))
 
 
-def _reproduced(lock: Manifest, result: Manifest, *, locked: bool) -> Verdict:
-    message = f"reproduced {len(lock.artefacts):,} artefacts of {lock_path(lock.settings['name'])}"
-    same_writer = lock.versions.get("pyarrow") == result.versions.get("pyarrow")
-    if not same_writer:
-        message += " (Parquet files by content, because pyarrow's version differs)"
-    further = len(result.artefacts) - len(lock.artefacts)
-    if not further:
-        return Verdict(message, reproduced=True)
-    if locked:
-        return Verdict(f"{message}; {further:,} new ones are not in it", reproduced=True)
-    return Verdict(f"{message}, and added {further:,} new ones", reproduced=True, new_lock=result)
+def _given_keys(recorded: Any, given: Any) -> Any:
+    """Drop the settings that the user left to their defaults."""
+    if not (isinstance(recorded, dict) and isinstance(given, Mapping)):
+        return recorded
+    return {key: _given_keys(recorded[key], given[key]) for key in given if key in recorded}
 
 
-def _mismatch(first: str, count: int, lock: Manifest, result: Manifest) -> str:
-    name = result.settings["name"]
-    versions = diff.differences(replace(lock, artefacts={}), replace(result, artefacts={}))
+def _first_difference(paths: set[str]) -> str:
+    first = min(paths, key=lambda path: (stage_of(path), path))
     return (
-        f"The same recipe did not reproduce {lock_path(name)}. The earliest stage that differs "
-        f"is `{first.partition('/')[0]}`, at {first}; {count:,} artefacts differ in all."
-        f"{_listed(versions)}\n{_how_to_accept(name)}"
-    )
-
-
-def _corrected(name: str, corrected: list[str]) -> str:
-    return (
-        f"{lock_path(name)} differs only where a wrong result of release 1 has been corrected "
-        f"(docs/upgrading.md):{_listed(corrected)}\n{_how_to_accept(name)}"
+        f"The earliest stage that differs is `{first.partition('/')[0]}`, at {first}; "
+        f"{len(paths):,} artefacts differ in all."
     )
 
 
@@ -97,13 +118,16 @@ def _how_to_accept(name: str) -> str:
     )
 
 
-def _refusal(name: str, changes: list[str]) -> str:
+def _refusal(lock: Manifest, changes: list[str]) -> str:
     message = (
-        f"The recipe is not the one in {lock_path(name)}. Undo this, or set `locked: false`:"
-        f"{_listed(changes)}"
+        f"The recipe is not the one in {lock_path(lock.settings['name'])}. "
+        f"Undo this, or set `locked: false`:{_listed(changes)}"
     )
-    if all(line.startswith("input ") and not line.endswith("changed") for line in changes):
-        message += "\nIf you have only upgraded, see docs/upgrading.md: globs have been corrected."
+    if lock.version != this_version():
+        message += (
+            f"\nThe lock is from Tokenmill {lock.version}: see CHANGELOG.md. To replace it, run "
+            "unlocked and then use `tokenmill lock --accept`."
+        )
     return message
 
 

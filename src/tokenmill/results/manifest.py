@@ -1,18 +1,18 @@
 """The manifest: what went into a result, and the hash of everything that came out."""
 
 import hashlib
-from collections.abc import Sequence
+from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
-from msgspec.structs import asdict
 
 from tokenmill.errors import TokenmillError
+from tokenmill.results.migration import from_format_1
 from tokenmill.storage.files import canonical_json
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
 REPORT = "report.html"
 CARD = "README.md"
@@ -20,6 +20,8 @@ SETTINGS = "settings.yaml"
 TIKTOKEN_FILES = ("export/tiktoken/tokenizer.tiktoken", "export/tiktoken/encoding.json")
 # The files of a result that are no artefacts.
 UNLISTED = {MANIFEST, REPORT, CARD, SETTINGS}
+# In a list of differences, the causes come before what is made from them.
+_STAGE_ORDER = ("removed.parquet", "sample", "tokenizer", "compare", "bins", "chat", "packed")
 
 
 class RowCounts(Struct):
@@ -32,12 +34,8 @@ class RowCounts(Struct):
     filtered: int = 0
     duplicate: int = 0
     contaminated: int = 0
+    unlearned: int = 0  # conversations with nothing to learn
     evaluation: int = 0  # rows of a register that gets no bins
-
-    def recorded(self) -> dict[str, int]:
-        """The counts as the file has them. Those added after release 1 are left out while 0."""
-        always = ("read", "written", "empty", "rejected")
-        return {fate: count for fate, count in asdict(self).items() if count or fate in always}
 
 
 class Input(Struct):
@@ -52,7 +50,10 @@ class Artefact(Struct, omit_defaults=True):
 
 
 class Manifest(Struct, kw_only=True):
+    """The content of `manifest.json` and of a lock, as docs/formats.md describes it."""
+
     format: int = FORMAT
+    version: str  # of Tokenmill
     settings: dict[str, Any]
     versions: dict[str, str]
     inputs: dict[str, dict[str, Input]]  # by register and source
@@ -62,11 +63,8 @@ class Manifest(Struct, kw_only=True):
     artefacts: dict[str, Artefact]
 
     def encode(self) -> bytes:
-        content = msgspec.to_builtins(self)
-        for register, sources in self.inputs.items():
-            for source, entry in sources.items():
-                content["inputs"][register][source]["rows"] = entry.rows.recorded()
-        return canonical_json(content)
+        """Return the bytes of the file."""
+        return canonical_json(msgspec.to_builtins(self))
 
     @classmethod
     def load(cls, path: Path) -> "Manifest":
@@ -74,8 +72,11 @@ class Manifest(Struct, kw_only=True):
         file = path / MANIFEST if path.is_dir() else path
         try:
             content = msgspec.json.decode(file.read_bytes())
-            if msgspec.convert(content, _Header).format > FORMAT:
+            found = msgspec.convert(content, _Header).format
+            if found > FORMAT:
                 raise TokenmillError(f"{file}: a newer Tokenmill wrote this. Upgrade to read it.")
+            if found == 1:
+                content = from_format_1(content)
             manifest = msgspec.convert(content, cls)
             msgspec.convert(manifest.settings, _Named)
             return manifest
@@ -83,7 +84,7 @@ class Manifest(Struct, kw_only=True):
             raise TokenmillError(
                 f"{file}: no such file. A result has a manifest once a full run has ended well."
             ) from None
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        except (msgspec.DecodeError, UnicodeError, RecursionError, KeyError, TypeError) as error:
             raise TokenmillError(f"{file}: not a manifest ({error}). Restore it.") from None
 
 
@@ -102,11 +103,17 @@ def sample_sha256(artefacts: dict[str, Artefact]) -> str | None:
     return hashlib.sha256(lines.encode()).hexdigest() if paths else None
 
 
+def this_version() -> str:
+    """Return the version of the Tokenmill that is running."""
+    return version("tokenmill")
+
+
 def lock_path(name: str) -> Path:
+    """Return where the lock of a run lies, from the working directory."""
     return Path("manifests", f"{name}.json")
 
 
-def stage_of(path: str, order: Sequence[str]) -> int:
-    """An artefact's place in `order`: a result's top files and folders, as they are made."""
+def stage_of(path: str) -> int:
+    """Rank an artefact by how early it is made."""
     top = path.partition("/")[0]
-    return order.index(top) if top in order else len(order)
+    return _STAGE_ORDER.index(top) if top in _STAGE_ORDER else len(_STAGE_ORDER)

@@ -2,18 +2,14 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from tokenmill.layout import WORK
 from tokenmill.results import diff
 from tokenmill.results.consistency import Suffixes, inconsistencies
-from tokenmill.results.manifest import SETTINGS, UNLISTED, Artefact, Manifest, lock_path
+from tokenmill.results.manifest import UNLISTED, Artefact, Manifest, lock_path
 from tokenmill.storage.files import files_below, sha256_file
 from tokenmill.storage.tables import content_sha256
-
-# What a later run adds to the lock of a release-1 result, which is no worse for lacking it.
-_ADDED_SINCE_RELEASE_1 = ("packed/*/checksums.json", "stats/*")
 
 
 def problems(root: Path, manifest: Manifest, suffixes: Suffixes) -> Iterator[str]:
@@ -39,11 +35,9 @@ def find_lock(root: Path, manifest: Manifest) -> Path | None:
     return next((place for place in places if place.is_file()), None)
 
 
-def lock_problems(root: Path, manifest: Manifest, lock: Manifest) -> Iterator[str]:
+def lock_problems(manifest: Manifest, lock: Manifest) -> Iterator[str]:
     """Where a manifest departs from a lock of the same recipe."""
-    gone = lock.artefacts.keys() - manifest.artefacts.keys()
-    if not (root / SETTINGS).exists():
-        gone = {p for p in gone if not any(fnmatchcase(p, g) for g in _ADDED_SINCE_RELEASE_1)}
+    gone = diff.missing_artefacts(lock, manifest)
     yield from (f"missing: {path}, which the lock has" for path in sorted(gone))
     for path in sorted(diff.changed_artefacts(lock, manifest)):
         yield f"changed: {path}, by the lock"

@@ -21,8 +21,3 @@ def step_of(task: Task) -> Step:
     module, _, name = task.step.partition(":")
     found: Step = getattr(importlib.import_module(module), name)
     return found
-
-
-def artefact_order() -> list[str]:
-    """The files and folders at the top of a result, in the order in which they are made."""
-    return list(dict.fromkeys(top for step in all_steps() for top in step.artefacts))

@@ -18,9 +18,9 @@ from tokenmill.results.manifest import (
     RowCounts,
     lock_path,
     sample_sha256,
+    this_version,
 )
 from tokenmill.results.recipe import recipe
-from tokenmill.steps.catalogue import artefact_order
 from tokenmill.steps.shard_inputs import hashing_task
 from tokenmill.storage.files import sha256_file, write_bytes
 from tokenmill.tasks import Task, TaskContext, step
@@ -62,6 +62,7 @@ def write_manifest(context: TaskContext, spec: Spec) -> list[str]:
         if not path.startswith(f"{WORK}/")
     }
     manifest = Manifest(
+        version=this_version(),
         settings=spec.settings,
         versions=spec.versions,
         inputs={register: _inputs(context, shards) for register, shards in spec.shards.items()},
@@ -87,7 +88,7 @@ def judge_manifest(context: TaskContext, *, locked: bool) -> tuple[Manifest, Ver
     """The task then depends on the lock as this run leaves it, so the next has nothing to do."""
     manifest = Manifest.load(context.root)
     name = manifest.settings["name"]
-    verdict = judge(load_lock(name), manifest, locked=locked, order=artefact_order())
+    verdict = judge(load_lock(name), manifest, locked=locked)
     path, new = lock_path(name), verdict.new_lock
     context.watched[str(path)] = (
         hashlib.sha256(new.encode()).hexdigest() if new else sha256_file(path)

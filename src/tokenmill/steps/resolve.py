@@ -104,6 +104,6 @@ def _hold_to_lock(layout: Layout) -> None:
     if lock is None or not layout.settings.locked:
         return
     names = {name: [source.name for source in found] for name, found in layout.sources.items()}
-    require_recipe(lock, recipe(layout.settings), names, layout.file_hashes)
+    require_recipe(lock, recipe(layout.settings), layout.given, names, layout.file_hashes)
     for register, sources in layout.sources.items():
         layout.locked |= {s.path: lock.inputs[register][s.name].sha256 for s in sources}

@@ -1,0 +1,13 @@
+"""Release 1's demo keeps its ids. It is slow, so pytest runs this file only when it is named."""
+
+import yaml
+from project import changed
+from releases.observe import RELEASE_1, pins, read_json, run
+
+
+def test_the_demo_keeps_what_models_depend_on(tmp_path):
+    settings = yaml.safe_load((RELEASE_1 / "demo.yaml").read_bytes())
+    upgraded = changed(settings, registers__parallel__use="train")
+    (tmp_path / "demo.yaml").write_text(yaml.safe_dump(upgraded))
+    run(tmp_path, "demo.yaml", "pack")
+    assert pins(tmp_path / "results/demo") == read_json(RELEASE_1 / "pins.json")["demo"]
