@@ -197,7 +197,8 @@ class Tokenizer:
 
     @property
     def eos_id(self) -> int | None:
-        return self._definition.specials.get(self._definition.eos or "")
+        """The id that ends a document in the bins. A chat model may stop at another."""
+        return self._definition.specials.get(self._definition.document_end or "")
 
     @property
     def pad_id(self) -> int | None:
@@ -225,15 +226,16 @@ class Tokenizer:
 
     def _frame(self, post_process: bool, add_eos: bool) -> tuple[list[int], list[int]]:
         before, after = self._codec.frame if post_process else ([], [])
-        if add_eos and after[-1:] != [eos := self._needed("eos", self.eos_id)]:
-            after = [*after, eos]
+        if add_eos:
+            eos = self._needed("eos", self.eos_id if self._definition.end_is_known else None)
+            after = after if after[-1:] == [eos] else [*after, eos]
         return before, after
 
     def _needed(self, key: str, index: int | None) -> int:
         if index is None:
             raise TokenmillError(
-                f"This tokenizer has no {key} token. Load it with {key}= one of its special "
-                f"tokens: {listing(self._definition.specials)}."
+                f"This tokenizer has no {key} token for documents. Load it with {key}= one of its "
+                f"special tokens: {listing(self._definition.specials)}."
             )
         return index
 

@@ -65,8 +65,8 @@ def test_named_and_listed_tokens_are_kept(both, library):
     ],
 )
 def test_the_template_is_kept_and_its_turns_end_as_they_did(written, files, both):
-    source, saved = both({"chat_template": written}, files, eos="<|endoftext|>")
-    assert saved.eos_token == "<|endoftext|>"
+    source, saved = both({"chat_template": written}, files, eos="<|q|>")
+    assert saved.eos_token == "<|q|>"
     for tools in (None, [{"name": "f"}]):
         texts = [each.apply_chat_template(TALK, tools, tokenize=False) for each in (source, saved)]
         assert texts[0] == texts[1]

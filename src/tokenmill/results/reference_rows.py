@@ -1,6 +1,7 @@
 """Whether bin rows are their documents, by `tokenizers` alone and none of our encoding code."""
 
 import json
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -18,9 +19,13 @@ from tokenmill.tokenizer.fim import cut_points
 # Decoding proves a row's text, and is far quicker than encoding. So many bytes of each batch are
 # also encoded, to show that the ids are the usual ones for that text.
 _ENCODED_BYTES = 20_000
+# Stands for the text before a cut. Every tokenizer knows it, and no mark combines with it.
+_ANCHOR = "0"
 
 
 class RowCheck:
+    """Checks the rows of one register against the saved tokenizer."""
+
     def __init__(self, root: Path, settings: Settings, register: str) -> None:
         self._settings, self._register = settings, settings.registers[register]
         saved = json.loads((root / "tokenizer/tokenizer.json").read_bytes())
@@ -31,11 +36,14 @@ class RowCheck:
         model = saved["model"]
         unknown = {model.get("unk_id"), specials.get(model.get("unk_token"))}
         self._controls = sorted(set(specials.values()) - unknown)
-        before = dict.fromkeys((settings.tokenizer.bos, self._register.marker))
-        self._before = [specials[token] for token in before if token]
-        self._after = [specials[config["eos_token"]]]
+        self._before = self._start_ids(settings.tokenizer.bos, specials)
+        # An imported tokenizer's settings name its document end, where that is not its eos.
+        self._after = [specials[settings.tokenizer.eos or config["eos_token"]]]
         is_bytes = (saved["decoder"] or {}).get("type") == "ByteLevel"
         self._spellings = _spellings(self._tokenizer) if is_bytes else None
+        self._tokenizer.decoder = self._tokenizer.decoder or tokenizers.decoders.Fuse()
+        anchor = self._encode(_ANCHOR)
+        self._marks_start = self._decode(anchor + anchor) != self._decode(self._encode(2 * _ANCHOR))
         fim = settings.tokenizer.fim if self._register.fim else None
         self._fim = [specials[fim[at]] for at in (0, 2, 1)] if fim else []  # in a row's order
         self._chat, self._refused = None, {}
@@ -53,7 +61,13 @@ class RowCheck:
         right, inner = self._unframed(Ragged.from_arrow(rows["input_ids"].chunk(0)))
         owners, texts = np.arange(inner.rows), batch.texts
         if self._fim and not held_out:
-            owners, inner, texts = self._fim_parts(inner, texts)
+            owners, inner, texts, follows_cut = self._fim_parts(inner, texts)
+            if self._marks_start:
+                for at in np.flatnonzero(follows_cut).tolist():
+                    text = str(texts.row(at).data, "utf-8")
+                    right[owners[at]] &= self._continues(inner.row(at).tolist(), text)
+                starts = np.flatnonzero(~follows_cut)
+                owners, inner, texts = owners[starts], inner.take(starts), texts.take(starts)
         right[owners[~self._are_encodings(inner, texts)]] = False
         return right
 
@@ -66,6 +80,30 @@ class RowCheck:
         kept = "evaluation" if self._register.use == "evaluation" else "written"
         fates.update({kept: -count, "rejected": count})
         return Documents(source, batch.select(taken), held_out[taken])
+
+    def _start_ids(self, bos: str | None, specials: dict[str, int]) -> list[int]:
+        """The ids of the BOS and then the marker. A BOS such as GLM's is several tokens."""
+        longest_first = sorted(specials, key=len, reverse=True)
+        start = re.findall("|".join(map(re.escape, longest_first)), bos) if bos else []
+        if self._register.marker not in (None, *start):
+            start.append(self._register.marker)
+        return [specials[token] for token in start]
+
+    def _encode(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
+
+    def _decode(self, ids: list[int]) -> str:
+        return str(self._tokenizer.decode(ids, skip_special_tokens=False))
+
+    def _continues(self, ids: list[int], text: str) -> bool:
+        """Whether these ids, after those of some other text, add exactly `text` to it."""
+        anchor = self._encode(_ANCHOR)
+        found = self._decode(anchor + ids)
+        if not set(ids).isdisjoint(self._controls):
+            return False
+        # A lossy tokenizer must change the text only as it would within a whole document.
+        is_exact = found == self._decode(anchor) + text
+        return is_exact or found == self._decode(self._encode(_ANCHOR + text))
 
     def _are_encodings(self, ids: Ragged, texts: Ragged) -> Array:
         right: Array = np.diff(offsets_of(np.isin(ids.values, self._controls))[ids.offsets]) == 0
@@ -108,8 +146,9 @@ class RowCheck:
         found, wanted = self._tokenizer.decode_batch([ids, expected], False)
         return "".join(found.split()) == "".join(wanted.split())
 
-    def _fim_parts(self, rows: Ragged, texts: Ragged) -> tuple[Array, Ragged, Ragged]:
-        """The rows and texts in pieces that belong together, and the document of each piece."""
+    def _fim_parts(self, rows: Ragged, texts: Ragged) -> tuple[Array, Ragged, Ragged, Array]:
+        """For each part of each row: its document, ids and text, and whether text precedes it."""
+        follows_cut: list[bool] = []
         owners: list[int] = []
         ids: list[Array] = []
         parts: list[memoryview] = []
@@ -121,13 +160,16 @@ class RowCheck:
                 ids += (piece[1:] for piece in np.split(row, places[1:]))
                 parts += (text[: cuts[0]], text[cuts[1] :], text[cuts[0] : cuts[1]])
                 owners += [index] * 3
+                follows_cut += (False, cuts[1] > 0, cuts[0] > 0)
             else:
                 # A row that should have the layout and lacks it is held against no text.
                 ids.append(row)
                 parts.append(text[:0] if cuts else text)
                 owners.append(index)
+                follows_cut.append(False)
         pieces = Ragged(np.concatenate(ids), offsets_of(list(map(len, ids))))
-        return np.array(owners), pieces, Ragged.from_bytes(list(map(bytes, parts)))
+        wanted = Ragged.from_bytes(list(map(bytes, parts)))
+        return np.array(owners), pieces, wanted, np.array(follows_cut)
 
 
 def _spellings(tokenizer: tokenizers.Tokenizer) -> pa.Array:

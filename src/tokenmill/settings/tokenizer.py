@@ -24,6 +24,8 @@ UNK = "<|unk|>"
 SPECIAL_TOKENS = (EOS, "<|doc|>", "<|q|>", "<|user|>", "<|assistant|>", PAD)
 FIM = ("<|fim_prefix|>", "<|fim_middle|>", "<|fim_suffix|>")
 RESERVED = "<|reserved_{}|>"
+# The value of `bos` beside `from` until the tokenizer is read, since None switches the BOS off.
+OWN = "(the tokenizer's own)"
 
 _PARITY = ("translations", "pooled")
 _TRAINING = ("model", "strategy", "oov", "vocab_size", *_PARITY)
@@ -48,7 +50,8 @@ class TokenizerSettings(Struct, frozen=True, kw_only=True):
     eos: Text | None = None
     pad: Text | None = None
     bos: Text | None = None
-    fim: tuple[Text, ...] = FIM  # prefix, middle, suffix
+    # The prefix, middle and suffix tokens. Beside `from`, empty until the tokenizer is read.
+    fim: tuple[Text, ...] = FIM
     digits: Annotated[int, Meta(ge=1, lt=4)] | None = None
     pattern: Text | None = None
     reserved: Annotated[int, Meta(ge=0, lt=100_000)] = 0
@@ -159,6 +162,10 @@ def _imported(
     refuse_keys(given, _TRAINING, key, "is for training from nothing, not for `extend`")
     if kind_of(origin) != "hub":
         refuse_keys(given, ["revision"], key, "goes with a Hub id, and `from` is a local path")
+    if "bos" not in given:
+        settings = replace(settings, bos=OWN)
+    if given.get("fim") is None:
+        settings = replace(settings, fim=())
     if _is_bare(origin):
         return settings
     refuse_keys(given, _SPLIT, key, "cannot change the tokenizer that `from` names")

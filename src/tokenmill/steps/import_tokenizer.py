@@ -50,7 +50,7 @@ def plan(layout: Layout) -> Iterator[Task]:
         )
 
 
-@step(plan, stage="tokenizer", version=1, artefacts=("tokenizer", "compare"))
+@step(plan, stage="tokenizer", version=2, artefacts=("tokenizer", "compare"))
 def import_tokenizer(context: TaskContext, spec: ImportSpec) -> None:
     settings, folder = spec.settings, context.root / tokenizer_folder(spec.compared)
     base = imported.load_base(settings, origin.locate(settings).files)

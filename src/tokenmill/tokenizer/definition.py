@@ -11,9 +11,13 @@ from pathlib import Path
 import msgspec
 
 from tokenmill.settings.chat import Chat
+from tokenmill.settings.tokenizer import FIM
 from tokenmill.storage import files
 from tokenmill.tokenizer.components import Json
 
+# The key of `tokenizer_config.json` for the `bos`, `eos` and `fim` of documents, where they differ
+# from what the rest of the folder implies. Other libraries carry it along unread.
+DOCUMENTS = "tokenmill_documents"
 _FIXED_CONFIG = {
     # A model's own class would rebuild the pre-tokenizer in its own way.
     "tokenizer_class": "PreTrainedTokenizerFast",
@@ -26,9 +30,10 @@ class Definition:
     """All that a tokenizer's folder says."""
 
     json: Json = field(repr=False)
+    # The saved `eos_token`, at which a model stops. Documents end with `document_end`.
     eos: str | None = None
     pad: str | None = None
-    # What the tokenizer calls its BOS. Only the setting `tokenizer.bos` puts one into the bins.
+    # The saved `bos_token`, which chat templates ask for. Documents start with `document_start`.
     bos: str | None = None
     # The rest that is kept of an imported config: other named tokens and `model_max_length`.
     config: Json = field(default_factory=dict)
@@ -42,6 +47,7 @@ class Definition:
 
     @cached_property
     def vocab_size(self) -> int:
+        """One more than the highest id."""
         ids = (*model_vocab(self.json["model"]).values(), *self.added.values())
         return max(ids, default=-1) + 1
 
@@ -52,6 +58,7 @@ class Definition:
 
     @cached_property
     def specials(self) -> dict[str, int]:
+        """The special tokens, which no text is encoded to."""
         added = self.json["added_tokens"]
         return {token["content"]: token["id"] for token in added if token["special"]}
 
@@ -59,7 +66,7 @@ class Definition:
     def named(self) -> dict[str, str]:
         """The tokens that a chat template knows by name, such as `bos_token`."""
         own = {"bos_token": self.bos, "eos_token": self.eos, "pad_token": self.pad}
-        entries = (self.config | own).items()
+        entries = (*self.config.items(), *own.items())
         return {key: token for key, token in entries if key.endswith("_token") and token}
 
     @cached_property
@@ -67,12 +74,41 @@ class Definition:
         """The tokens that the post-processor puts before a text."""
         return _leading(self.json.get("post_processor"))
 
+    @property
+    def document_start(self) -> str | None:
+        """The text of the tokens that start a document. Most tokenizers have one or none."""
+        return None if "bos" in self._documents else "".join(self.leading) or None
+
+    @property
+    def document_end(self) -> str | None:
+        """The token that ends a plain document. Where that is not known, the eos stands in."""
+        return self._documents.get("eos") or self.eos
+
+    @property
+    def end_is_known(self) -> bool:
+        """False if the tokenizer has no eos, or only one that ends a chat turn."""
+        return self._documents.get("eos", self.eos) is not None
+
+    @property
+    def fim(self) -> tuple[str, ...]:
+        """The names of the prefix, middle and suffix tokens. The vocabulary may lack them."""
+        return tuple(self._documents.get("fim", FIM))
+
+    @property
+    def _documents(self) -> Json:
+        record: Json = self.config.get(DOCUMENTS, {})
+        return record
+
+    def start_ids(self, bos: str | None, marker: str | None) -> list[int]:
+        """The ids before a document's text. A marker that is also the BOS is written once."""
+        start = self.leading if bos == "".join(self.leading) else [bos] if bos else []
+        markers = [marker] if marker and marker not in start else []
+        return [self.specials[token] for token in (*start, *markers)]
+
     def starting_with(self, bos: str | None) -> "Definition":
         """This tokenizer, made to put `bos`, if any, before each text as the bins do."""
         if bos is None:
             return self
-        if self.leading == [bos]:
-            return replace(self, bos=bos)
         adding = {"post_processor": _bos_processor(bos, self.specials[bos])}
         return replace(self, json=self.json | adding, bos=bos)
 
@@ -103,8 +139,8 @@ class Definition:
         from tokenmill.tokenizer.chat.saved import template_text
 
         self.write(folder, merges=merges)
-        bos = self.bos if self.leading == [self.bos] else None
-        files.write_bytes(folder / "chat_template.jinja", template_text(self, chat, bos).encode())
+        text = template_text(self, chat, self.document_start)
+        files.write_bytes(folder / "chat_template.jinja", text.encode())
 
 
 @contextmanager

@@ -1,17 +1,23 @@
 """Fill-in-the-middle: a document as `<prefix> P <suffix> S <middle> M`, and back again.
 
-Both directions work on a row's own ids, without the bos, marker and eos around them.
+Both directions work on a row's own ids, without the bos, marker and eos around them. Many
+tokenizers put a space before a text. Only the part that starts the document gets that space: the
+others go on from a cut, which is often inside a word.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from xxhash import xxh3_128_intdigest
 
 from tokenmill.storage.ragged import Array, Ragged, offsets_of
+from tokenmill.tokenizer import components
+from tokenmill.tokenizer.definition import Definition
 
 Coder = Callable[[Ragged], Ragged]  # from texts to their ids, or back
+_PROBE = "total = sack.weight\nreturn total"
 
 
 class FimTokens(NamedTuple):
@@ -23,6 +29,7 @@ class FimTokens(NamedTuple):
 
     @classmethod
     def named(cls, names: Sequence[str], specials: Mapping[str, int]) -> "FimTokens":
+        """Look up the ids of the three tokens."""
         return cls(*(specials[name] for name in names))
 
 
@@ -37,10 +44,55 @@ def cut_points(text: memoryview, share: float, seed: int) -> tuple[int, int] | N
     return len(characters[:first].encode()), len(text) - len(characters[second:].encode())
 
 
+def continuation(definition: Definition) -> Definition | None:
+    """The tokenizer without the space that it puts before a text, or None if it puts none."""
+    normalizers = components.steps(definition.json["normalizer"])
+    splits = components.steps(definition.json["pre_tokenizer"])
+    kept = [step for step in normalizers if step["type"] != "Prepend"]
+    off = {"Metaspace": {"prepend_scheme": "never"}, "ByteLevel": {"add_prefix_space": False}}
+    changed = [step | off.get(step["type"], {}) for step in splits]
+    if (kept, changed) == (normalizers, splits):
+        return None
+    parts = {
+        "normalizer": {"type": "Sequence", "normalizers": kept} if kept else None,
+        "pre_tokenizer": components.sequence(*changed) if changed else None,
+    }
+    return replace(definition, json=definition.json | parts)
+
+
+def can_cut_anywhere(definition: Definition) -> bool:
+    """Whether the ids of a text's two parts, joined, always spell what the whole text's do.
+
+    They do not where a tokenizer drops the spaces between words and marks each word instead.
+    """
+    from tokenizers import decoders
+
+    from tokenmill.tokenizer.encoding.reference import build
+
+    first, later = build(definition.json), build((continuation(definition) or definition).json)
+    first.decoder = first.decoder or decoders.Fuse()
+    whole = first.decode(first.encode(_PROBE, add_special_tokens=False).ids)
+    for cut in range(1, len(_PROBE)):
+        ids = first.encode(_PROBE[:cut], add_special_tokens=False).ids
+        ids += later.encode(_PROBE[cut:], add_special_tokens=False).ids
+        if first.decode(ids) != whole:
+            return False
+    return True
+
+
 def encode(
-    texts: Ragged, training: Array, share: float, seed: int, tokens: FimTokens, coder: Coder
+    texts: Ragged,
+    training: Array,
+    share: float,
+    seed: int,
+    tokens: FimTokens,
+    coder: Coder,
+    continuing: Coder | None = None,
 ) -> tuple[Ragged, Array]:
-    """Each text's ids, and how many of them are text. Only `training` ones may be rearranged."""
+    """Each text's ids, and how many of them are text. Only `training` ones may be rearranged.
+
+    `continuing` encodes with the tokenizer's `continuation`, if it has one.
+    """
     chosen = np.zeros(texts.rows, bool)
     points: list[int] = []
     for index in np.flatnonzero(training).tolist():
@@ -48,7 +100,15 @@ def encode(
             chosen[index] = True
             points += (texts.offsets[index] + cut for cut in cuts)
     bounds = np.sort(np.concatenate([texts.offsets, np.array(points, np.int64)]))
-    parts = coder(Ragged(texts.values, bounds))
+    pieces = Ragged(texts.values, bounds)
+    if continuing is None:
+        parts = coder(pieces)
+    else:
+        # After an empty prefix, it is the middle or the suffix that starts the document.
+        is_start = np.isin(bounds[:-1], texts.offsets)
+        starts, others = np.flatnonzero(is_start), np.flatnonzero(~is_start)
+        both = Ragged.concatenate([coder(pieces.take(starts)), continuing(pieces.take(others))])
+        parts = both.take(np.argsort(np.concatenate([starts, others])))
     controls = Ragged(np.array(tokens, parts.values.dtype), np.arange(4))
     # Rows of `parts`, and after those the three of `controls`.
     first = offsets_of(1 + 2 * chosen)[:-1]
@@ -68,7 +128,7 @@ def decode(rows: Ragged, tokens: FimTokens, coder: Coder) -> Ragged:
     first = offsets_of(1 + 5 * chosen)[:-1]
     wanted = np.stack([first + chosen, first + 5, first + 3], axis=1)
     used = chosen[:, None] | (np.arange(3) == 0)
-    return _joined(coder(parts.take(wanted[used])), used)
+    return coder(_joined(parts.take(wanted[used]), used))
 
 
 def _joined(parts: Ragged, used: Array) -> Ragged:

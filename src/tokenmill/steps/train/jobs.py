@@ -37,7 +37,7 @@ def count_pretokens(context: TaskContext, spec: CountSpec) -> dict[str, float]:
     return sample.mark_shares()
 
 
-@step(plan_training, stage="tokenizer", version=1, artefacts=("tokenizer", "compare"))
+@step(plan_training, stage="tokenizer", version=2, artefacts=("tokenizer", "compare"))
 def train_tokenizer(context: TaskContext, spec: TrainSpec) -> None:
     from tokenmill.tokenizer.kernels.counts import Counts
     from tokenmill.tokenizer.training import marks, run

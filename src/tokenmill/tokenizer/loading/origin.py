@@ -1,22 +1,22 @@
 """An existing tokenizer: finding the files that `from` names, and reading them."""
 
+import hashlib
 import json
-from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
-from tokenmill.errors import TokenmillError, listing
+from tokenmill.errors import TokenmillError
 from tokenmill.settings.origin import kind_of
-from tokenmill.settings.tokenizer import EOS, PAD, TokenizerSettings
+from tokenmill.settings.tokenizer import EOS, FIM, TokenizerSettings
+from tokenmill.tokenizer.boundaries import infer_document_end, with_boundaries
 from tokenmill.tokenizer.components import Json
-from tokenmill.tokenizer.definition import Definition, collector_paused
+from tokenmill.tokenizer.definition import DOCUMENTS, Definition, collector_paused
 from tokenmill.tokenizer.loading import model_config, vocab_files
+from tokenmill.tokenizer.loading.model_config import CONFIG, ModelConfig
 from tokenmill.tokenizer.loading.vocab_files import read_json
-
-# These may name tokens; the first that does so wins.
-_CONFIGS = ("tokenizer_config.json", "special_tokens_map.json")
 
 
 class Origin(NamedTuple):
@@ -46,7 +46,7 @@ def locate(settings: TokenizerSettings) -> Origin:
             raise TokenmillError(f"{folder}: no {name}. vocab.json and merges.txt go together.")
     # A config speaks for the standard files of its folder, not for any file that lies there.
     if all(file.name == name for name, file in files.items()):
-        files |= {name: folder / name for name in _CONFIGS if (folder / name).is_file()}
+        files |= _config_files(folder)
     return Origin(None, files)
 
 
@@ -58,9 +58,21 @@ def within_result(origin: str) -> str:
     return str(inner) if is_result else origin
 
 
-@collector_paused()
 def load(settings: TokenizerSettings, files: dict[str, Path]) -> Definition:
-    """Read the files that `locate` found, with the chat template that lies beside them."""
+    """Read the files that `locate` found, and give the tokens the roles that the settings name."""
+    return configured(load_published(settings, files), settings)
+
+
+def configured(published: Definition, settings: TokenizerSettings) -> Definition:
+    """The tokenizer with the settings' `bos`, `eos`, `pad` and `fim`, and its chats unchanged."""
+    changed = with_boundaries(published, settings)
+    return replace(changed, template=model_config.pinned_template(published, changed))
+
+
+@collector_paused()
+def load_published(settings: TokenizerSettings, files: dict[str, Path]) -> Definition:
+    """The tokenizer as its own files describe it, with the chat template that lies beside them."""
+    config = ModelConfig(files)
     if "tokenizer.json" in files:
         path = files["tokenizer.json"]
         found = read_json(path)
@@ -69,50 +81,66 @@ def load(settings: TokenizerSettings, files: dict[str, Path]) -> Definition:
         found = vocab_files.from_ranks(path, settings)
     else:
         path = files["vocab.json"]
-        found = vocab_files.from_merges(read_json(path), files["merges.txt"], settings)
-    configs = [read_json(files[name]) for name in _CONFIGS if name in files]
-    bare = Definition(_canonical(found, path, model_config.listed_tokens(configs)))
-    named = model_config.named_tokens(configs, bare)
-    bare = _with_special_eos(bare, named.get("eos_token"))
-    eos, pad = named_tokens(bare.specials, settings, configs)
-    is_standard = path.name in ("tokenizer.json", "vocab.json")
-    template = model_config.chat_template(path.parent, configs) if is_standard else None
-    if template:
-        chosen = {"eos_token": eos, "pad_token": pad, "bos_token": settings.bos}
-        template = model_config.pinned(template, named, chosen)
-    config = model_config.kept(configs, bare)
-    definition = Definition(bare.json, eos, pad, named.get("bos_token"), config, template)
-    return definition.starting_with(settings.bos)
+        listed = config.tokens_to_add([])
+        found = vocab_files.from_merges(read_json(path), files["merges.txt"], settings, listed)
+    definition = _with_names(Definition(_canonical(found, path, config)), config)
+    if path.name in ("tokenizer.json", "vocab.json"):
+        definition = replace(definition, template=config.chat_template(path.parent))
+    # With a tokenizer.json, `transformers` leaves this to its post-processor.
+    if "vocab.json" in files and config.values.get("add_bos_token"):
+        definition = definition.starting_with(definition.bos)
+    record = {"eos": infer_document_end(definition)} | _record_in_manifest(files, definition)
+    record |= definition.config.get(DOCUMENTS, {})
+    return replace(definition, config=definition.config | {DOCUMENTS: record})
 
 
-def _with_special_eos(definition: Definition, eos: str | None) -> Definition:
-    """Mark the config's eos special, where the tokenizer would otherwise have no eos."""
-    if eos not in definition.added or not {eos, EOS}.isdisjoint(definition.specials):
-        return definition
-    added = definition.json["added_tokens"]
-    marked = [token | {"special": True} if token["content"] == eos else token for token in added]
-    return Definition(definition.json | {"added_tokens": marked})
+def _config_files(folder: Path) -> dict[str, Path]:
+    found = {name: folder / name for name in model_config.CONFIG_FILES if (folder / name).is_file()}
+    # The model's own config is needed only to tell the tokenizer's class.
+    if CONFIG in found and read_json(found[CONFIG]).get("tokenizer_class"):
+        found.pop(model_config.MODEL_CONFIG, None)
+    return found
 
 
-def named_tokens(
-    specials: Collection[str], settings: TokenizerSettings, configs: list[Json]
-) -> tuple[str | None, str | None]:
-    """The end and padding tokens: from the settings, else the configs, else the usual names."""
-    for key, setting in (("eos", settings.eos), ("pad", settings.pad), ("bos", settings.bos)):
-        if setting is not None and setting not in specials:
-            raise TokenmillError(
-                f"{key}: {setting} is not a special token of this tokenizer. "
-                f"Choose one of: {listing(specials)}."
-            )
+def _with_names(bare: Definition, config: ModelConfig) -> Definition:
+    """The tokenizer with its named tokens. Those that the pipeline writes become special."""
+    named = {key: token for key, token in config.named_tokens().items() if token in bare.vocab}
+    # Without a config, the token that the post-processor puts first is the BOS.
+    if not named and len(bare.leading) == 1:
+        named["bos_token"] = bare.leading[0]
+    controls = {named.get("eos_token"), named.get("pad_token"), *bare.leading}
+    added = [
+        token | {"special": True} if token["content"] in controls else token
+        for token in bare.json["added_tokens"]
+    ]
+    marked = Definition(bare.json | {"added_tokens": added})
+    eos, pad, bos = (
+        named.pop(key) if named.get(key) in marked.added else None
+        for key in ("eos_token", "pad_token", "bos_token")
+    )
+    eos = eos or (EOS if EOS in marked.specials else None)
+    return Definition(marked.json, eos, pad, bos, named | config.kept())
 
-    def choose(key: str, setting: str | None, default: str) -> str | None:
-        named = [model_config.content(config.get(f"{key}_token")) for config in configs]
-        return next((name for name in (setting, *named, default) if name in specials), None)
 
-    return choose("eos", settings.eos, EOS), choose("pad", settings.pad, PAD)
+def _record_in_manifest(files: dict[str, Path], definition: Definition) -> Json:
+    """How the bins of an earlier result start and end, if these files are its tokenizer."""
+    if CONFIG not in files or "tokenizer.json" not in files:
+        return {}
+    path = files[CONFIG].absolute().parent.parent / "manifest.json"
+    digest = hashlib.sha256(files[CONFIG].read_bytes()).hexdigest()
+    try:
+        manifest = json.loads(path.read_bytes())
+        listed = manifest["artefacts"][f"{files[CONFIG].absolute().parent.name}/{CONFIG}"]["sha256"]
+        used = manifest["settings"]["tokenizer"]
+    except (OSError, ValueError, LookupError, TypeError):
+        return {}
+    if listed != digest:
+        return {}
+    record = {"eos": definition.eos, "fim": used.get("fim", FIM)}
+    return record if used.get("bos") else record | {"bos": None}
 
 
-def _canonical(found: Json, path: Path, listed: list[Json]) -> Json:
+def _canonical(found: Json, path: Path, config: ModelConfig) -> Json:
     """As the reference would save it: older spellings updated, and the ids that it really uses."""
     import tokenizers
 
@@ -124,9 +152,8 @@ def _canonical(found: Json, path: Path, listed: list[Json]) -> Json:
     try:
         tokenizer = tokenizers.Tokenizer.from_str(json.dumps(found))
         # `transformers` adds these on loading, and gives them ids in the same way.
-        known = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
-        missing = [token for token in listed if token["content"] not in known]
-        tokenizer.add_tokens([tokenizers.AddedToken(**token) for token in missing])
+        listed = config.tokens_to_add(found.get("added_tokens", []))
+        tokenizer.add_tokens([tokenizers.AddedToken(**token) for token in listed])
     except BaseException as error:
         # The library raises plain Exceptions, and for some files a panic, which is not even one.
         if isinstance(error, KeyboardInterrupt):
@@ -148,8 +175,7 @@ def _download(name: str, revision: str | None) -> Origin:
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
-    wanted = ["tokenizer.json", *_CONFIGS]
-    patterns = [*wanted, *model_config.TEMPLATE_FILES]
+    patterns = ["tokenizer.json", *model_config.CONFIG_FILES, *model_config.TEMPLATE_FILES]
     try:
         with disable_progress_bars():
             folder = Path(snapshot_download(name, revision=revision, allow_patterns=patterns))
@@ -159,11 +185,12 @@ def _download(name: str, revision: str | None) -> Origin:
             f"{name}: no such file or folder, and huggingface.co did not give it. Check the "
             f"name, the revision, the network and `hf auth login`.\n{cause}"
         ) from None
-    files = {file: folder / file for file in wanted if (folder / file).is_file()}
-    if "tokenizer.json" not in files:
+    if not (folder / "tokenizer.json").is_file():
         raise TokenmillError(
             f"{name}: this Hub repository has no tokenizer.json. "
             "Download its vocab.json and merges.txt, or its ranks file, and name that."
         )
     # The cache keeps each commit's files in a folder of its name.
-    return Origin(folder.name, files)
+    return Origin(
+        folder.name, {"tokenizer.json": folder / "tokenizer.json"} | _config_files(folder)
+    )

@@ -6,14 +6,16 @@ import json
 import sys
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from tokenmill.errors import TokenmillError
-from tokenmill.settings.tokenizer import TokenizerSettings
+from tokenmill.settings.tokenizer import SPECIAL_TOKENS, TokenizerSettings
 from tokenmill.tokenizer import components
 from tokenmill.tokenizer.components import BYTE_SYMBOLS, Json
 
 
-def from_merges(vocab: Json, merges: Path, settings: TokenizerSettings) -> Json:
-    """The `tokenizer.json` of a byte-level vocabulary and its merges."""
+def from_merges(vocab: Json, merges: Path, settings: TokenizerSettings, listed: list[Json]) -> Json:
+    """The `tokenizer.json` of a byte-level vocabulary, its merges and the tokens of its config."""
     if not all(type(index) is int and index >= 0 for index in vocab.values()):
         raise TokenmillError(f"{merges.with_name('vocab.json')}: expected tokens with their ids.")
     pairs = []
@@ -27,7 +29,11 @@ def from_merges(vocab: Json, merges: Path, settings: TokenizerSettings) -> Json:
                 f"joined, but found {line[:60]!r}. Only byte-level BPE can be loaded this way."
             )
         pairs.append(pair)
-    return _tokenizer_json(vocab, pairs, settings, whole_words=False)
+    # A model that has tokens beyond its vocab.json needs none of our default ones.
+    has_own = any(token["content"] not in vocab for token in listed)
+    if has_own and settings.special_tokens == SPECIAL_TOKENS:
+        settings = replace(settings, special_tokens=())
+    return _tokenizer_json(vocab, pairs, settings, listed, whole_words=False)
 
 
 def from_ranks(path: Path, settings: TokenizerSettings) -> Json:
@@ -36,7 +42,7 @@ def from_ranks(path: Path, settings: TokenizerSettings) -> Json:
     halves = [last_merge(token, vocab) for token in vocab if len(token) > 1]
     merges = [parts for parts in halves if len(parts) == 2]
     # tiktoken looks a whole pre-token up first, which shows only where no merge leads to it.
-    return _tokenizer_json(vocab, merges, settings, whole_words=len(merges) < len(halves))
+    return _tokenizer_json(vocab, merges, settings, [], whole_words=len(merges) < len(halves))
 
 
 def read_json(path: Path) -> Json:
@@ -107,11 +113,13 @@ def _tokenizer_json(
     vocab: dict[str, int],
     merges: list[list[str]],
     settings: TokenizerSettings,
+    listed: list[Json],
     *,
     whole_words: bool,
 ) -> Json:
     free = itertools.count(max(vocab.values(), default=-1) + 1)
-    names = dict.fromkeys(settings.special_tokens + settings.added_tokens)
+    flags = {token["content"]: token for token in listed}
+    names = dict.fromkeys((*flags, *settings.special_tokens, *settings.added_tokens))
     ids = {token: vocab[token] if token in vocab else next(free) for token in names}
     if len(vocab) <= max(vocab.values(), default=-1):
         # The reference would number added tokens from the count of the others, and clash.
@@ -119,6 +127,7 @@ def _tokenizer_json(
     return {
         "added_tokens": [
             components.added_token(token, index, token in settings.special_tokens)
+            | flags.get(token, {})
             for token, index in ids.items()
         ],
         "normalizer": components.normalizer(settings.normalizer),

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from tokenmill.errors import TokenmillError
-from tokenmill.settings.tokenizer import TokenizerSettings
+from tokenmill.settings.tokenizer import EOS, PAD, TokenizerSettings
 from tokenmill.settings.types import Engine
 from tokenmill.storage.ragged import Ragged
 from tokenmill.tokenizer import arrays, utf16
@@ -59,7 +59,8 @@ def utf16_tokenizer(
         settings.pretokenizer,
         settings.special_tokens,
         settings.added_tokens,
-        *origin.named_tokens(settings.special_tokens, settings, []),
+        eos=settings.eos or (EOS if EOS in settings.special_tokens else None),
+        pad=settings.pad or (PAD if PAD in settings.special_tokens else None),
         tokens=sorted(model["vocab"], key=model["vocab"].get),
         merges=[(left, right) for left, right in model["merges"]],
     )

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from tokenmill.errors import TokenmillError
 from tokenmill.settings.tokenizer import TokenizerSettings
 from tokenmill.settings.types import Engine
+from tokenmill.tokenizer.boundaries import with_boundaries
 from tokenmill.tokenizer.components import Json
 from tokenmill.tokenizer.definition import Definition
-from tokenmill.tokenizer.loading.origin import named_tokens
 from tokenmill.tokenizer.training.append import with_reserved
 from tokenmill.tokenizer.training.kinds import trainer_for
 from tokenmill.tokenizer.training.trainer import BaseTrainer, Batches, TrainingData
@@ -28,10 +28,7 @@ def train(data: TrainingData, sizes: Sequence[TokenizerSettings]) -> Iterator[Tr
         json = trainer.tokenizer_json(learned)
         _check(json, trainer)
         definition = with_reserved(Definition(json), settings.reserved)
-        eos, pad = named_tokens(definition.specials, settings, [])
-        yield Trained(
-            Definition(definition.json, eos, pad).starting_with(settings.bos), largest.warnings
-        )
+        yield Trained(with_boundaries(definition, settings), largest.warnings)
 
 
 def data_of(
