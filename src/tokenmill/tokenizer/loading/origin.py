@@ -171,8 +171,8 @@ def _canonical(found: Json, path: Path, config: ModelConfig) -> Json:
 
 
 def _download(name: str, revision: str | None) -> Origin:
-    import httpx
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import httpx
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
     patterns = ["tokenizer.json", *model_config.CONFIG_FILES, *model_config.TEMPLATE_FILES]
