@@ -8,7 +8,8 @@ from pack.made import EOS, Document, documents
 from tokenmill.errors import TokenmillError
 from tokenmill.settings.packs import Pack
 from tokenmill.settings.types import Format
-from tokenmill.steps.export.formats import FORMATS, megatron
+from tokenmill.steps.export import formats
+from tokenmill.steps.export.formats import FORMATS
 from tokenmill.storage import tables
 from tokenmill.storage.ragged import id_dtype
 
@@ -26,7 +27,7 @@ def result(request, tmp_path_factory):
     settings = {"export": names, "pack": {"p": pack}, "vocab_size": top + 1}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tables, "GROUP_VALUES", 100)
-        patch.setattr(megatron, "_STEP", 7)
+        patch.setattr(formats, "_STEP", 7)
         layout = made.make_bins(root, text + documents("chat", 5), parts=6, **settings)
         warnings = made.run(root, layout)
     expected = {}
@@ -115,11 +116,11 @@ def test_an_llmc_file_past_its_limit_fails_and_is_not_left(tmp_path, monkeypatch
     assert not made.artefacts(tmp_path)
 
 
-def test_a_fit_pack_exports_whole_documents_and_warns_of_masks(tmp_path):
+def test_a_fit_pack_exports_whole_documents_if_it_has_no_masks(tmp_path):
     docs = documents("a", 30) + documents("chat", 30, 10)
     mix = {"a": 1, "chat": 1}
-    pack = Pack(sequence_length=10, mode="fit", mix=mix, export=("datatrove",))
-    assert sum("no assistant masks" in text for text in made.build(tmp_path, docs, pack)) == 1
+    pack = Pack(sequence_length=10, masks=False, mix=mix, export=("datatrove",))
+    assert made.build(tmp_path, docs, pack) == []
     path = tmp_path / "packed/p/export/datatrove/train/00000.ds"
     found = np.split(np.fromfile(path, "<u2"), np.fromfile(f"{path}.index", "<i8")[:-1])
     assert sorted(map(tuple, found)) == sorted(doc.ids for doc in made.drawn(tmp_path, docs))

@@ -41,9 +41,9 @@ def documents(register, count, longest=40, *, seed=0, top=255, sources=3):
     rng = random.Random(f"{register} {seed}")
     made = []
     for number in range(count):
-        length = rng.randint(1, rng.choice([longest, max(1, longest // 4)]))
+        length = rng.randint(2, rng.choice([longest, max(2, longest // 4)]))
         ids = (*rng.choices(range(top - 255, top + 1), k=length - 1), EOS)
-        masks = tuple(rng.choices([0, 1], k=length)) if register.startswith("chat") else None
+        masks = (*rng.choices([0, 1], k=length - 1), 1) if register.startswith("chat") else None
         split = "validation" if rng.random() < 0.1 else "train"
         source = f"part {number % sources}.jsonl"
         made.append(Document(register, source, number // sources, ids, masks, split))
@@ -144,7 +144,9 @@ def drawn(root, docs, split="train"):
         covered.update((origin, offset + at) for at in range(len(ids)))
         if not offset:
             order.append(by_origin[origin])
-    assert covered == Counter((doc.origin, at) for doc in order for at in range(len(doc.ids)))
+    whole = Counter((doc.origin, at) for doc in order for at in range(len(doc.ids)))
+    assert covered <= whole
+    assert (whole - covered).total() == stats(root)[split]["unlabelled_tokens"]
     return order
 
 

@@ -12,7 +12,8 @@ from pack.made import EOS, PAD, Document, build, documents, drawn, rows, stats
 
 from tokenmill.errors import TokenmillError
 from tokenmill.settings.packs import Pack
-from tokenmill.steps.pack import arrange, scatter, shuffle
+from tokenmill.steps.pack import draw, shuffle
+from tokenmill.steps.pack import rows as arrange
 from tokenmill.storage import tables
 
 TEXT = documents("a", 200) + documents("b", 80, 100)
@@ -38,7 +39,7 @@ def test_the_default_pack_holds_exactly_the_text_documents(tmp_path, monkeypatch
     monkeypatch.setattr(arrange, "WINDOW_TOKENS", rng.choice([300, 10**6]))
     if seed % 2:
         tiny_limits(monkeypatch)
-    length = [1, 7, 16, 33, 200, 5000][seed // 2]
+    length = [3, 7, 16, 33, 200, 5000][seed // 2]
     wide = seed % 3 == 0
     top = 70_000 if wide else 255
     text = [
@@ -57,10 +58,12 @@ def test_the_default_pack_holds_exactly_the_text_documents(tmp_path, monkeypatch
             used = sum(row["seq_lengths"])
             assert used and row["input_ids"][used:] == [PAD] * (length - used)
         figures = stats(tmp_path)[split]
-        assert figures["tokens"] == tokens(text, split=split)
+        assert figures["tokens"] + figures["unlabelled_tokens"] == tokens(text, split=split)
         assert figures["padding"] == sum(row["input_ids"].count(PAD) for row in packed)
         if mode == "concat":
             stream = [id for doc in drawn(tmp_path, text, split) for id in doc.ids]
+            # A last row of one token has no label.
+            del stream[len(stream) - (len(stream) % length == 1) :]
             stream += [PAD] * (-len(stream) % length)
             assert [id for row in packed for id in row["input_ids"]] == stream
         else:
@@ -101,8 +104,8 @@ def test_memory_limits_do_not_show_in_the_bytes(tmp_path, monkeypatch, mode):
 
 
 def test_equal_positions_lose_and_double_nothing(tmp_path, monkeypatch):
-    exact = scatter.positions
-    monkeypatch.setattr(scatter, "positions", lambda *arguments: exact(*arguments).round(1))
+    exact = draw.positions
+    monkeypatch.setattr(draw, "positions", lambda *arguments: exact(*arguments).round(1))
     tiny_limits(monkeypatch)
     build(tmp_path, TEXT, Pack(sequence_length=64), parts=5)
     assert sorted(drawn(tmp_path, TEXT)) == [doc for doc in TEXT if doc.split == "train"]
@@ -122,7 +125,8 @@ def test_a_register_gives_whole_reshuffled_epochs_up_to_its_share(tmp_path, tota
                 size += len(doc.ids)
         assert [doc for doc in order if doc.register == register] == expected
         figures = stats(tmp_path)["train"]["registers"][register]
-        assert (figures["tokens"], figures["documents"]) == (size, len(expected))
+        assert figures["tokens"] + figures["unlabelled_tokens"] == size
+        assert figures["documents"] == len(expected)
         assert figures["epochs"] == pytest.approx(size / tokens(own), abs=1e-6)
         assert any(f"`{register}` is repeated" in w for w in warnings) == (size > 4 * tokens(own))
     held_out = [doc for doc in TEXT if doc.split == "validation"]

@@ -1,3 +1,6 @@
+import shutil
+from types import SimpleNamespace
+
 import pytest
 from in_process import planned
 
@@ -11,6 +14,11 @@ from tokenmill.settings.tokenizer import tokenizer_settings
 from tokenmill.settings.types import MB
 
 UNIGRAM = tokenizer_settings({"model": "unigram"})
+
+
+@pytest.fixture(autouse=True)
+def _large_disk(monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=10**15, free=10**15))
 
 
 def layout(shards=1, size=MB, *, kind="text", vocab_size=1000, pad="<|pad|>", **settings):
@@ -46,11 +54,11 @@ def test_an_export_changes_none_of_a_packs_tasks():
 @pytest.mark.parametrize(
     "options,message",
     [
-        ({"pack": pack(mode="fit"), "pad": None}, r"pack\.p: .*tokenizer\.pad"),
-        ({"pack": pack(), "kind": "chat"}, r"pack\.p: .*`mix`"),
-        ({"pack": pack(sequence_length=10**9)}, r"pack\.p\.sequence_length: at most"),
         ({"pack": pack(export=("llmc",)), "vocab_size": 65_537}, r"pack\.p\.export: .*16-bit"),
-        ({"pack": pack(export=("llmc",), tokens=10**12)}, r"pack\.p\.export: an llmc file"),
+        (
+            {"pack": pack(export=("llmc",), tokens=10**12), "size": 10**9},
+            r"pack\.p\.export: an llmc file",
+        ),
         ({"export": ("llmc",), "vocab_size": 65_537}, r"^export: .*16-bit"),
         ({"export": ("tiktoken",), "tokenizer": UNIGRAM}, r"^export: tiktoken .*`model: unigram`"),
         ({"export": ("llmc",), "size": 10**10}, r"^export: an llmc file"),

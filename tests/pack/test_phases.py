@@ -6,12 +6,12 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 from pack import made
-from pack.made import EOS, Document, documents
+from pack.made import documents
 
-from tokenmill import Packed, TokenmillError
+from tokenmill import TokenmillError
 from tokenmill.settings import settings_from
 from tokenmill.settings.packs import Pack
-from tokenmill.steps.pack.advice import replay_warnings, translation_warnings
+from tokenmill.steps.pack.plan import replay_warnings
 
 DOCS = documents("a", 120) + documents("b", 40) + documents("c", 12)
 TRAIN = [doc for doc in DOCS if doc.split == "train"]
@@ -127,6 +127,10 @@ def test_packs_that_replay_one_another_get_a_warning(packs, count):
         ({"x": {}, "y": {"after": "x", "seed": 1}}, r"pack\.y\.seed: .*order of `x`"),
         ({"x": {"mix": {"dev": 1}}}, "`dev` has `use: validation`"),
         ({"x": {"export": "tiktoken"}}, "one of"),
+        ({"x": {"sequence_length": 1}}, r"pack\.x\.sequence_length: it must be from 2"),
+        ({"x": {"sequence_length": 10**9}}, r"pack\.x\.sequence_length: it must be from 2"),
+        ({"x": {"mix": {"a": float("inf")}}}, r"pack\.x\.mix\.a"),
+        ({"x": {"mix": {"a": float("nan")}}}, r"pack\.x\.mix\.a"),
     ],
 )
 def test_mistakes_are_refused(packs, message):
@@ -136,13 +140,6 @@ def test_mistakes_are_refused(packs, message):
 
 def test_a_chain_has_the_seed_of_its_first_pack():
     assert settings(x={"seed": 5}, y={"after": "x"}, z={"after": "y"}).pack["z"].seed == 5
-
-
-def test_translations_in_a_pack_get_a_warning():
-    keys = {"language_field": "l", "group_field": "g"}
-    (warning,) = translation_warnings(settings({"t": keys}, x={}))
-    assert "registers.t" in warning and "`use: evaluation`" in warning
-    assert not list(translation_warnings(settings({"t": keys | {"use": "evaluation"}}, x={})))
 
 
 def test_a_validation_register_is_in_every_validation_split_and_changes_no_training_row(tmp_path):
@@ -158,15 +155,3 @@ def test_a_validation_register_is_in_every_validation_split_and_changes_no_train
         assert held > {doc.origin for doc in dev}
         assert made.rows(tmp_path, pack=pack) == made.rows(tmp_path / "without", pack=pack)
         assert "Dev" not in made.stats(tmp_path, pack)["train"]["registers"]
-
-
-@pytest.mark.parametrize("mode", ["concat", "fit"])
-def test_rows_with_no_label_are_counted(tmp_path, mode):
-    docs = documents("chat", 60, 8)
-    docs = [
-        doc._replace(masks=(1, *[0] * len(doc.ids[1:]))) if doc.row % 2 else doc for doc in docs
-    ]
-    docs.append(Document("chat", "z", 0, (1, EOS), (0, 1), "validation"))
-    (warning,) = made.build(tmp_path, docs, Pack(sequence_length=8, mode=mode, mix={"chat": 1}))
-    rows = [row for s in ("train", "validation") for row in Packed(tmp_path / "packed/p" / s)]
-    assert f"{sum((row['labels'] < 0).all() for row in rows)} rows have no label" in warning

@@ -26,6 +26,7 @@ def root(tmp_path_factory):
     code = ["".join(rng.choices(["abcd\n\n\n", "abcd "], k=30)) for _ in range(60)]
     write_jsonl(folder / "code.jsonl", [*code, ""])
     write_jsonl(folder / "marks.jsonl", ["水 का"] * 3)
+    write_jsonl(folder / "shown.jsonl", ["水 का."])
     sizes = {"en": "abcd ", "de": "abcd abcd ", "ne": "a" * 19 + " ", "bo": "abcd ཀཀཀ "}
     rows = [(name, n, text * (9 + n % 3)) for name, text in sizes.items() for n in range(12)]
     rows += [(name, 0, "a" * 999) for name in ("fuf-Adlm", "no such code")]
@@ -43,6 +44,7 @@ def root(tmp_path_factory):
         "registers": {
             "code": {"files": "code.jsonl"},
             LONG: {"files": "marks.jsonl", "use": "evaluation"},
+            "marks": {"files": "shown.jsonl", "use": "validation"},
             "parallel": {"files": "p.jsonl"} | translations,
         },
         "tokenizer": {"from": "main.json", "eos": EOS},
@@ -63,11 +65,8 @@ def cells(part, row):
 
 
 def test_lost_text_is_marked_everywhere_and_wins_nothing(root, shown):
-    uncorrected = read(root, "quality")["tokenizers"]
-    assert (
-        max(uncorrected, key=lambda f: uncorrected[f]["total"]["bytes_per_token"])
-        == "compare/lossy"
-    )
+    code = read(root, "compression")["registers"]["code"]["tokenizers"]
+    assert min(code, key=lambda folder: code[folder]["scores"]["tokens"]) == "compare/lossy"
     winner, ours, *_, lossy = cells(shown.locator("#compression"), "code")
     assert re.fullmatch(r"this run [\d.]+% fewer tokens \([\d.]+% to [\d.]+%\)", winner)
     assert "‡" not in ours
@@ -152,7 +151,7 @@ def test_no_unused_setting_repeated_colour_or_warning_and_no_overclaim(shown):
 def test_marks_and_word_starts_are_seen_and_ids_need_no_hover(root, open_page):
     shown = open_page(root / "report.html", **PHONE)
     shown.evaluate(OPEN_ALL)
-    example = shown.locator("#examples article", has_text=LONG).locator(".tokens").last
+    example = shown.locator("#examples article", has_text="marks").locator(".tokens").last
     assert example.locator("span").all_text_contents()[:5] == ["▁", "水", " ", "क", "◌ा"]
     assert example.locator(".several").count() == 0
     assert example.locator("span").nth(4).bounding_box()["width"] > 5
@@ -185,7 +184,14 @@ def test_nothing_overflows_a_sheet_of_paper(root, open_page):
 def redrawn(root, tmp_path, open_page, manifest, **options):
     for name in ("tokenizer", "stats", ".work"):
         (tmp_path / name).symlink_to(root / name)
-    page.write(tmp_path, manifest, page.LockState(""), [], ReportSettings(**options))
+    page.write(
+        tmp_path,
+        manifest,
+        page.LockState(""),
+        [],
+        ReportSettings(**options),
+        tmp_path / ".work/examples.json",
+    )
     return open_page(tmp_path / "report.html")
 
 

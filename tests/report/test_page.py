@@ -10,7 +10,7 @@ from stats.small_run import EOS, bpe, judge, read, wordpiece
 from tokenmill.report import page, spelling
 from tokenmill.results import metrics
 from tokenmill.settings.model import ReportSettings
-from tokenmill.steps.stats import language_costs
+from tokenmill.steps.stats import languages
 from tokenmill.steps.stats.translations import Row
 
 # ruff: noqa: F811
@@ -36,7 +36,14 @@ def finish(root, *, excerpts=True, lock="reproduced", warnings=(), name="small",
         "sample_sha256": None,
     }
     state = page.LockState(f"what became of {name}", lock == "reproduced", lock == "failed")
-    page.write(root, manifest, state, list(warnings), ReportSettings(excerpts=excerpts))
+    page.write(
+        root,
+        manifest,
+        state,
+        list(warnings),
+        ReportSettings(excerpts=excerpts),
+        root / ".work/examples.json",
+    )
     return root / "report.html"
 
 
@@ -51,8 +58,8 @@ def root(tmp_path):
     }
     judge(tmp_path, {"tokenizer": main, COMPARED: wordpiece("ab")}, registers, {"seen": 4})
     groups = [[Row(language, b"1", b"a") for language in ("en", "ne", MARKUP + "\x01")]]
-    counts = language_costs.RowCounts(np.array([2, 7, 3]), np.ones(3, int))
-    found = language_costs.translated(groups, "en", {"tokenizer": counts, COMPARED: counts})
+    counts = languages.RowTokens(np.array([2, 7, 3]), np.ones(3, int))
+    found = languages.translated(groups, "en", {"tokenizer": counts, COMPARED: counts})
     metrics.save(tmp_path / metrics.LANGUAGE_COSTS, {MARKUP: found})
     passage = {
         "text": SECRET + MARKUP,
@@ -118,7 +125,6 @@ def test_markup_in_documents_tokens_and_names_stays_text(root, open_page):
 
 def test_without_excerpts_no_document_is_quoted(root, open_page):
     assert SECRET in open_page(finish(root)).text_content("body")
-    (root / metrics.EXAMPLES).unlink()
     path = finish(root, excerpts=False)
     assert "ledger" not in open_page(path).text_content("html") + path.read_text("utf-8")
 
@@ -161,7 +167,7 @@ def test_a_phone_in_the_dark_and_a_keyboard(root, open_page):
 @pytest.mark.parametrize("splits", [{}, {"train": [" "]}, {"validation": ["a"]}])
 def test_next_to_no_text_still_gives_a_page(tmp_path, open_page, splits):
     judge(tmp_path, {"tokenizer": wordpiece("a"), "compare/b": bpe([("a", "a")])}, {"r": splits})
-    nothing = language_costs.translated([], None, {"tokenizer": None, "compare/b": None})
+    nothing = languages.translated([], None, {"tokenizer": None, "compare/b": None})
     metrics.save(tmp_path / metrics.LANGUAGE_COSTS, {"r": nothing})
     text = open_page(finish(tmp_path)).inner_text("main")
     assert "No group of r is there in two languages" in text
@@ -178,7 +184,7 @@ def test_a_large_run_stays_under_five_megabytes(tmp_path):
     judge(tmp_path, {"tokenizer": bpe(list(merges.values()))}, {"r": {"validation": ["a b"]}})
     shards = [f"bins/train/r/{index}.parquet" for index in range(80_000)]
     path = finish(tmp_path, artefacts=shards, warnings=map(str, range(40_000)))
-    assert read(tmp_path, "quality")["tokenizers"]["tokenizer"]["curve"]
+    assert read(tmp_path, "compression")["curves"]["tokenizer"]
     assert path.stat().st_size < 5_000_000
 
 

@@ -63,11 +63,14 @@ def judge(root, tokenizers, registers, sampled=None, engine="reference", origin=
     for index, (name, splits) in enumerate(registers.items()):
         results[f"bins/{name}"] = _bin(encoder, splits, root / f"{index}.npz")
         sample = f"sample/{name}" if f"sample/{name}" in results else None
-        specs[name] = RegisterSpec(
-            (f"bins/{name}",), (f"{index}.npz",), sample, "evaluation" in splits
-        )
+        specs[name] = RegisterSpec((f"bins/{name}",), sample, "evaluation" in splits)
     upstream = {name: Outcome(result=msgspec.to_builtins(each)) for name, each in results.items()}
-    context = TaskContext(root, Task(), upstream, engine)
+    task = Task(
+        inputs={"statistics": [f"{index}.npz" for index in range(len(registers))]},
+        needs={"totals": [f"bins/{name}" for name in registers]},
+        outputs={"examples": [".work/examples.json"]},
+    )
+    context = TaskContext(root, task, upstream, engine)
     step.judge_tokenizers.run(context, MeasureSpec(tuple(tokenizers), specs, origin))
     return context.warnings
 

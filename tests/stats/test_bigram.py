@@ -12,7 +12,7 @@ from mill import rows, write_jsonl
 from stats.small_run import EOS, bpe, read
 
 from tokenmill.steps.stats import bigram
-from tokenmill.steps.stats.bigram_model import UNITS_PER_BIT, BigramModel
+from tokenmill.steps.stats.bigram import UNITS_PER_BIT, BigramModel
 from tokenmill.storage.ragged import Ragged, offsets_of
 
 

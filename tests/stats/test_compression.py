@@ -34,9 +34,6 @@ def test_a_tokenizer_never_wins_by_losing_text(tmp_path):
     judge(tmp_path, {"tokenizer": bpe(merges), "compare/lossy": lossy}, registers)
     found = measured(tmp_path, folder="compare/lossy")
     assert (found["kept_rate"], found["bytes_per_token"]["value"]) == (0.5, 4)
-    assert (
-        read(tmp_path, "quality")["tokenizers"]["compare/lossy"]["registers"]["r"]["bytes"] == 240
-    )
     texts = read(tmp_path, "compression")["registers"]
     assert (winner(texts["r"]), winner(texts["plain"])) == ("tokenizer", "compare/lossy")
     assert texts["r"]["contest"]["lead"]["value"] == 1 - 3 / 5
@@ -63,7 +60,6 @@ def test_the_total_is_the_corpus_without_evaluation_text(tmp_path):
     total = found["total"]["tokenizers"]["tokenizer"]["bytes_per_token"]["value"]
     assert total == found["corpus_bytes_per_token"] == round(500 / 300, 6)
     assert measured(tmp_path, "test")["bytes_per_token"]["value"] == 1
-    assert read(tmp_path, "quality")["tokenizers"]["tokenizer"]["total"]["bytes"] == 104
     assert "test" not in read(tmp_path, "corpus")["registers"]
 
 

@@ -7,8 +7,8 @@ from stats.small_run import EOS, bpe, judge, read, wordpiece
 from tokenizers import trainers
 from word_cases import WORDS
 
-from tokenmill.steps.stats.examples import excerpt
-from tokenmill.steps.stats.scores import Text
+from tokenmill.steps.stats.compression import Text
+from tokenmill.steps.stats.judge import excerpt
 from tokenmill.steps.tokenize import statistics
 from tokenmill.storage.ragged import Ragged
 
@@ -17,7 +17,13 @@ MERGES = [("a", "b"), ("Ġ", "ab"), ("ab", "c")]
 
 
 def quality(root, folder="tokenizer"):
-    return read(root, "quality")["tokenizers"][folder]
+    found = read(root, "compression")
+    return {
+        "vocab_size": found["vocab_sizes"][folder],
+        "curve": found["curves"][folder],
+        "total": found["total"]["tokenizers"][folder]["scores"],
+        "registers": {n: r["tokenizers"][folder]["scores"] for n, r in found["registers"].items()},
+    }
 
 
 def prose(seed, count):
@@ -56,7 +62,6 @@ def test_every_score_of_a_text_cut_on_paper(tmp_path):
         "renyi_efficiency": renyi / math.log2(260),
     }
     assert quality(tmp_path)["registers"]["r"] == pytest.approx(expected, abs=1e-6)
-    assert quality(tmp_path)["total"] == quality(tmp_path)["registers"]["r"]
 
 
 def test_a_compared_tokenizer_that_loses_text(tmp_path):
@@ -81,14 +86,14 @@ def test_a_main_tokenizer_that_loses_text_is_warned_of(tmp_path):
 @pytest.mark.parametrize(("text", "words"), WORDS.items())
 def test_what_a_word_is(text, words):
     found = Text.of(Ragged.from_texts([text]))
-    assert [found.runs[at].decode() for at in found.is_word.nonzero()[0]] == words
+    assert [word.decode() for word in found.words] == words
 
 
 def test_long_documents_cost_what_they_would_uncut(tmp_path, learnt_merges):
     tokenizer, text = bpe(learnt_merges), "  ".join(prose(2, 200))
     judge(tmp_path, {"tokenizer": tokenizer}, {"r": {"validation": [text]}})
     assert len(text) > 10 * statistics.PASSAGE_BYTES
-    assert quality(tmp_path)["total"]["tokens"] == len(tokenizer.encode(text).ids)
+    assert quality(tmp_path)["registers"]["r"]["tokens"] == len(tokenizer.encode(text).ids)
 
 
 def test_the_curve_equals_encoding_with_fewer_merges(tmp_path, learnt_merges):
@@ -125,11 +130,11 @@ def test_both_engines_write_the_same_bytes(tmp_path, learnt_merges):
     for engine in ("fast", "reference"):
         judge(tmp_path, {"tokenizer": bpe(learnt_merges)}, registers, engine=engine)
         written.append({path.name: path.read_bytes() for path in tmp_path.glob("stats/*")})
-    assert len(written[0]) == 4
+    assert len(written[0]) == 3
     assert written[0] == written[1]
 
 
-def test_the_total_weighs_registers_by_all_their_held_out_text(tmp_path, monkeypatch):
+def test_the_total_weighs_registers_by_all_their_text(tmp_path, monkeypatch):
     monkeypatch.setattr(statistics, "KEPT_BYTES", 20)
     registers = {"large": {"validation": ["abab"] * 100}, "small": {"validation": ["xyzw"] * 2}}
     judge(tmp_path, {"tokenizer": bpe(MERGES)}, registers)
@@ -146,7 +151,7 @@ def test_training_text_stands_in_but_stays_out_of_the_total(tmp_path):
         "void": {},
     }
     warnings = judge(tmp_path, {"tokenizer": bpe(MERGES)}, registers, {"fair": 1, "seen": 3})
-    assert list(read(tmp_path, "quality")["basis"].values()) == [
+    assert list(read(tmp_path, "compression")["basis"].values()) == [
         "held_out",
         "training",
         "unsampled",
@@ -154,7 +159,7 @@ def test_training_text_stands_in_but_stays_out_of_the_total(tmp_path):
     ]
     found = quality(tmp_path)
     assert [each["bytes_per_token"] for each in found["registers"].values()] == [2, 1, 1, None]
-    assert found["total"]["bytes"] == 2
+    assert read(tmp_path, "compression")["in_total"] == ["fair", "unseen"]
     assert "No document of seen is held out" in warnings[0]
     assert "`validation`" in warnings[0]
 

@@ -17,7 +17,12 @@ def test_the_figures_agree_with_the_bins_of_a_real_run(tmp_path):
         "validation": 0.3,
         "registers": {
             "a": {"files": "a.jsonl"},
-            "p": {"files": "p.jsonl", "language_field": "lang", "group_field": "id"},
+            "p": {
+                "files": "p.jsonl",
+                "language_field": "lang",
+                "group_field": "id",
+                "use": "evaluation",
+            },
         },
         "tokenizer": {"from": "main.json", "eos": EOS},
         "compare": {"pieces": {"from": "pieces.json"}},
@@ -27,13 +32,14 @@ def test_the_figures_agree_with_the_bins_of_a_real_run(tmp_path):
 
     root = tmp_path / "results/n"
     held_out = [row["input_ids"] for row in mill.rows(root, "bins/validation/a/*")]
-    found = read(root, "quality")["tokenizers"]
+    found = read(root, "compression")["registers"]["a"]["tokenizers"]
     assert sorted(found) == ["compare/pieces", "tokenizer"]
-    assert found["tokenizer"]["registers"]["a"]["tokens"] == sum(len(ids) - 1 for ids in held_out)
+    assert found["tokenizer"]["scores"]["tokens"] == sum(len(ids) - 1 for ids in held_out)
     trained = [id for row in mill.rows(root, "bins/train/*/*") for id in row["input_ids"]]
     assert read(root, "corpus")["train_ids"] == len(trained)
     assert read(root, "vocabulary")["usage"]["never"] == sorted(set(range(259)) - set(trained))
-    assert read(root, "languages")["p"]["languages"]["de"]["cost"]["tokenizer"] == 6 / 2
+    german = read(root, "language_costs")["p"]["languages"]["de"]
+    assert german["tokenizers"]["tokenizer"]["cost"]["value"] == 6 / 2
 
     page = (root / "report.html").read_text("utf-8")
     assert "stay untrained" not in page + done.stdout

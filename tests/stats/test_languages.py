@@ -32,7 +32,7 @@ def compared(root, *paths, reading=ReadOptions(on_bad_row="skip"), steers=False)
     )
     register = Translations("r", len(paths), reading, "lang", "group", steers)
     languages.compare_languages.run(work, LanguagesSpec(tuple(tokenizers), (register,), "trained"))
-    return read(root, "languages")["r"], work.warnings
+    return read(root, "language_costs")["r"], work.warnings
 
 
 def records(*rows):
@@ -40,7 +40,10 @@ def records(*rows):
 
 
 def costs(found, folder="tokenizer"):
-    return {name: each["cost"][folder] for name, each in found["languages"].items()}
+    return {
+        name: each["tokenizers"][folder]["cost"]["value"]
+        for name, each in found["languages"].items()
+    }
 
 
 def test_languages_are_compared_on_the_groups_that_they_share(tmp_path):
@@ -58,7 +61,7 @@ def test_languages_are_compared_on_the_groups_that_they_share(tmp_path):
     assert costs(found) == {"en": 1, "de": 12 / 10, "ne": 8 / 2}
     assert costs(found, "compare/xx")["ne"] == 4 / 2
     assert found["languages"]["ne"]["groups"] == 1
-    assert found["gini"]["tokenizer"] == round(2 * (0.2 + 3 + 2.8) / (2 * 3 * 6.2), 6)
+    assert found["gini"]["tokenizer"]["value"] == round(2 * (0.2 + 3 + 2.8) / (2 * 3 * 6.2), 6)
     assert len(warnings) == 1
     assert "Nepali 4.0×" in warnings[0]
     assert "`tokenizer.strategy: parity`" in warnings[0]
@@ -68,26 +71,24 @@ def test_only_well_supported_languages_count_in_the_gini_and_the_warning(tmp_pat
     sizes = {"en": 2, "de": 3, "fr": 4}
     rows = [(name, n, "a" * (size + n % 3)) for n in range(12) for name, size in sizes.items()]
     rows += [("ne", 0, "a" * 99), ("ne", 1, "a" * 99), ("en", 1, "a"), ("de", 1, "aaaaaa")]
-    old, warnings = compared(tmp_path, write_jsonl(tmp_path / "a.jsonl", records(*rows)))
-    found = read(tmp_path, "language_costs")["r"]
+    found, warnings = compared(tmp_path, write_jsonl(tmp_path / "a.jsonl", records(*rows)))
     assert (found["groups"], found["groups_needed"], warnings) == (12, 3, [])
     assert [name for name, each in found["languages"].items() if not each["supported"]] == ["ne"]
     cost = {
         name: each["tokenizers"]["tokenizer"]["cost"] for name, each in found["languages"].items()
     }
-    assert {name: each["value"] for name, each in cost.items()} == costs(old)
+    # Each language has 12 + 12 × its size, and group 1 has a second row of English and German.
+    assert (cost["de"]["value"], cost["fr"]["value"]) == pytest.approx((49 / 35, 60 / 35))
     assert cost["fr"]["low"] < cost["fr"]["value"] < cost["fr"]["high"]
     assert cost["ne"]["low"] is None
     gini = found["gini"]["tokenizer"]
-    assert gini["value"] == pytest.approx(languages.gini(costs(old)[n] for n in sizes), abs=2e-6)
-    assert gini["low"] < gini["value"] < gini["high"] < old["gini"]["tokenizer"]
+    assert gini["value"] == pytest.approx(gini_of([costs(found)[n] for n in sizes]), abs=2e-6)
+    assert gini["low"] < gini["value"] < gini["high"]
 
 
 def test_a_language_is_not_cheap_for_being_lost(tmp_path):
     rows = records(("en", 1, "aaaa"), ("bo", 1, "a " + "z" * 18), ("dz", 1, "zzz"))
-    old, _ = compared(tmp_path, write_jsonl(tmp_path / "a.jsonl", rows))
-    found = read(tmp_path, "language_costs")["r"]["languages"]
-    assert costs(old, "compare/a")["bo"] == 2 / 4
+    found = compared(tmp_path, write_jsonl(tmp_path / "a.jsonl", rows))[0]["languages"]
     lossy = {name: each["tokenizers"]["compare/a"] for name, each in found.items()}
     assert (lossy["bo"]["kept_rate"], lossy["bo"]["cost"]["value"]) == (1 / 20, 10)
     assert (lossy["dz"]["kept_rate"], lossy["dz"]["cost"]["value"]) == (0, None)
@@ -127,9 +128,10 @@ def test_conversations_are_compared_by_their_messages(tmp_path):
     assert costs(found) == {"en": 1, "de": 15 / 5}
 
 
-def test_without_much_english_the_reference_is_the_language_in_most_groups():
-    groups = [{"hi": 2, "ne": 4}, {"ne": 4, "mr": 1}, {"ne": 2, "en": 1}]
-    assert languages.compare({"tokenizer": groups}).reference == "ne"
+def test_without_much_english_the_reference_is_the_language_in_most_groups(tmp_path):
+    rows = [(name, other, "a") for other in ("hi", "mr", "en") for name in (other, "ne")]
+    found, _ = compared(tmp_path, write_jsonl(tmp_path / "a.jsonl", records(*rows)))
+    assert found["reference"] == "ne"
 
 
 def test_a_misspelt_field_is_warned_of(tmp_path):
@@ -139,12 +141,10 @@ def test_a_misspelt_field_is_warned_of(tmp_path):
     assert "`language_field`" in warnings[0]
 
 
-def test_gini_is_half_the_mean_difference_over_the_mean():
-    rng = random.Random(3)
-    values = [rng.uniform(0.5, 12) for _ in range(40)]
+def gini_of(values):
+    """Half the mean difference, over the mean."""
     differences = sum(abs(a - b) for a, b in itertools.product(values, values))
-    assert languages.gini(values) == pytest.approx(differences / (80 * sum(values)), abs=1e-6)
-    assert languages.gini([2, 2, 2]) == 0
+    return differences / (2 * len(values) * sum(values))
 
 
 @pytest.mark.parametrize("seed", range(5))

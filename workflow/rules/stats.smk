@@ -13,7 +13,7 @@ rule judge_tokenizers:
     input:
         step.reads("tokenizers", "statistics", "totals"),
     output:
-        step.writes("metrics"),
+        step.writes("metrics", "examples"),
     shell:
         step.command
 

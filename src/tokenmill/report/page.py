@@ -40,10 +40,11 @@ def write(
     lock: LockState,
     warnings: list[str],
     options: ReportSettings,
+    examples: Path,
 ) -> None:
-    """Write `root/report.html`."""
+    """Write `root/report.html`. `examples` is the work file with the excerpts."""
     definition = Definition.load(root / MAIN)
-    figures = _figures(root, manifest, options)
+    figures = _figures(root, manifest)
     page = _templates().get_template("page.html")
     html = page.render(
         figures,
@@ -51,6 +52,7 @@ def write(
         lock=lock,
         warnings=warnings,
         excerpts=options.excerpts,
+        examples=msgspec.json.decode(examples.read_bytes(), type=metrics.Examples),
         fates=tables.fates(manifest),
         model=definition.json["model"]["type"],
         extension=figures["compression"].total.changed_documents is not None,
@@ -60,7 +62,7 @@ def write(
     files.write_bytes(root / "report.html", html.encode(errors="backslashreplace"))
 
 
-def _figures(root: Path, manifest: tables.Manifest, options: ReportSettings) -> dict[str, Any]:
+def _figures(root: Path, manifest: tables.Manifest) -> dict[str, Any]:
     def load(path: str, kind: type[Record]) -> Record:
         return msgspec.json.decode((root / path).read_bytes(), type=kind)
 
@@ -82,7 +84,6 @@ def _figures(root: Path, manifest: tables.Manifest, options: ReportSettings) -> 
         "fertility": load(metrics.FERTILITY, dict[str, Any]),
         "vocabulary": load(metrics.VOCABULARY, Vocabulary),
         "corpus": load(metrics.CORPUS, metrics.Corpus),
-        "examples": load(metrics.EXAMPLES, metrics.Examples) if options.excerpts else {},
     }
 
 

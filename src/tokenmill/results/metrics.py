@@ -15,10 +15,8 @@ MAIN = tokenizer_folder(None)
 BASE = tokenizer_folder("base")
 
 FERTILITY = "stats/fertility.json"
-QUALITY = "stats/quality.json"
 VOCABULARY = "stats/vocabulary.json"
 CORPUS = "stats/corpus.json"
-LANGUAGES = "stats/languages.json"
 COMPRESSION = "stats/compression.json"
 LANGUAGE_COSTS = "stats/language_costs.json"
 BIGRAM = "stats/bigram.json"
@@ -68,18 +66,6 @@ class Point(Struct):
     context_bytes: int
 
 
-class Judged(Struct):
-    vocab_size: int
-    registers: dict[str, Scores]
-    total: Scores
-    curve: list[Point]
-
-
-class Quality(Struct):
-    basis: dict[str, Basis]
-    tokenizers: dict[str, Judged]
-
-
 class Token(Struct):
     id: int
     text: str
@@ -122,20 +108,6 @@ class Corpus(Struct):
     lengths: dict[str, list[Lengths]]
     train_ids: int
     parameters: int
-
-
-class Language(Struct):
-    groups: int  # shared with the reference language
-    cost: dict[str, float | None]  # by tokenizer
-
-
-class Parallel(Struct):
-    """One register of translations."""
-
-    reference: str | None
-    groups: int
-    languages: dict[str, Language]
-    gini: dict[str, float | None]  # by tokenizer
 
 
 class Estimate(Struct):
@@ -207,7 +179,7 @@ class Bigram(Struct):
     total: Predicted
 
 
-class Cost(Struct):
+class LanguageCost(Struct):
     """One language with one tokenizer. Only the text that comes back counts."""
 
     cost: Estimate
@@ -217,7 +189,7 @@ class Cost(Struct):
 class LanguageCosts(Struct):
     groups: int  # shared with the reference language
     supported: bool  # whether those are enough for the Gini coefficient, the chart and warnings
-    tokenizers: dict[str, Cost]
+    tokenizers: dict[str, LanguageCost]
 
 
 class Translated(Struct):

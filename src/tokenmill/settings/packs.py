@@ -1,5 +1,6 @@
 """The packs' settings, and the chains that `after` makes of them."""
 
+import math
 from collections.abc import Mapping
 from typing import Annotated, Literal
 
@@ -11,10 +12,16 @@ from tokenmill.settings.parse import nearest
 from tokenmill.settings.registers import Register
 from tokenmill.settings.types import Count, Format, Seed, Text
 
+Mode = Literal["concat", "fit"]
+MAX_SEQUENCE_LENGTH = 1 << 22
+
 
 class Pack(Struct, frozen=True, kw_only=True):
+    """One entry of `pack`. `checked_packs` fills in `mode` and `seed`."""
+
     sequence_length: Count
-    mode: Literal["concat", "fit"] = "concat"
+    mode: Mode | None = None
+    masks: bool = True
     mix: dict[str, Annotated[float, Meta(gt=0)]] = {}
     tokens: Count | None = None
     seed: Seed | None = None
@@ -25,12 +32,14 @@ class Pack(Struct, frozen=True, kw_only=True):
 def checked_packs(
     packs: Mapping[str, Pack], registers: Mapping[str, Register], seed: int
 ) -> dict[str, Pack]:
-    """The packs in the order of their names, each with its seed."""
+    """The packs in the order of their names, each with its mode and seed."""
     checked = {}
     for name, pack in sorted(packs.items()):
         _check_mix(name, pack, registers)
+        _check_rows(name, pack, registers)
         mix, export = dict(sorted(pack.mix.items())), tuple(sorted(set(pack.export)))
-        checked[name] = replace(pack, seed=_seed(name, packs, seed), mix=mix, export=export)
+        mode, own_seed = pack_mode(pack, registers), _seed(name, packs, seed)
+        checked[name] = replace(pack, mode=mode, seed=own_seed, mix=mix, export=export)
     return checked
 
 
@@ -56,6 +65,21 @@ def trained_registers(pack: Pack, registers: Mapping[str, Register]) -> list[str
     return sorted(pack.mix or texts)
 
 
+def packed_registers(pack: Pack, registers: Mapping[str, Register]) -> list[str]:
+    """The registers of both splits, in the order that numbers their sources.
+
+    Validation registers come last, so that adding one changes no training row.
+    """
+    held_out = [name for name, register in registers.items() if register.use == "validation"]
+    return [*trained_registers(pack, registers), *held_out]
+
+
+def pack_mode(pack: Pack, registers: Mapping[str, Register]) -> Mode:
+    """The pack's `mode`. A mix with chat defaults to `fit`, which never cuts a conversation."""
+    has_chat = any(registers[name].kind == "chat" for name in pack.mix)
+    return pack.mode or ("fit" if has_chat else "concat")
+
+
 def _seed(name: str, packs: Mapping[str, Pack], default: int) -> int:
     """The seed of the chain's first pack, since a later one goes on in the same order."""
     first = chain(name, packs)[-1]
@@ -69,7 +93,14 @@ def _seed(name: str, packs: Mapping[str, Pack], default: int) -> int:
 
 
 def _check_mix(name: str, pack: Pack, registers: Mapping[str, Register]) -> None:
-    for register in pack.mix:
+    if not trained_registers(pack, registers):
+        raise TokenmillError(
+            f"pack.{name}: by default a pack mixes the text registers that have `use: train`, "
+            "and there is none. Name the chat registers in its `mix`."
+        )
+    for register, weight in pack.mix.items():
+        if not math.isfinite(weight):
+            raise TokenmillError(f"pack.{name}.mix.{register}: give a finite weight.")
         if register not in registers:
             raise TokenmillError(
                 f"pack.{name}.mix: there is no register {register!r}. "
@@ -80,3 +111,18 @@ def _check_mix(name: str, pack: Pack, registers: Mapping[str, Register]) -> None
                 f"pack.{name}.mix: `{register}` has `use: {use}`, so it is never trained on. "
                 "Take it out of `mix`."
             )
+
+
+def _check_rows(name: str, pack: Pack, registers: Mapping[str, Register]) -> None:
+    # A row's first token has no label, so a row of one token teaches nothing.
+    if not 2 <= pack.sequence_length <= MAX_SEQUENCE_LENGTH:
+        raise TokenmillError(
+            f"pack.{name}.sequence_length: it must be from 2 to {MAX_SEQUENCE_LENGTH:,}."
+        )
+    chats = [key for key in packed_registers(pack, registers) if registers[key].kind == "chat"]
+    if chats and pack.masks and pack.export:
+        raise TokenmillError(
+            f"pack.{name}.export: these formats have no masks, so a trainer would take the user's "
+            f"words in `{chats[0]}` as labels.\nRemove `export` and read the pack's Parquet files, "
+            f"or set `pack.{name}.masks: false` to learn whole conversations."
+        )

@@ -24,10 +24,14 @@ def plan(layout: Layout) -> Iterator[Task]:
 
     settings = layout.settings
     paths = (path for task in layout.tasks.values() for path in task.paths)
-    metrics = [path for path in paths if path.startswith("stats/") or path == EXAMPLES]
+    metrics = [path for path in paths if path.startswith("stats/")]
     yield Task(
         spec=Spec(settings.locked, settings.report, version("tokenmill")),
-        inputs={"manifest": [MANIFEST], "figures": [*tokenizer_files(), *metrics]},
+        inputs={
+            "manifest": [MANIFEST],
+            "figures": [*tokenizer_files(), *metrics],
+            "examples": [EXAMPLES],
+        },
         needs={"warnings": ["write_manifest"]},
         outputs={"page": [REPORT]},
         mem_mb=manifest_mb(layout) + 300,
@@ -45,4 +49,5 @@ def write_report(context: TaskContext, spec: Spec) -> None:
         page.LockState(verdict.message, verdict.reproduced, verdict.failed),
         context.result("write_manifest", list[str]),
         spec.report,
+        context.inputs("examples")[0],
     )

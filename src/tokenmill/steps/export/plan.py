@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from tokenmill.errors import TokenmillError
 from tokenmill.layout import Layout, Shard, tokenizer_files
+from tokenmill.results.manifest import TIKTOKEN_FILES
 from tokenmill.settings.types import SPLITS, Format
 from tokenmill.steps.export.formats import FORMATS, SUFFIXES
 from tokenmill.steps.pack import specs
@@ -35,7 +36,6 @@ class Target(Struct, frozen=True):
 class PackExportSpec(Struct, frozen=True):
     target: Target
     bucket: Bucket
-    drops_masks: bool
 
 
 def plan_registers(layout: Layout) -> Iterator[Task]:
@@ -48,7 +48,8 @@ def plan_registers(layout: Layout) -> Iterator[Task]:
     if formats and not texts:
         raise TokenmillError(
             "export: these formats have no assistant masks, so only text registers are exported, "
-            "and there is none. To export conversations, give a pack of them an `export`."
+            "and there is none.\nTo export whole conversations, give a pack of them "
+            "`masks: false` and an `export`."
         )
     patterns = [Target("export", formats, split, "{register}/{part}") for split in splits]
     for register in texts if formats else ():
@@ -95,9 +96,7 @@ def plan_pack(plan: PackPlan) -> Iterator[Task]:
                 bucket,
                 rule=f"export_pack_{plan.name}",
                 wildcards=(split, bucket.name),
-                spec=PackExportSpec(
-                    Target(folder, formats, split, bucket.name), bucket, plan.trains_on_chat
-                ),
+                spec=PackExportSpec(Target(folder, formats, split, bucket.name), bucket),
                 outputs={"files": Target(folder, formats, "{split}", "{bucket}").outputs},
             )
 
@@ -116,3 +115,45 @@ def _check(key: str, formats: tuple[Format, ...], layout: Layout, tokens: int, f
                 f"{key}: an {name} file holds at most {most:,} tokens, and these would have "
                 f"about {tokens:,}. {fix}"
             )
+
+
+def _blend_task(layout: Layout, folder: str, writers: list[str], *wildcards: str) -> Task:
+    splits = SPLITS if layout.settings.has_validation else SPLITS[:1]
+    blends = [f"{folder}/megatron/{split}/blend.txt" for split in splits]
+    return Task(wildcards=wildcards, needs={"tokens": writers}, outputs={"blends": blends})
+
+
+def plan_register_blend(layout: Layout) -> Iterator[Task]:
+    if "megatron" in layout.settings.export:
+        writers = ["/".join(("export_register", *t.wildcards)) for t in plan_registers(layout)]
+        yield _blend_task(layout, "export", writers)
+
+
+def plan_pack_blend(plan: PackPlan) -> Iterator[Task]:
+    if "megatron" in plan.pack.export:
+        writers = ["/".join((task.rule, *task.wildcards)) for task in plan_pack(plan)]
+        yield _blend_task(plan.layout, "packed/{pack}/export", writers, plan.name)
+
+
+def plan_tiktoken(layout: Layout) -> Iterator[Task]:
+    if "tiktoken" in layout.settings.export:
+        _check_tiktoken(layout)
+        yield Task(
+            spec=layout.settings.name,
+            inputs={"tokenizer": tokenizer_files()},
+            outputs={"ranks": TIKTOKEN_FILES[:1], "encoding": TIKTOKEN_FILES[1:]},
+            mem_mb=1000,
+        )
+
+
+def _check_tiktoken(layout: Layout) -> None:
+    """Refuse what the settings show, so that nobody waits for a training to hear it."""
+    from tokenmill.tokenizer.tiktoken_format import refusal
+
+    settings = layout.settings.tokenizer
+    allowed = {"model": ("bpe", "superword"), "normalizer": ("none",), "oov": ("split",)}
+    for key, values in allowed.items():
+        if (value := getattr(settings, key)) not in values:
+            raise refusal(f"it has `{key}: {value}`")
+    if settings.added_tokens:
+        raise refusal("it has `added_tokens`, which are not special")

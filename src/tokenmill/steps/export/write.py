@@ -1,15 +1,25 @@
-"""The jobs that export. Each returns the tokens of its files, by split and stem."""
+"""The jobs that export. Those that write ids return the tokens of each file, by split and stem."""
 
+import hashlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
 from tokenmill.errors import TokenmillError
+from tokenmill.settings.types import SPLITS
 from tokenmill.steps.export.formats import FORMATS, SUFFIXES
-from tokenmill.steps.export.plan import PackExportSpec, Target, plan_pack, plan_registers
+from tokenmill.steps.export.plan import (
+    PackExportSpec,
+    Target,
+    plan_pack,
+    plan_pack_blend,
+    plan_register_blend,
+    plan_registers,
+    plan_tiktoken,
+)
 from tokenmill.steps.pack import shuffle
 from tokenmill.steps.pack.plan import for_each_pack
-from tokenmill.storage.files import atomic_large
+from tokenmill.storage.files import atomic_large, write_bytes, write_json
 from tokenmill.storage.ragged import Ragged, id_dtype
 from tokenmill.tasks import TaskContext, step
 from tokenmill.tokenizer.definition import Definition
@@ -37,11 +47,6 @@ def export_register(context: TaskContext, spec: list[Target]) -> dict[str, dict[
 )
 def export_pack(context: TaskContext, spec: PackExportSpec) -> dict[str, dict[str, int]]:
     bucket, target = spec.bucket, spec.target
-    if spec.drops_masks and (bucket.split, bucket.number) == ("train", 0):
-        context.warnings.append(
-            f"pack.{bucket.pack}.export: these formats have no assistant masks, so a trainer "
-            "learns from whole conversations. Train from the pack's Parquet files to use masks."
-        )
     batches = (batch.ids for batch in shuffle.stream(context, bucket))
     return {target.split: {target.stem: _write(context, target, _width(context), batches)}}
 
@@ -65,6 +70,7 @@ def _write(context: TaskContext, target: Target, width: int, batches: Iterable[R
     with ExitStack() as stack:
         writers = []
         for name in target.formats:
+            FORMATS[name].clear_cache(context.root / target.prefix(name))
             paths = [context.root / (target.prefix(name) + suffix) for suffix in SUFFIXES[name]]
             files = [stack.enter_context(atomic_large(path)) for path in paths]
             writers.append(FORMATS[name](files, width))
@@ -89,3 +95,36 @@ def _check_size(target: Target, tokens: int) -> None:
                 f"export: an {name} file holds at most {most:,} tokens, and the corpus has far "
                 "more than its size suggested. Lower `bins.shard_size`, or set a pack's `tokens`."
             )
+
+
+@step(plan_register_blend, stage="export", version=1, describes=True)
+def blend_registers(context: TaskContext, spec: None) -> None:
+    _write_blends(context)
+
+
+@step(
+    for_each_pack(plan_pack_blend), stage="export", version=1, wildcards=("pack",), describes=True
+)
+def blend_pack(context: TaskContext, spec: None) -> None:
+    _write_blends(context)
+
+
+def _write_blends(context: TaskContext) -> None:
+    """Weigh each file by its tokens. Megatron cannot map an empty one, so those stay out."""
+    results = context.results("tokens", dict[str, dict[str, int]])
+    for split, path in zip(SPLITS, context.outputs("blends"), strict=False):
+        files = [file for result in results for file in result.get(split, {}).items()]
+        write_bytes(path, "".join(f"{n} {stem}\n" for stem, n in files if n).encode())
+
+
+@step(plan_tiktoken, stage="export", version=1, artefacts=("export",))
+def export_tiktoken(context: TaskContext, spec: str) -> None:
+    from tokenmill.tokenizer.tiktoken_format import to_tiktoken
+
+    encoding = to_tiktoken(Definition.load(context.root / "tokenizer"))
+    ranks = encoding.ranks_file()
+    write_bytes(context.output("ranks"), ranks)
+    keys = {"name": spec, "pat_str": encoding.pattern, "special_tokens": encoding.special_tokens}
+    write_json(
+        context.output("encoding"), keys | {"ranks_sha256": hashlib.sha256(ranks).hexdigest()}
+    )

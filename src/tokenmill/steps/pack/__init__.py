@@ -1,1 +1,1 @@
-"""MixSpec, shuffle and pack the bins into rows of one length."""
+"""Mix, shuffle and pack the bins into rows of one length."""

@@ -1,10 +1,12 @@
 """What makes a pack's folder complete in itself, and the pack's stats."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
+from tokenmill.errors import TokenmillError
 from tokenmill.layout import tokenizer_files
 from tokenmill.results.checksums import write_checksums
 from tokenmill.results.pack import DESCRIPTION, FORMAT, Description
@@ -19,20 +21,29 @@ from tokenmill.tokenizer.definition import Definition
 MANY_EPOCHS = 4
 
 
-@step(for_each_pack(PackPlan.describers), stage="pack", version=1, describes=True)
+@step(for_each_pack(PackPlan.describers), stage="pack", version=2, describes=True)
 def describe_pack(context: TaskContext, spec: DescribeSpec) -> None:
+    """Write the pack's small files and stats. A pack without a training row is an error."""
     written = {split: context.results(split, WriteResult) for split in spec.splits}
-    _complete_folder(context, spec, written)
     stats = {}
     for split, results in written.items():
-        rows = sum(result.file.rows for result in results)
         earlier = _earlier_tokens(context) if spec.in_chain and split == "train" else {}
-        stats[split] = _split_stats(_counts(context, split), earlier, rows, spec.sequence_length)
+        stats[split] = _split_stats(spec, _counts(context, split), earlier, results)
+    if not stats["train"]["rows"]:
+        if stats["train"]["left_out"]:
+            raise TokenmillError(
+                f"pack.{spec.pack}.sequence_length: no training conversation fits in "
+                f"{spec.sequence_length:,} tokens. Raise it."
+            )
+        raise TokenmillError(
+            f"pack.{spec.pack}: it has no training row with a label. Check that its registers "
+            "have documents that `validation` does not hold out."
+        )
+    _complete_folder(context, spec, written)
     write_json(context.output("stats"), stats)
     for path in context.outputs("left_out"):
         join_files(path, context.inputs("left_out"))
-    unlabelled = sum(result.unlabelled for results in written.values() for result in results)
-    context.warnings += [f"pack.{spec.pack}: {text}" for text in _warnings(spec, stats, unlabelled)]
+    context.warnings += [f"pack.{spec.pack}: {text}" for text in _warnings(spec, stats)]
 
 
 def _complete_folder(
@@ -80,14 +91,22 @@ def _ratio(part: int, whole: int) -> float:
 
 
 def _split_stats(
-    counts: dict[str, RegisterCounts], earlier: dict[str, int], rows: int, length: int
+    spec: DescribeSpec,
+    counts: dict[str, RegisterCounts],
+    earlier: dict[str, int],
+    files: list[WriteResult],
 ) -> dict[str, Any]:
-    tokens = sum(each.tokens for each in counts.values())
+    """Each token that a register gave is in a row, or is among the `unlabelled_tokens`."""
+    unlabelled = Counter[str]()
+    for source, dropped in (pair for file in files for pair in file.unlabelled_tokens):
+        unlabelled[spec.sources[source][0]] += dropped
+    tokens = sum(each.tokens for each in counts.values()) - unlabelled.total()
     registers = {
         register: {
             "documents": each.documents,
-            "tokens": each.tokens,
-            "share": _ratio(each.tokens, tokens),
+            "tokens": each.tokens - unlabelled[register],
+            "unlabelled_tokens": unlabelled[register],
+            "share": _ratio(each.tokens - unlabelled[register], tokens),
             "epochs": _ratio(earlier.get(register, 0) + each.tokens, each.available),
             "left_out": each.left_out,
         }
@@ -95,18 +114,22 @@ def _split_stats(
     }
     for register, before in earlier.items():
         registers[register]["earlier_epochs"] = _ratio(before, counts[register].available)
+    rows = sum(result.file.rows for result in files)
+    padding = rows * spec.sequence_length - tokens
     return {
         "rows": rows,
         "tokens": tokens,
-        "padding": rows * length - tokens,
-        "padding_share": _ratio(rows * length - tokens, rows * length),
+        "padding": padding,
+        "padding_share": _ratio(padding, tokens + padding),
+        "unlabelled_rows": sum(file.unlabelled_rows for file in files),
+        "unlabelled_tokens": unlabelled.total(),
         "left_out": sum(each.left_out for each in counts.values()),
         "registers": registers,
     }
 
 
-def _warnings(spec: DescribeSpec, stats: dict[str, Any], unlabelled: int) -> Iterator[str]:
-    counting = ", with the packs before it" * spec.in_chain
+def _warnings(spec: DescribeSpec, stats: dict[str, Any]) -> Iterator[str]:
+    counting = ", with the packs before it" if spec.in_chain else ""
     for register, part in sorted(stats["train"]["registers"].items()):
         if part["epochs"] > MANY_EPOCHS:
             yield (
@@ -115,22 +138,7 @@ def _warnings(spec: DescribeSpec, stats: dict[str, Any], unlabelled: int) -> Ite
             )
     if left_out := sum(split["left_out"] for split in stats.values()):
         yield (
-            f"left out {left_out:,} conversation{'s' * (left_out > 1)} longer than "
+            f"left out {left_out:,} conversation{'s' if left_out > 1 else ''} longer than "
             f"{spec.sequence_length:,} tokens, listed in stats/pack/{spec.pack}.left_out.jsonl. "
             "Raise `sequence_length` to keep more."
         )
-    if unlabelled:
-        yield (
-            f"{unlabelled:,} row{'s have' if unlabelled > 1 else ' has'} no label, and a batch "
-            f"of only such rows gives a loss of NaN. {_cure_for_no_label(spec)}"
-        )
-    if not stats["train"]["rows"]:
-        yield "it has no training rows. Check `mix` and `validation`."
-
-
-def _cure_for_no_label(spec: DescribeSpec) -> str:
-    if not spec.masks:
-        return "Train on batches of several rows, or change `sequence_length`."
-    if spec.mode == "concat":
-        return "Set `mode: fit`, which keeps a prompt with its answer."
-    return "Take out the conversations with nothing to learn, or set a role's `learn` in `chat`."

@@ -2,21 +2,25 @@
 
 measure, mix   only where a register may give part of an epoch: find where it starts and stops
 scatter        each job reads some shards and partitions their documents into the buckets
-write          each job sorts one bucket, a stretch of the stream, and writes it as one file
+write          each job sorts one bucket, a part of the stream, and writes it as one file
 describe       what a trainer needs beside the rows, and the stats
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
 from functools import cache
+from itertools import combinations
+from pathlib import Path
 from typing import Any
 
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import listing
 from tokenmill.layout import WORK, Layout, Shard, tokenizer_files
 from tokenmill.results.checksums import CHECKSUMS, SMALL_FILES
-from tokenmill.settings.packs import Pack, chain, trained_registers
-from tokenmill.steps.pack import specs
-from tokenmill.steps.pack.advice import replay_warnings, translation_warnings
+from tokenmill.settings import Settings
+from tokenmill.settings.packs import Pack, chain, pack_mode, packed_registers, trained_registers
+from tokenmill.shards import unpacked_size
+from tokenmill.steps.pack import limits, specs
 from tokenmill.steps.pack.specs import (
     BinShard,
     Bucket,
@@ -26,20 +30,32 @@ from tokenmill.steps.pack.specs import (
     ShardGroup,
     WriteSpec,
 )
+from tokenmill.storage.ragged import id_dtype
 from tokenmill.tasks import Task
 
 BYTES_PER_TOKEN = 4  # a guess that only sizes files and jobs
 # Every scattering job writes to every bucket, so past these limits jobs grow instead.
 MAX_GROUPS, MAX_BUCKETS = 64, 200
-MAX_SEQUENCE_LENGTH = 1 << 22
+# An uncompressed file of text gives fewer ids than this for each byte, control ids included.
+MAX_IDS_PER_BYTE = 4
 MEM_MB = 1000
 TOKENS_PER_SECOND = 20_000_000
 
 
 @cache
 def pack_plans(layout: Layout) -> list["PackPlan"]:
-    layout.warnings += [*replay_warnings(layout.settings), *translation_warnings(layout.settings)]
-    return [PackPlan(layout, name) for name in layout.settings.pack]
+    """Plan each pack once, and refuse those that the settings show to be past a limit."""
+    layout.warnings += replay_warnings(layout.settings)
+    plans = [PackPlan(layout, name) for name in layout.settings.pack]
+    needed = {
+        plan.name: plan.footprint.bytes(plan.pack.tokens, len(plan.pack.export))
+        for plan in plans
+        if plan.pack.tokens
+    }
+    if needed:
+        room = limits.room_to_plan(Path("results", layout.settings.name, "packed"))
+        limits.check_disk(max(needed, key=needed.__getitem__), sum(needed.values()), room)
+    return plans
 
 
 def for_each_pack(tasks: Callable[["PackPlan"], Iterable[Task]]) -> Callable[[Layout], list[Task]]:
@@ -56,14 +72,12 @@ class PackPlan:
         self.pack = layout.settings.pack[name]
         registers = layout.settings.registers
         self.registers = trained_registers(self.pack, registers)
-        self._check()
-        # These come last, so that adding one renumbers no source of the training split.
-        held_out = [key for key, register in registers.items() if register.use == "validation"]
-        everything = [*self.registers, *held_out]
-        self.trains_on_chat = any(registers[key].kind == "chat" for key in self.registers)
-        self._masks = any(registers[key].kind == "chat" for key in everything)
-        self._drops = self._masks and self.pack.mode == "fit"
-        self._mixes = _needs_mixing(self.pack)
+        everything = packed_registers(self.pack, registers)
+        held_out = everything[len(self.registers) :]
+        has_chat = any(registers[key].kind == "chat" for key in everything)
+        self._mode = pack_mode(self.pack, registers)
+        self._masks = has_chat and self.pack.masks
+        self._drops = has_chat and self._mode == "fit"
         self._work = f"{WORK}/pack/{name}"
         trained = [shard for key in self.registers for shard in layout.shards[key]]
         held = [shard for key in held_out for shard in layout.shards[key]]
@@ -78,21 +92,30 @@ class PackPlan:
             share = Fraction(layout.settings.validation)
             self.tokens["validation"] = int(_tokens(trained) * share) + _tokens(held)
         self.buckets = {split: self._buckets(split) for split in self.tokens}
+        self.footprint = limits.Footprint(
+            id_bytes=id_dtype(layout.vocab_size).itemsize,
+            masks=self._masks,
+            jobs=len(self._groups),
+            buckets=len(self.buckets["train"]),
+            lookahead=self.pack.sequence_length if self._mode == "concat" else 0,
+        )
+        # Very long rows multiply the buckets' size, which the mixing task holds against the disk.
+        long_rows = self.footprint.buckets * self.footprint.lookahead > limits.PARTITION_MEMORY
+        self._mixes = _needs_mixing(self.pack) or long_rows
+        self._check_epochs()
 
-    def _check(self) -> None:
-        key = f"pack.{self.name}"
-        if not self.registers:
-            raise TokenmillError(
-                f"{key}: by default a pack mixes the text registers, and there is none. "
-                "Name the chat registers in its `mix`."
-            )
-        if self.pack.sequence_length > MAX_SEQUENCE_LENGTH:
-            raise TokenmillError(f"{key}.sequence_length: at most {MAX_SEQUENCE_LENGTH:,}.")
-        if self.pack.mode == "fit" and self.layout.pad is None:
-            raise TokenmillError(
-                f"{key}: `mode: fit` pads its rows, and the tokenizer has no pad token. "
-                "Set `tokenizer.pad` to one of its special tokens; the eos token will do."
-            )
+    def _check_epochs(self) -> None:
+        """Refuse too many repeats, where the sizes of the input files bound the tokens."""
+        weights = {name: Fraction(weight) for name, weight in self.pack.mix.items()}
+        shares = [([name], weight / sum(weights.values())) for name, weight in weights.items()]
+        for names, share in shares or [(self.registers, Fraction(1))]:
+            sources = [source for name in names for source in self.layout.sources[name]]
+            size = sum(source.size for source in sources)
+            # Compression, or a chat template, can hide any number of tokens in a byte.
+            plain = not any(self.layout.shards[name][0].chat for name in names)
+            if size and plain and size == sum(map(unpacked_size, sources)):
+                tokens = math.ceil(share * (self.pack.tokens or 0))
+                limits.check_epochs(self.name, listing(names, 5), tokens, MAX_IDS_PER_BYTE * size)
 
     def _buckets(self, split: str) -> list[Bucket]:
         size = self.tokens[split] * BYTES_PER_TOKEN
@@ -136,7 +159,7 @@ class PackPlan:
             continues = self._continues()
             yield Task(
                 wildcards=(self.name,),
-                spec=MixSpec(self.name, self.pack.mix, self.pack.tokens, continues),
+                spec=MixSpec(self.name, self.pack.mix, self.pack.tokens, continues, self.footprint),
                 inputs={"lengths": [f"{self._work}/lengths/{g}.lengths" for g in self._groups]},
                 needs={
                     "sizes": [f"measure_for_pack/{self.name}/{g}" for g in self._groups],
@@ -146,7 +169,7 @@ class PackPlan:
             )
 
     def scatters(self) -> Iterator[Task]:
-        lookahead = self.pack.sequence_length if self.pack.mode == "concat" else 0
+        lookahead = self.footprint.lookahead
         outputs = {s: [self._part(b, "{group}") for b in some] for s, some in self.buckets.items()}
         for number, shards in self._groups.items():
             group = self._group(shards, list(self.buckets))
@@ -179,7 +202,7 @@ class PackPlan:
             yield self.bucket_task(
                 bucket,
                 wildcards=(self.name, bucket.split, bucket.name),
-                spec=WriteSpec(bucket, self.pack.sequence_length, self.pack.mode, self._masks),
+                spec=WriteSpec(bucket, self.pack.sequence_length, self._mode, self._masks),
                 outputs={"rows": ["packed/{pack}/{split}/{bucket}.parquet"]},
             )
 
@@ -193,10 +216,9 @@ class PackPlan:
             spec=DescribeSpec(
                 pack=name,
                 sequence_length=pack.sequence_length,
-                mode=pack.mode,
+                mode=self._mode,
                 sources=self._sources,
                 splits=tuple(self.buckets),
-                masks=self._masks,
                 in_chain=pack.after is not None,
             ),
             inputs={"tokenizer": tokenizer_files(), "left_out": self._left_out(self._groups)},
@@ -257,3 +279,26 @@ def _groups(shards: list[Shard], shard_size: int) -> list[list[Shard]]:
         groups.setdefault((before + shard.size // 2) * count // (total + 1), []).append(shard)
         before += shard.size
     return list(groups.values())
+
+
+def replay_warnings(settings: Settings) -> Iterator[str]:
+    """One for each pack that starts a register just as a pack of another chain does."""
+    packs, warned = settings.pack, set()
+    started = {name: _started_registers(name, settings) for name in packs}
+    for first, second in combinations(packs, 2):
+        apart = chain(first, packs)[-1] != chain(second, packs)[-1]
+        shared = started[first] & started[second]
+        if apart and shared and packs[first].seed == packs[second].seed and second not in warned:
+            warned.add(second)
+            yield (
+                f"pack.{first} and pack.{second} draw the same documents of "
+                f"{listing(sorted(shared), 5)} in the same order. If one model trains on both, "
+                "give the later pack `after`. If not, give one a `seed` of its own."
+            )
+
+
+def _started_registers(name: str, settings: Settings) -> set[str]:
+    """The registers that this pack is the first of its chain to draw from."""
+    packs = (settings.pack[each] for each in chain(name, settings.pack))
+    own, *earlier = (set(trained_registers(pack, settings.registers)) for pack in packs)
+    return own.difference(*earlier)

@@ -1,7 +1,9 @@
-"""The shuffle's second pass: sort one bucket, and write it as one of the pack's files."""
+"""The shuffle's second pass: sort one bucket, cut it into rows, and write them as one file."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from bisect import bisect_left, insort
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,20 +11,126 @@ from msgspec import Struct
 
 from tokenmill.results.checksums import RowGroups
 from tokenmill.results.pack import PackFile
-from tokenmill.steps.pack import arrange, shuffle
-from tokenmill.steps.pack.arrange import Arranged
+from tokenmill.steps.pack import shuffle
 from tokenmill.steps.pack.plan import PackPlan, for_each_pack
+from tokenmill.steps.pack.shuffle import Documents
 from tokenmill.steps.pack.specs import WriteSpec
 from tokenmill.storage import tables
-from tokenmill.storage.ragged import Array, Ragged, id_dtype
+from tokenmill.storage.ragged import Array, Ragged, id_dtype, offsets_of
 from tokenmill.tasks import TaskContext, step
 from tokenmill.tokenizer.definition import Definition
+
+# `fit` reorders only within a window, which ends with the document that reaches a limit.
+# These are part of the format.
+WINDOW_TOKENS = 1 << 23
+WINDOW_ROWS = 1 << 16
+WINDOW_DOCUMENTS = 1 << 18
+
+
+class Arranged(NamedTuple):
+    """Row `i` holds pieces `bounds[i]` to `bounds[i + 1]`, and then padding."""
+
+    pieces: Documents
+    bounds: Array
+
+    def select(self, rows: Array) -> "Arranged":
+        """The rows for which `rows` is true."""
+        counts = np.diff(self.bounds)
+        chosen = np.flatnonzero(np.repeat(rows, counts))
+        return Arranged(self.pieces.take(chosen), offsets_of(counts[rows]))
+
+
+def concat(stream: Iterable[Documents], length: int, start: int, stop: int) -> Iterator[Arranged]:
+    """The rows that begin in tokens `start` to `stop` of the split; `stream` opens at `start`."""
+    skip = -start % length
+    wanted = max(0, stop + -stop % length - start - skip)
+    held: list[Documents] = []
+    for batch in stream:
+        skipped, batch = batch.cut_at(skip)
+        skip -= skipped.tokens
+        batch, _ = batch.cut_at(wanted)
+        wanted -= batch.tokens
+        batch = Documents.concatenate([*held, batch])
+        whole, rest = batch.cut_at(batch.tokens // length * length)
+        held = [rest]
+        if whole.rows:
+            yield _cut_into_rows(whole, length)
+    if held and held[0].rows:
+        yield _cut_into_rows(held[0], length)
+
+
+def _cut_into_rows(documents: Documents, length: int) -> Arranged:
+    starts = np.arange(0, documents.tokens, length)
+    pieces = documents.cut(starts)
+    return Arranged(pieces, np.append(np.searchsorted(pieces.ids.offsets, starts), pieces.rows))
+
+
+def fit(stream: Iterable[Documents], length: int) -> Iterator[Arranged]:
+    """Best fit, longest first. A row stands in the stream where its first piece stood."""
+    for window in _windows(stream, min(WINDOW_TOKENS, WINDOW_ROWS * length)):
+        pieces = _cut_long(window, length)
+        # Epoch by epoch, or the repeats of a document would be laid side by side.
+        order = np.lexsort((-pieces.ids.lengths, pieces.tags["epoch"]))
+        openers = np.empty(pieces.rows, np.int64)
+        openers[order] = order[best_fit(pieces.ids.lengths[order].tolist(), length)]
+        counts = np.bincount(openers)
+        order = order[np.argsort(openers[order], kind="stable")]
+        yield Arranged(pieces.take(order), offsets_of(counts[counts > 0]))
+
+
+def _windows(stream: Iterable[Documents], tokens: int) -> Iterator[Documents]:
+    held: list[Documents] = []
+    tokens_left, rows_left = tokens, WINDOW_DOCUMENTS
+    for batch in stream:
+        while batch.rows:
+            stop = min(int(np.searchsorted(batch.ids.offsets, tokens_left)), rows_left, batch.rows)
+            held.append(batch.slice(0, stop))
+            batch = batch.slice(stop, batch.rows)
+            tokens_left -= held[-1].tokens
+            rows_left -= stop
+            if tokens_left <= 0 or not rows_left:
+                window, held = Documents.concatenate(held), []
+                tokens_left, rows_left = tokens, WINDOW_DOCUMENTS
+                yield window
+    if held:
+        yield Documents.concatenate(held)
+
+
+def _cut_long(documents: Documents, length: int) -> Documents:
+    """A document longer than a row becomes whole rows and a remainder."""
+    cuts = (documents.ids.lengths - 1) // length
+    nth = np.arange(cuts.sum()) - np.repeat(offsets_of(cuts)[:-1], cuts) + 1
+    return documents.cut(np.repeat(documents.ids.offsets[:-1], cuts) + nth * length)
+
+
+def best_fit(sizes: list[int], length: int) -> list[int]:
+    """Put each piece in the fullest row that has room; name each row by its first piece."""
+    rooms: list[int] = []  # sorted, each once
+    rows: dict[int, list[int]] = {}  # by the room that they have left
+    chosen = []
+    for piece, size in enumerate(sizes):
+        at = bisect_left(rooms, size)
+        if at == len(rooms):
+            row, room = piece, length
+        else:
+            room = rooms[at]
+            row = rows[room].pop()
+            if not rows[room]:
+                del rooms[at], rows[room]
+        chosen.append(row)
+        if room := room - size:
+            if room not in rows:
+                insort(rooms, room)
+            rows.setdefault(room, []).append(row)
+    return chosen
 
 
 class WriteResult(Struct):
     file: PackFile
     row_groups: RowGroups
-    unlabelled: int  # rows that give no loss
+    # The rows that were not written because they have no label, and their tokens by source.
+    unlabelled_rows: int
+    unlabelled_tokens: list[tuple[int, int]]
 
 
 def schema(ids: np.dtype[np.unsignedinteger], *, masks: bool) -> pa.Schema:
@@ -43,35 +151,46 @@ def eos_id(tokenizer: Definition) -> int:
 
 
 def pad_id(tokenizer: Definition) -> int:
-    """The id that pads a row: the eos if there is no pad token, which only `concat` allows."""
+    """The id that pads a row: the eos if there is no pad token."""
     return eos_id(tokenizer) if tokenizer.pad is None else tokenizer.added[tokenizer.pad]
 
 
 @step(
     for_each_pack(PackPlan.writers),
     stage="pack",
-    version=1,
+    version=2,
     wildcards=("pack", "split", "bucket"),
     artefacts=("packed",),
 )
 def write_pack(context: TaskContext, spec: WriteSpec) -> WriteResult:
     tokenizer = Definition.load(context.root / "tokenizer")
     columns, pad = schema(id_dtype(tokenizer.vocab_size), masks=spec.masks), pad_id(tokenizer)
-    path, groups, unlabelled = context.output("rows"), RowGroups(), 0
+    path, groups = context.output("rows"), RowGroups()
+    dropped_rows, dropped_tokens = 0, Counter[int]()
 
     def note_group(group: Sequence[Any]) -> None:
         groups.add(dict(zip(columns.names, group, strict=True)))
 
     with tables.write_table(path, columns, on_group=note_group) as writer:
         for arranged in _arrange(context, spec):
+            if not (labelled := _has_label(arranged)).all():
+                dropped = arranged.select(~labelled).pieces
+                sources = dropped.tags["source"]
+                for source in np.unique(sources).tolist():
+                    dropped_tokens[source] += int(dropped.ids.lengths[sources == source].sum())
+                dropped_rows += int(np.count_nonzero(~labelled))
+                arranged = arranged.select(labelled)
             writer.write(*_columns(arranged, spec.sequence_length, pad))
-            unlabelled += _rows_without_label(arranged)
     context.tables[path], content = writer, writer.content.hexdigest()
-    return WriteResult(PackFile(path.name, sum(groups.rows), content), groups, unlabelled)
+    file = PackFile(path.name, sum(groups.rows), content)
+    return WriteResult(file, groups, dropped_rows, sorted(dropped_tokens.items()))
 
 
-def _rows_without_label(arranged: Arranged) -> int:
-    """Count the rows in which every token is masked, or is the first of its piece."""
+def _has_label(arranged: Arranged) -> Array:
+    """Whether each row has a token that is neither masked nor the first of its piece.
+
+    A batch of rows without one gives a loss of NaN.
+    """
     pieces, bounds = arranged
     if pieces.masks is None:
         labelled = pieces.ids.lengths > 1
@@ -79,16 +198,16 @@ def _rows_without_label(arranged: Arranged) -> int:
         starts, masks = pieces.masks.offsets[:-1], pieces.masks.values.copy()
         masks[starts] = 0
         labelled = np.maximum.reduceat(masks, starts)
-    return int(np.count_nonzero(np.maximum.reduceat(labelled, bounds[:-1]) == 0))
+    return np.asarray(np.maximum.reduceat(labelled, bounds[:-1]) > 0)
 
 
 def _arrange(context: TaskContext, spec: WriteSpec) -> Iterator[Arranged]:
     if spec.mode == "fit":
-        return arrange.fit(shuffle.stream(context, spec.bucket), spec.sequence_length)
+        return fit(shuffle.stream(context, spec.bucket), spec.sequence_length)
     sizes = [size.tokens for size in shuffle.sizes(context, spec.bucket)]
     start = sum(sizes[: spec.bucket.number])
     stream = shuffle.stream(context, spec.bucket, lookahead=True)
-    return arrange.concat(stream, spec.sequence_length, start, start + sizes[spec.bucket.number])
+    return concat(stream, spec.sequence_length, start, start + sizes[spec.bucket.number])
 
 
 def _columns(arranged: Arranged, length: int, pad: int) -> list[Ragged]:

@@ -1,10 +1,9 @@
 """What a pack's tasks are told, and what they tell each other."""
 
-from typing import Literal
-
 from msgspec import Struct
 
-Mode = Literal["concat", "fit"]
+from tokenmill.settings.packs import Mode
+from tokenmill.steps.pack.limits import Footprint
 
 
 def folder(pack: str) -> str:
@@ -29,12 +28,15 @@ class ShardGroup(Struct, frozen=True):
 
 
 class MixSpec(Struct, frozen=True):
+    """What decides how much each register gives."""
+
     pack: str
     weights: dict[str, float]  # empty: each register by its size
     tokens: int | None
     # For each register that the chain has drawn from: the task that says how far, or None if
     # that pack took all of it once.
     continues: dict[str, str | None]
+    footprint: Footprint
 
 
 class Place(Struct, frozen=True):
@@ -108,5 +110,4 @@ class DescribeSpec(Struct, frozen=True):
     mode: Mode
     sources: list[tuple[str, str]]  # register and source
     splits: tuple[str, ...]
-    masks: bool
     in_chain: bool  # whether it has an `after`

@@ -2,18 +2,23 @@
 
 from collections.abc import Iterator, Mapping
 
+import numpy as np
+
 from tokenmill.corpus.documents import DocumentStream
 from tokenmill.corpus.holdout import texts_of
 from tokenmill.results import metrics
 from tokenmill.results.metrics import MAIN, Bigram, Predicted
-from tokenmill.steps.stats import kept
-from tokenmill.steps.stats.bigram_model import UNITS_PER_BIT, BigramModel
-from tokenmill.steps.stats.compression import Total
-from tokenmill.steps.stats.corpus import Register
+from tokenmill.steps.stats.compression import CorpusTotal, round_trip
 from tokenmill.steps.stats.plan import BIGRAM_BYTES, BIGRAM_FILES, BigramSpec, plan_bigram
-from tokenmill.steps.stats.resampling import Spending, contest, estimate
+from tokenmill.steps.stats.resampling import (
+    BootstrapTotals,
+    RegisterData,
+    estimate,
+    gather,
+    pick_winner,
+)
 from tokenmill.steps.tokenize.statistics import Passages, cut
-from tokenmill.storage.ragged import Ragged
+from tokenmill.storage.ragged import Array, Ragged, offsets_of
 from tokenmill.tasks import TaskContext, step
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.encoding.encoder import Encoder
@@ -23,41 +28,43 @@ BITS_A_LOST_BYTE = 8
 # The start of a file may be unlike the rest, so the training text is drawn from far more.
 READ_FOR_EACH_KEPT = 50
 
+DISCOUNT = 0.75
+# Costs are whole numbers of this fraction of a bit, so that their sums are exact.
+UNITS_PER_BIT = 1024
+
 
 @step(plan_bigram, stage="stats", version=1)
 def fit_bigrams(context: TaskContext, spec: BigramSpec) -> None:
     vocab_size = Definition.load(context.root / MAIN).vocab_size
-    registers = {n: Register.gather(context, r, vocab_size) for n, r in spec.registers.items()}
+    registers = gather(context, spec.registers, vocab_size)
     text = _training_text(context, spec, registers)
-    spendings: dict[str, dict[str, Spending]] = {}
+    totals: dict[str, dict[str, BootstrapTotals]] = {}
     for folder in spec.tokenizers:
         encoder = Encoder(Definition.load(context.root / folder), context.engine)
         model = BigramModel(encoder.encode(text), encoder.definition.vocab_size)
-        spendings[folder] = {}
+        totals[folder] = {}
         for name, register in registers.items():
-            encoded = kept.encode(encoder, register.statistics.passages)
-            spendings[folder][name] = register.spending(
-                encoded.kept_bytes, model.costs(encoded.ids)
-            )
+            encoded = round_trip(encoder, register.statistics.passages)
+            totals[folder][name] = register.bootstrap(encoded.kept_bytes, model.costs(encoded.ids))
         encoder.finish()
     by_register = {
-        name: _predicted({f: some[name] for f, some in spendings.items()}, each.resampler.enough)
+        name: _predicted({f: some[name] for f, some in totals.items()}, each.resampler.enough)
         for name, each in registers.items()
     }
-    total = Total.of(registers)
-    overall = _predicted({f: total.spending(some) for f, some in spendings.items()}, total.enough)
+    total = CorpusTotal.of(registers)
+    overall = _predicted({f: total.bootstrap(some) for f, some in totals.items()}, total.enough)
     metrics.save(context.output("metrics"), Bigram(len(text.values), by_register, overall))
 
 
-def _predicted(spendings: Mapping[str, Spending], enough: bool) -> Predicted:
+def _predicted(totals: Mapping[str, BootstrapTotals], enough: bool) -> Predicted:
     return Predicted(
-        {f: estimate(s.spent, UNITS_PER_BIT * s.kept, enough) for f, s in spendings.items()},
-        contest(spendings, BITS_A_LOST_BYTE * UNITS_PER_BIT, enough),
+        {f: estimate(s.spent, UNITS_PER_BIT * s.kept, enough) for f, s in totals.items()},
+        pick_winner(totals, BITS_A_LOST_BYTE * UNITS_PER_BIT, enough),
     )
 
 
 def _training_text(
-    context: TaskContext, spec: BigramSpec, registers: Mapping[str, Register]
+    context: TaskContext, spec: BigramSpec, registers: Mapping[str, RegisterData]
 ) -> Ragged:
     """About `BIGRAM_BYTES`: from each register by its size, the passages with the lowest hashes."""
     sizes = {s.register: registers[s.register].count("bytes", "train") for s, _ in spec.training}
@@ -93,3 +100,44 @@ def _passages(stream: DocumentStream) -> Iterator[memoryview]:
     for documents in stream:
         texts, _ = texts_of(documents.batch, ~documents.held_out)
         yield from (passage for text in texts.views() for passage in cut(text))
+
+
+class BigramModel:
+    """Each row starts afresh, after a start symbol of its own."""
+
+    def __init__(self, rows: Ragged, vocab_size: int) -> None:
+        self._size = vocab_size
+        self._pairs, self._counts = np.unique(self._keys(rows), return_counts=True)
+        before, after = np.divmod(self._pairs, vocab_size)
+        self._totals = np.bincount(before, self._counts, vocab_size + 1)
+        self._followers = np.bincount(before, minlength=vocab_size + 1)
+        # An id is as likely in a new context as it has had contexts, and none is impossible.
+        contexts = np.bincount(after, minlength=vocab_size)
+        self._novel = _smoothed(
+            contexts, np.array(len(self._pairs)), int(np.count_nonzero(contexts)), 1 / vocab_size
+        )
+
+    def costs(self, rows: Ragged) -> Array:
+        """What each row costs, in `UNITS_PER_BIT`."""
+        keys = self._keys(rows)
+        before, after = np.divmod(keys, self._size)
+        at = np.searchsorted(self._pairs, keys)
+        seen = np.append(self._pairs, -1)[at] == keys
+        counts = np.append(self._counts, 0)[at] * seen
+        chances = _smoothed(
+            counts, self._totals[before], self._followers[before], self._novel[after]
+        )
+        units = np.rint(-UNITS_PER_BIT * np.log2(chances)).astype(np.int64)
+        return np.diff(offsets_of(units)[rows.offsets])
+
+    def _keys(self, rows: Ragged) -> Array:
+        ids = rows.values.astype(np.int64)
+        before = np.roll(ids, 1)
+        before[rows.offsets[:-1][rows.lengths > 0]] = self._size
+        return before * self._size + ids
+
+
+def _smoothed(counts: Array, total: Array, kinds: Array | int, fallback: Array | float) -> Array:
+    """Each of the `kinds` that were seen gives up `DISCOUNT`, which `fallback` shares out."""
+    mass = np.maximum(counts - DISCOUNT, 0) + DISCOUNT * kinds * fallback
+    return np.where(total > 0, mass / np.maximum(total, 1), fallback)

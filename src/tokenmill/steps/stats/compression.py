@@ -1,14 +1,31 @@
-"""The tokenizers side by side: their compression of the text that comes back, and the winners."""
+"""How well each tokenizer compresses the text that comes back from it, and which one wins."""
 
-from collections.abc import Mapping
+import math
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence, Set
 from typing import NamedTuple
 
 import numpy as np
 
-from tokenmill.results.metrics import BASE, MAIN, Compared, Measured, ratio
-from tokenmill.steps.stats.corpus import Register
-from tokenmill.steps.stats.resampling import Spending, combined, contest, estimate
-from tokenmill.steps.stats.scores import Measurement, Tally, scores, weighted_sum
+from tokenmill.results.metrics import BASE, MAIN, Compared, Measured, Scores, ratio
+from tokenmill.results.words import LETTER, RUN
+from tokenmill.steps.stats.resampling import (
+    BootstrapTotals,
+    RegisterData,
+    combined,
+    estimate,
+    pick_winner,
+)
+from tokenmill.storage.ragged import Array, Ragged, offsets_of
+from tokenmill.tokenizer import components
+from tokenmill.tokenizer.encoding.encoder import Encoder
+from tokenmill.tokenizer.encoding.text_model import unknown_id
+
+# Above 1, so that a few very common tokens lower the efficiency.
+RENYI_ORDER = 2.5
+
+_RUN, _LETTER = re.compile(RUN), re.compile(LETTER)
 
 # In naming a winner, a lost byte costs what byte fallback would spend on it.
 TOKENS_A_LOST_BYTE = 1
@@ -16,13 +33,147 @@ TOKENS_A_LOST_BYTE = 1
 _PARTS = 1000
 
 
-class Total(NamedTuple):
-    """The registers in the total, which weighs each by all its text in the bins."""
+class RoundTrip(NamedTuple):
+    """Some texts' ids, and for each text what decoding gives back."""
 
-    registers: Mapping[str, Register]
+    ids: Ragged
+    exact: Array  # whether it decodes to its very bytes
+    kept_bytes: Array
+    lost_characters: Array
+
+
+def round_trip(encoder: Encoder, texts: Ragged) -> RoundTrip:
+    """A character is lost if the decoded text has fewer of it. NFC alone loses none."""
+    ids = encoder.encode(texts)
+    pairs = zip(encoder.decode(ids).views(), texts.views(), strict=True)
+    exact = np.array([bytes(back) == bytes(text) for back, text in pairs], bool)
+    kept, lost = texts.lengths, np.zeros(texts.rows, np.int64)
+    if not len(rows := np.flatnonzero(~exact)):
+        return RoundTrip(ids, exact, kept, lost)
+    originals = texts.take(rows).texts()
+    if encoder.definition.json["normalizer"] == components.normalizer("nfc"):
+        from tokenizers.normalizers import NFC
+
+        originals = list(map(NFC().normalize_str, originals))
+    known = _without(ids.take(rows), unknown_id(encoder.definition.json["model"]))
+    for row, text, back in zip(rows, originals, encoder.decode(known).views(), strict=True):
+        missing = "".join((Counter(text) - Counter(str(back, "utf-8", "ignore"))).elements())
+        kept[row], lost[row] = max(kept[row] - len(missing.encode()), 0), len(missing)
+    return RoundTrip(ids, exact, kept, lost)
+
+
+def _without(ids: Ragged, unwanted: int | None) -> Ragged:
+    stays = ids.values != unwanted
+    return Ragged(ids.values[stays], offsets_of(stays)[ids.offsets])
+
+
+class Text(NamedTuple):
+    """Passages, and what is the same for every tokenizer."""
+
+    passages: Ragged
+    characters: int
+    words: list[bytes]  # the distinct ones
+    word_uses: Array
 
     @classmethod
-    def of(cls, registers: Mapping[str, Register]) -> "Total":
+    def of(cls, passages: Ragged) -> "Text":
+        texts = passages.texts()
+        runs = Counter(_RUN.findall("\n".join(texts)))
+        found = {run.encode(): uses for run, uses in runs.items() if _LETTER.search(run)}
+        uses = np.fromiter(found.values(), np.int64, len(found))
+        return cls(passages, sum(map(len, texts)), list(found), uses)
+
+
+class TextCounts(NamedTuple):
+    """Counts, which unlike ratios can be added up."""
+
+    bytes: int
+    characters: int
+    words: int
+    whole_words: int
+    passages: int
+    round_trips: int
+    unknown: int
+    uses: Array  # of each id
+
+
+class Measurement(NamedTuple):
+    encoded: RoundTrip
+    kept: TextCounts  # of the text that comes back
+
+
+def measure(encoder: Encoder, text: Text, spellings: Set[bytes] | None) -> Measurement:
+    """`spellings` are the only texts that can be one token, where that is known."""
+    encoded = round_trip(encoder, text.passages)
+    uses = np.bincount(encoded.ids.values, minlength=encoder.definition.vocab_size)
+    unknown = unknown_id(encoder.definition.json["model"])
+    whole = _whole(encoder, text.words, spellings, unknown)
+    counts = TextCounts(
+        bytes=int(encoded.kept_bytes.sum()),
+        characters=text.characters - int(encoded.lost_characters.sum()),
+        words=int(text.word_uses.sum()),
+        whole_words=int(text.word_uses[whole].sum()),
+        passages=text.passages.rows,
+        round_trips=int(encoded.exact.sum()),
+        unknown=0 if unknown is None else int(uses[unknown]),
+        uses=uses,
+    )
+    return Measurement(encoded, counts)
+
+
+def _whole(
+    encoder: Encoder, words: list[bytes], spellings: Set[bytes] | None, unknown: int | None
+) -> Array:
+    """Which words are one known token, either after a space or without one."""
+    whole = np.zeros(len(words), bool)
+    for texts in ([b" " + word for word in words], words):
+        tried = [at for at, text in enumerate(texts) if spellings is None or text in spellings]
+        ids = encoder.encode(Ragged.from_bytes([texts[at] for at in tried]))
+        single = np.flatnonzero(ids.lengths == 1)
+        whole[np.array(tried, np.int64)[single]] |= ids.values[ids.offsets[single]] != unknown
+    return whole
+
+
+def weighted_sum(parts: Sequence[TextCounts], weights: Sequence[float]) -> TextCounts:
+    def total(counts: Sequence[int | Array]) -> Array:
+        scaled = [np.multiply(each, weight) for each, weight in zip(counts, weights, strict=True)]
+        return np.asarray(np.rint(scaled).astype(np.int64).sum(axis=0))
+
+    *counts, uses = map(total, zip(*parts, strict=True))
+    return TextCounts._make([*map(int, counts), uses])
+
+
+def scores(counted: TextCounts) -> Scores:
+    tokens = int(counted.uses.sum())
+    # Many ids share a count, so this leaves few terms. `fsum` adds them up in no particular order.
+    counts, ids = np.unique(counted.uses[counted.uses > 0], return_counts=True)
+    terms = list(zip(counts.tolist(), ids.tolist(), strict=True))
+    bits = math.fsum(many * count * math.log2(tokens / count) for count, many in terms)
+    power = math.fsum(many * (count / tokens) ** RENYI_ORDER for count, many in terms)
+    renyi = math.log2(1 / power) / (RENYI_ORDER - 1) if tokens else 0
+    return Scores(
+        counted.bytes,
+        counted.characters,
+        counted.words,
+        tokens,
+        bytes_per_token=ratio(counted.bytes, tokens),
+        characters_per_token=ratio(counted.characters, tokens),
+        tokens_per_word=ratio(tokens, counted.words),
+        whole_word_rate=ratio(counted.whole_words, counted.words),
+        round_trip_rate=ratio(counted.round_trips, counted.passages),
+        unknown_rate=ratio(counted.unknown, tokens),
+        bits_per_byte=ratio(bits, counted.bytes),
+        renyi_efficiency=ratio(renyi, math.log2(len(counted.uses)) if tokens else 0),
+    )
+
+
+class CorpusTotal(NamedTuple):
+    """The registers in the total, which weighs each by all its text in the bins."""
+
+    registers: Mapping[str, RegisterData]
+
+    @classmethod
+    def of(cls, registers: Mapping[str, RegisterData]) -> "CorpusTotal":
         """Evaluation text, and text that a tokenizer may have seen, only if there is no other."""
         some = {name: each for name, each in registers.items() if each.statistics.passages.rows}
         corpus = {name: each for name, each in some.items() if not each.evaluation}
@@ -41,39 +192,39 @@ class Total(NamedTuple):
         registers = self.registers.values()
         return ratio(sum(r.bytes for r in registers), sum(r.count("tokens") for r in registers))
 
-    def spending(self, by_register: Mapping[str, Spending]) -> Spending:
+    def bootstrap(self, by_register: Mapping[str, BootstrapTotals]) -> BootstrapTotals:
         sizes = [each.bytes for each in self.registers.values()]
         return combined([by_register[name] for name in self.registers], sizes)
 
-    def tally(self, measurements: Mapping[str, Measurement]) -> Tally:
+    def counts(self, measurements: Mapping[str, Measurement]) -> TextCounts:
         """In `_PARTS` of each thing, which no ratio notices."""
         weights = [_PARTS * r.bytes / max(r.measured_bytes, 1) for r in self.registers.values()]
         return weighted_sum([measurements[name].kept for name in self.registers], weights)
 
 
 def compare(
-    registers: Mapping[str, Register],
+    registers: Mapping[str, RegisterData],
     measurements: Mapping[str, Mapping[str, Measurement]],
     *,
     extends: bool,
 ) -> tuple[dict[str, Compared], Compared]:
     """Each register and the total. `measurements` are by tokenizer and register."""
-    spendings = {
+    totals = {
         folder: {
-            name: registers[name].spending(each.encoded.kept_bytes, each.encoded.ids.lengths)
+            name: registers[name].bootstrap(each.encoded.kept_bytes, each.encoded.ids.lengths)
             for name, each in some.items()
         }
         for folder, some in measurements.items()
     }
     found = {}
     for name, register in registers.items():
-        counts = {f: (some[name].kept, spendings[f][name]) for f, some in measurements.items()}
+        counts = {f: (some[name].kept, totals[f][name]) for f, some in measurements.items()}
         found[name] = _compared([register], counts, register.resampler.enough)
         if extends:
             old, new = measurements[BASE][name], measurements[MAIN][name]
             found[name].changed_documents = _changed_documents(register, old, new)
-    total = Total.of(registers)
-    counts = {f: (total.tally(m), total.spending(spendings[f])) for f, m in measurements.items()}
+    total = CorpusTotal.of(registers)
+    counts = {f: (total.counts(m), total.bootstrap(totals[f])) for f, m in measurements.items()}
     overall = _compared(list(total.registers.values()), counts, total.enough)
     for measured in overall.tokenizers.values():
         for count in ("bytes", "characters", "words", "tokens"):
@@ -84,23 +235,25 @@ def compare(
 
 
 def _compared(
-    registers: list[Register], counts: Mapping[str, tuple[Tally, Spending]], enough: bool
+    registers: list[RegisterData],
+    counts: Mapping[str, tuple[TextCounts, BootstrapTotals]],
+    enough: bool,
 ) -> Compared:
-    spendings = {folder: spending for folder, (_, spending) in counts.items()}
+    totals = {folder: resampled for folder, (_, resampled) in counts.items()}
     return Compared(
         documents=sum(each.resampler.documents for each in registers),
         bytes=sum(each.measured_bytes for each in registers),
         tokenizers={folder: _measured(*pair, enough) for folder, pair in counts.items()},
-        contest=contest(spendings, TOKENS_A_LOST_BYTE, enough),
+        contest=pick_winner(totals, TOKENS_A_LOST_BYTE, enough),
     )
 
 
-def _measured(tally: Tally, spending: Spending, enough: bool) -> Measured:
-    kept_rate = ratio(float(spending.kept[0]), float(spending.bytes[0]))
-    return Measured(kept_rate, estimate(spending.kept, spending.spent, enough), scores(tally))
+def _measured(counts: TextCounts, resampled: BootstrapTotals, enough: bool) -> Measured:
+    kept_rate = ratio(float(resampled.kept[0]), float(resampled.bytes[0]))
+    return Measured(kept_rate, estimate(resampled.kept, resampled.spent, enough), scores(counts))
 
 
-def _changed_documents(register: Register, old: Measurement, new: Measurement) -> int:
+def _changed_documents(register: RegisterData, old: Measurement, new: Measurement) -> int:
     pairs = zip(old.encoded.ids.views(), new.encoded.ids.views(), strict=True)
     changed = np.array([before != after for before, after in pairs], bool)
     return len(np.unique(register.resampler.document_of[changed]))

@@ -1,23 +1,26 @@
-"""Bytes and characters a token, summed from what the bins' tasks counted."""
+"""Exact counts from the bins' tasks: bytes and characters a token, and the rows by fate."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 from msgspec import Struct
 
-from tokenmill.layout import Layout, ShardResult, Totals
+from tokenmill.corpus.distinct import DistinctSketch
+from tokenmill.errors import TokenmillError
+from tokenmill.layout import ShardResult, Totals
+from tokenmill.results.manifest import RowCounts
 from tokenmill.results.metrics import FERTILITY
 from tokenmill.settings.types import SPLITS
-from tokenmill.steps.stats import fates
+from tokenmill.steps.stats.plan import FertilitySpec, plan_fertility
 from tokenmill.storage.files import write_json
-from tokenmill.tasks import Task, TaskContext, flatten, step
+from tokenmill.tasks import TaskContext, step
 
 TASK = "count_fertility"
 
-
-class Spec(Struct, frozen=True):
-    shards: dict[str, list[str]]  # tasks, by register
-    fates: fates.Spec
+DUPLICATE_SHARE = 0.05
 
 
 class Overview(Struct):
@@ -28,22 +31,12 @@ class Overview(Struct):
     engines: list[str]
 
 
-def plan(layout: Layout) -> list[Task]:
-    shards = {name: [shard.task for shard in some] for name, some in layout.shards.items()}
-    task = Task(
-        spec=Spec(shards, fates.Spec(layout.settings.keep, layout.settings.dedup != "none")),
-        inputs={"statistics": [shard.statistics for shard in layout.all_shards if shard.has_bins]},
-        needs={"totals": flatten(shards)},
-        outputs={"fertility": [FERTILITY]},
-    )
-    return [task]
-
-
-@step(plan, stage="stats", version=1, artefacts=("stats",))
-def count_fertility(context: TaskContext, spec: Spec) -> Overview:
+@step(plan_fertility, stage="stats", version=2, artefacts=("stats",))
+def count_fertility(context: TaskContext, spec: FertilitySpec) -> Overview:
     binned = {
         name: [context.result(t, ShardResult) for t in some] for name, some in spec.shards.items()
     }
+    _require_rows(binned)
     everything = [shard for shards in binned.values() for shard in shards]
     total = _figures(everything, SPLITS)
     content: dict[str, dict[str, Any]] = {split: {} for split in SPLITS}
@@ -52,8 +45,8 @@ def count_fertility(context: TaskContext, spec: Spec) -> Overview:
             content.setdefault(split, {})[name] = _figures(shards, [split])
     content["total"] = total | {split: _figures(everything, [split]) for split in SPLITS}
     write_json(context.root / FERTILITY, content)
-    context.messages += fates.counts(binned)
-    context.warnings += fates.warnings(binned, context.inputs("statistics"), spec.fates)
+    context.messages += _fate_lines(binned)
+    context.warnings += _row_warnings(binned, context.inputs("statistics"), spec)
     context.warnings += _lost_text(
         [shard for shard in everything if "train" in shard.splits], total["bytes"]
     )
@@ -80,3 +73,55 @@ def _lost_text(shards: list[ShardResult], size: int) -> Iterable[str]:
             "became unknown tokens or were dropped. "
             "For one that keeps all, train `tokenizer.model: bpe` with `oov: split`."
         )
+
+
+def _require_rows(registers: Mapping[str, list[ShardResult]]) -> None:
+    """Refuse a register that its filters emptied: the model would lack a whole kind of text."""
+    for name, shards in registers.items():
+        fates = _fates(shards)
+        passed = fates.total() - fates["filtered"] - fates["empty"] - fates["rejected"]
+        if fates["filtered"] and not passed:
+            raise TokenmillError(
+                f"registers.{name}.where: no row passes it. Fix the test, or remove the register."
+            )
+
+
+def _fate_lines(registers: Mapping[str, list[ShardResult]]) -> list[str]:
+    """A line for all rows, unless every one of them was written."""
+    total = sum(map(_fates, registers.values()), Counter())
+    fates = dict.fromkeys(["written", "evaluation", *RowCounts.__struct_fields__])
+    parts = [f"{total[fate]:,} {fate}" for fate in fates if total[fate]]
+    return [f"rows: {total.total():,} read = {' + '.join(parts)}"] if len(parts) > 1 else []
+
+
+def _row_warnings(
+    registers: Mapping[str, list[ShardResult]], statistics: list[Path], spec: FertilitySpec
+) -> Iterator[str]:
+    """`statistics` are those of the shards that have bins."""
+    shards = [shard for some in registers.values() for shard in some]
+    if rejected := _fates(shards)["rejected"]:
+        yield f"Bad rows left out: {rejected:,}. To keep them, fix those in rejected.jsonl."
+    distinct, filled = DistinctSketch(), set()
+    for path in statistics:
+        with np.load(path) as arrays:
+            distinct.merge(arrays["distinct"])
+            filled.update(arrays["filled"].tolist())
+    for field in sorted(set(spec.keep) - filled):
+        yield f"No document has the field `{field}`, so its column is all null. Check `keep`."
+    written = _fates(shards)["written"]
+    if (
+        not spec.dedup
+        and written
+        and (share := 1 - distinct.estimate() / written) > DUPLICATE_SHARE
+    ):
+        yield (
+            f"About {share:.0%} of the documents are copies of others. "
+            "Set `dedup: exact` to keep one of each."
+        )
+
+
+def _fates(shards: list[ShardResult]) -> Counter[str]:
+    total: Counter[str] = Counter()
+    for rows in (rows for shard in shards for rows in shard.fates.values()):
+        total.update(rows)
+    return total

@@ -1,39 +1,40 @@
-"""The step that measures each tokenizer on the passages that the shards' tasks kept."""
+"""The step that measures each tokenizer on the shards' passages, and cuts the report's examples."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
 
 import numpy as np
 
 from tokenmill.results import metrics
-from tokenmill.results.metrics import BASE, MAIN, Compression, Examples, Judged, Quality, Vocabulary
-from tokenmill.steps.stats import advice, examples, vocabulary
-from tokenmill.steps.stats.compression import Total, compare
-from tokenmill.steps.stats.corpus import Register, corpus
-from tokenmill.steps.stats.curve import Merge, curve, undoable_merges
+from tokenmill.results.metrics import BASE, MAIN, Compression, Examples, Piece, Vocabulary
+from tokenmill.steps.stats import advice, vocabulary
+from tokenmill.steps.stats.advice import comparison_lines
+from tokenmill.steps.stats.compression import CorpusTotal, Text, compare, measure
 from tokenmill.steps.stats.plan import MeasureSpec, plan_measuring
-from tokenmill.steps.stats.scores import Measurement, Text, measure, scores, weighted_sum
-from tokenmill.steps.stats.size import size_verdict
-from tokenmill.steps.stats.summary import comparison_lines
+from tokenmill.steps.stats.resampling import corpus, gather
+from tokenmill.steps.stats.vocabulary import curve, size_verdict, undoable_merges
+from tokenmill.storage.ragged import Ragged
 from tokenmill.tasks import TaskContext, step
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.encoding.encoder import Encoder
 
+CHARACTERS = 240
+LINES = 6
+# How SentencePiece spells the start of a word.
+_WORD_START = "▁"
 
-@step(plan_measuring, stage="stats", version=3)
+
+@step(plan_measuring, stage="stats", version=4)
 def judge_tokenizers(context: TaskContext, spec: MeasureSpec) -> None:
     main = Definition.load(context.root / MAIN)
-    registers = {
-        name: Register.gather(context, register, main.vocab_size)
-        for name, register in spec.registers.items()
-    }
+    registers = gather(context, spec.registers, main.vocab_size)
     texts = {name: Text.of(register.statistics.passages) for name, register in registers.items()}
     uses = np.sum([register.statistics.uses for register in registers.values()], axis=0)
-    total = Total.of(registers)
+    total = CorpusTotal.of(registers)
 
-    quality = Quality({name: register.basis for name, register in registers.items()}, {})
     tokens = Vocabulary(vocabulary.usage(main, uses), {})
-    shown: Examples = {name: {} for name in registers}
-    measurements, curves = {}, {}
+    # The report is shared, and a published benchmark ends up in somebody's training data.
+    shown: Examples = {name: {} for name, each in registers.items() if not each.evaluation}
+    measurements, curves, vocab_sizes = {}, {}, {}
     # One tokenizer at a time, since a sweep's would not all fit in memory.
     for folder in spec.tokenizers:
         definition = main if folder == MAIN else Definition.load(context.root / folder)
@@ -41,16 +42,15 @@ def judge_tokenizers(context: TaskContext, spec: MeasureSpec) -> None:
         spellings = vocabulary.spellings(encoder)
         measured = {name: measure(encoder, text, spellings) for name, text in texts.items()}
         measurements[folder] = measured
-        quality.tokenizers[folder] = _uncorrected(definition, merges, registers, measured)
-        overall = total.tally(measured)
+        vocab_sizes[folder] = definition.vocab_size
+        overall = total.counts(measured)
         curves[folder] = curve(definition.vocab_size, merges, overall.uses, overall.bytes)
         tokens.longest[folder] = vocabulary.longest(encoder)
-        for name, text in texts.items():
-            shown[name][folder] = examples.pieces(encoder, examples.excerpt(text.passages))
+        for name, by_tokenizer in shown.items():
+            by_tokenizer[folder] = pieces(encoder, excerpt(texts[name].passages))
         encoder.finish()
 
     extends = spec.origin == "extended"
-    vocab_sizes = {folder: each.vocab_size for folder, each in quality.tokenizers.items()}
     compared, overall_compared = compare(registers, measurements, extends=extends)
     compression = Compression(
         basis={n: "evaluation" if each.evaluation else each.basis for n, each in registers.items()},
@@ -64,34 +64,53 @@ def judge_tokenizers(context: TaskContext, spec: MeasureSpec) -> None:
     )
     shares = corpus(registers)
     metrics.save(context.root / metrics.COMPRESSION, compression)
-    metrics.save(context.root / metrics.QUALITY, quality)
     metrics.save(context.root / metrics.VOCABULARY, tokens)
     metrics.save(context.root / metrics.CORPUS, shares)
-    metrics.save(context.root / metrics.EXAMPLES, shown)
+    metrics.save(context.output("examples"), shown)
     lossy = any(shard.lost for register in registers.values() for shard in register.shards)
     context.warnings += advice.on_measuring(spec, compression, shares, lossy=lossy)
     context.messages += comparison_lines(compression)
 
 
-def _uncorrected(
-    definition: Definition,
-    merges: list[Merge],
-    registers: Mapping[str, Register],
-    measured: Mapping[str, Measurement],
-) -> Judged:
-    """The figures of quality.json, whose total weighs each register by its held-out text.
+def excerpt(passages: Ragged) -> str:
+    """The start of the first passages. Their order is by hash, so nobody picked a good one."""
+    text = "\n".join(passages.slice(0, min(LINES, passages.rows)).texts()).lstrip(" \n")
+    text = "\n".join(text.split("\n", LINES)[:LINES])
+    if len(text) <= CHARACTERS:
+        return text
+    space = text.rfind(" ", CHARACTERS // 2, CHARACTERS + 1)
+    return text[: space if space > 0 else CHARACTERS]
 
-    A register with none counts only if no other has any.
-    """
-    held_out = any(each.statistics.held_out and each.has_bins for each in registers.values())
-    split = "validation" if held_out else "train"
-    weights = [
-        each.count("bytes", split) / max(each.measured_bytes, 1) for each in registers.values()
-    ]
-    total = weighted_sum([measured[name].uncorrected for name in registers], weights)
-    return Judged(
-        definition.vocab_size,
-        {name: scores(each.uncorrected) for name, each in measured.items()},
-        scores(total),
-        curve(definition.vocab_size, merges, total.uses, total.bytes),
-    )
+
+def pieces(encoder: Encoder, text: str) -> list[Piece]:
+    """The text by token. What a tokenizer drops has no ids, and a ▁ that it adds has no text."""
+    data, texts = text.encode(), Ragged.from_texts([text])
+    found: list[Piece] = []
+    done = 0
+    for index, start, stop in _spans(encoder, texts):
+        while stop < len(data) and data[stop] & 0xC0 == 0x80:
+            stop += 1
+        if start > done:
+            found.append(Piece(data[done:start].decode(), []))
+            done = start
+        if start == done:
+            found.append(Piece("", []))
+        found[-1].text += data[done:stop].decode()
+        found[-1].ids.append(index)
+        done = max(done, stop)
+    return found + ([Piece(data[done:].decode(), [])] if done < len(data) else [])
+
+
+def _spans(encoder: Encoder, texts: Ragged) -> Iterator[tuple[int, int, int]]:
+    """Each id with its bytes. The reference puts a ▁ on the letter after it, not on the space."""
+    data, ids = texts.values.tobytes(), encoder.encode(texts)
+    vocab = encoder.definition.vocab
+    marked = vocab.items() if _WORD_START in vocab else ()
+    starts = {index for token, index in marked if token.startswith(_WORD_START)}
+    spans = encoder.spans(texts, ids).tolist()
+    for index, (start, stop) in zip(ids.values.tolist(), spans, strict=True):
+        own = data[start:].startswith((b" ", _WORD_START.encode()))
+        if index in starts and not own:
+            stop = start if index == vocab[_WORD_START] else stop
+            start -= data[:start].endswith(b" ")
+        yield index, start, stop

@@ -1,109 +1,170 @@
-"""The step that finds what the same content costs in each language."""
+"""What the same content costs in each language, on the text that comes back, with intervals."""
 
 import itertools
-import math
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from statistics import fmean
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from tokenmill.results import metrics
-from tokenmill.results.metrics import Language, Parallel, ratio
+from tokenmill.results.metrics import (
+    FEW_DOCUMENTS,
+    Estimate,
+    LanguageCost,
+    LanguageCosts,
+    Translated,
+    ratio,
+)
 from tokenmill.settings.tokenizer import steers
-from tokenmill.steps.stats import advice, kept
-from tokenmill.steps.stats.language_costs import RowCounts, translated
+from tokenmill.steps.stats import advice
+from tokenmill.steps.stats.compression import round_trip
 from tokenmill.steps.stats.plan import LanguagesSpec, plan_languages
+from tokenmill.steps.stats.resampling import Resampler, estimate
 from tokenmill.steps.stats.translations import Row, labelled_rows, whole_groups
 from tokenmill.storage.ragged import Array, Ragged
 from tokenmill.tasks import TaskContext, step
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.encoding.encoder import Encoder
 
+# A language is supported by so many groups, or by a quarter of all.
+ENOUGH_GROUPS = 30
+# Several translations into one language count as their mean, in whole parts of this many.
+_PARTS = 5040
+
 _ENGLISH = re.compile(r"(en|eng|english)([-_].*)?", re.IGNORECASE | re.ASCII)
 
-# The tokens of one group in each of its languages.
-Group = dict[str, float]
+
+class RowTokens(NamedTuple):
+    """For each row of all groups, by one tokenizer."""
+
+    tokens: Array
+    kept_bytes: Array
 
 
-@step(plan_languages, stage="stats", version=2)
+class _Pairs:
+    """The rows of the groups that compare a language with the reference."""
+
+    def __init__(self, groups: Sequence[Sequence[Row]], reference: str) -> None:
+        rows = [(at, row) for at, group in enumerate(groups) for row in group]
+        cells = Counter((at, row.language) for at, row in rows)
+        spread = Counter(at for at, _ in cells)
+        compared = {at for at, count in spread.items() if count > 1 and (at, reference) in cells}
+        self._chosen = np.array([at in compared for at, _ in rows])
+        rows = [(at, row) for at, row in rows if at in compared]
+        self.groups = Counter(language for at, language in cells if at in compared)
+        self.columns = {language: index for index, language in enumerate(sorted(self.groups))}
+        self.bytes = np.array([len(row.text) for _, row in rows])
+        hashes = [xxh3_64_intdigest(row.group) for _, row in rows]
+        self.resampler = Resampler(np.array(hashes, np.uint64))
+        self._column = np.array([self.columns[row.language] for _, row in rows])
+        self._weight = np.array([_PARTS // cells[at, row.language] for at, row in rows])
+        self._is_reference = self._column == self.columns[reference]
+
+    def chosen(self, counts: Array) -> Array:
+        return np.asarray(counts[self._chosen])
+
+    def sums(self, counts: Array) -> tuple[Array, Array]:
+        """By cluster and language: its counts, and the reference's in the same groups."""
+        group, weighted = self.resampler.document_of, counts * self._weight
+        of_reference = np.zeros(self.resampler.documents, np.int64)
+        np.add.at(of_reference, group, weighted * self._is_reference)
+        own, theirs = np.zeros((2, self.resampler.clusters, len(self.columns)), np.int64)
+        cell = (self.resampler.cluster_of, self._column)
+        np.add.at(own, cell, weighted)
+        np.add.at(theirs, cell, of_reference[group] * self._weight // _PARTS)
+        return own, theirs
+
+
+def translated(
+    groups: Sequence[Sequence[Row]],
+    reference: str | None,
+    counted: Mapping[str, RowTokens],
+    *,
+    steering_left_out: bool = False,
+) -> Translated:
+    if reference is None:
+        return Translated(None, 0, 0, steering_left_out, {}, dict.fromkeys(counted, Estimate(None)))
+    pairs = _Pairs(groups, reference)
+    needed = min(ENOUGH_GROUPS, -(-pairs.groups[reference] // 4))
+    languages = {name: LanguageCosts(n, n >= needed, {}) for name, n in pairs.groups.items()}
+    ginis = {}
+    for folder, counts in counted.items():
+        costs, ginis[folder] = _costs(pairs, counts, needed)
+        for name, cost in costs.items():
+            languages[name].tokenizers[folder] = cost
+    return Translated(
+        reference, pairs.groups[reference], needed, steering_left_out, languages, ginis
+    )
+
+
+def _costs(
+    pairs: _Pairs, counts: RowTokens, needed: int
+) -> tuple[dict[str, LanguageCost], Estimate]:
+    """Each language's cost, and the Gini coefficient of the supported ones."""
+    own, theirs = pairs.sums(pairs.chosen(counts.tokens))
+    kept, their_kept = (
+        some.sum(axis=0) / whole.sum(axis=0)
+        for some, whole in zip(
+            pairs.sums(pairs.chosen(counts.kept_bytes)), pairs.sums(pairs.bytes), strict=True
+        )
+    )
+    costs, tops, bottoms = {}, [], []
+    for name, at in pairs.columns.items():
+        supported = pairs.groups[name] >= needed
+        sums = pairs.resampler.cluster_sums if supported else lambda x: x.sum(keepdims=True)
+        # Tokens for each byte that comes back, so that a language is not cheap for being dropped.
+        top, bottom = sums(own[:, at]) * their_kept[at], sums(theirs[:, at]) * kept[at]
+        cost = estimate(top, bottom, pairs.groups[name] >= FEW_DOCUMENTS)
+        costs[name] = LanguageCost(cost, ratio(float(kept[at]), 1))
+        if supported and cost.value is not None:
+            tops.append(top)
+            bottoms.append(bottom)
+    if not tops:
+        return costs, Estimate(None)
+    return costs, _gini(np.array(tops), np.array(bottoms), pairs.resampler.enough)
+
+
+def _gini(tops: Array, bottoms: Array, enough: bool) -> Estimate:
+    """A row is a language. A resample that lacks one of them is left out."""
+    whole = (bottoms > 0).all(axis=0)
+    rising = np.sort(tops[:, whole] / bottoms[:, whole], axis=0)
+    count = len(rising)
+    gaps = ((2 * np.arange(count) + 1 - count)[:, None] * rising).sum(axis=0)
+    return estimate(gaps, count * rising.sum(axis=0), enough)
+
+
+@step(plan_languages, stage="stats", version=3)
 def compare_languages(context: TaskContext, spec: LanguagesSpec) -> None:
-    sources, uncorrected, costs = iter(context.corpus), {}, {}
+    sources, costs = iter(context.corpus), {}
     for register in spec.registers:
         name, its = register.register, itertools.islice(sources, register.sources)
         rows = (row for source in its for row in labelled_rows(source, register))
         groups = whole_groups(row for row in rows if not (register.steers and steers(row.group)))
         texts = Ragged.from_bytes([row.text for group in groups for row in group])
         counted = {folder: _count(context, folder, texts) for folder in spec.tokenizers}
-        uncorrected[name] = compare({f: _means(groups, c.tokens) for f, c in counted.items()})
-        reference = uncorrected[name].reference
+        reference = _reference(groups)
         costs[name] = translated(groups, reference, counted, steering_left_out=register.steers)
         context.warnings += advice.on_languages(register, costs[name], spec.origin)
-    metrics.save(context.root / metrics.LANGUAGES, uncorrected)
     metrics.save(context.root / metrics.LANGUAGE_COSTS, costs)
 
 
-def _count(context: TaskContext, folder: str, texts: Ragged) -> RowCounts:
+def _count(context: TaskContext, folder: str, texts: Ragged) -> RowTokens:
     encoder = Encoder(Definition.load(context.root / folder), context.engine)
-    encoded = kept.encode(encoder, texts)
+    encoded = round_trip(encoder, texts)
     encoder.finish()
-    return RowCounts(encoded.ids.lengths, encoded.kept_bytes)
+    return RowTokens(encoded.ids.lengths, encoded.kept_bytes)
 
 
-def _means(groups: Sequence[Sequence[Row]], row_tokens: Array) -> list[Group]:
-    """Several translations into one language count as their mean."""
-    lengths = iter(row_tokens.tolist())
-    counted = []
-    for rows in groups:
-        tokens = defaultdict(list)
-        for row in rows:
-            tokens[row.language].append(next(lengths))
-        counted.append({language: fmean(each) for language, each in tokens.items()})
-    return counted
-
-
-def compare(counted: Mapping[str, list[Group]]) -> Parallel:
-    """The figures of languages.json. `counted` has the same groups for each tokenizer."""
-    groups = next(iter(counted.values()))
-    reference = _reference(Counter(name for group in groups if len(group) > 1 for name in group))
-    if reference is None:
-        return Parallel(None, 0, {}, dict.fromkeys(counted))
-    shared = Counter(name for group in groups if _compares(group, reference) for name in group)
-    costs = {folder: _costs(each, reference) for folder, each in counted.items()}
-    languages = {
-        name: Language(count, {folder: costs[folder][name] for folder in counted})
-        for name, count in shared.items()
-    }
-    ginis = {folder: gini(each.values()) for folder, each in costs.items()}
-    return Parallel(reference, shared[reference], languages, ginis)
-
-
-def _reference(groups: Counter[str]) -> str | None:
+def _reference(groups: Sequence[Sequence[Row]]) -> str | None:
     """English, unless another language is in more than twice as many groups."""
+    languages = ({row.language for row in group} for group in groups)
+    counts = Counter(language for some in languages if len(some) > 1 for language in some)
 
     def merit(language: str) -> tuple[int, bool]:
         english = bool(_ENGLISH.fullmatch(language))
-        return groups[language] * (1 + english), english
+        return counts[language] * (1 + english), english
 
-    return max(sorted(groups), key=merit, default=None)
-
-
-def _compares(group: Group, reference: str) -> bool:
-    return reference in group and len(group) > 1
-
-
-def _costs(groups: Iterable[Group], reference: str) -> dict[str, float | None]:
-    """Each language's tokens over the reference's, on the groups that have both."""
-    own, theirs = defaultdict(list), defaultdict(list)
-    for group in groups:
-        if _compares(group, reference):
-            for language, tokens in group.items():
-                own[language].append(tokens)
-                theirs[language].append(group[reference])
-    return {name: ratio(math.fsum(own[name]), math.fsum(theirs[name])) for name in own}
-
-
-def gini(costs: Iterable[float | None]) -> float | None:
-    rising = sorted(cost for cost in costs if cost is not None)
-    count = len(rising)
-    gaps = math.fsum((2 * rank + 1 - count) * cost for rank, cost in enumerate(rising))
-    return ratio(gaps, count * math.fsum(rising))
+    return max(sorted(counts), key=merit, default=None)

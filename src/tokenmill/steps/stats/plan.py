@@ -27,9 +27,16 @@ class RegisterSpec(Struct, frozen=True):
     """Where one register's tasks left what they counted."""
 
     tasks: tuple[str, ...]
-    statistics: tuple[str, ...]
     sample_task: str | None
     evaluation: bool = False
+
+
+class FertilitySpec(Struct, frozen=True):
+    """The shards' tasks by register, and the settings that the advice on rows depends on."""
+
+    shards: dict[str, list[str]]
+    keep: tuple[str, ...]
+    dedup: bool
 
 
 class MeasureSpec(Struct, frozen=True):
@@ -72,14 +79,25 @@ def parallel_registers(settings: Settings) -> list[str]:
     ]
 
 
+def plan_fertility(layout: Layout) -> Iterator[Task]:
+    """The task that adds up the shards' exact counts."""
+    shards = {name: [shard.task for shard in some] for name, some in layout.shards.items()}
+    yield Task(
+        spec=FertilitySpec(shards, layout.settings.keep, layout.settings.dedup != "none"),
+        inputs={"statistics": [shard.statistics for shard in layout.all_shards if shard.has_bins]},
+        needs={"totals": flatten(shards)},
+        outputs={"fertility": [metrics.FERTILITY]},
+    )
+
+
 def plan_measuring(layout: Layout) -> Iterator[Task]:
     settings = layout.settings
     sampled = tuple(name for name in settings.sampled if settings.registers[name].language_field)
-    outputs = [metrics.COMPRESSION, metrics.QUALITY, metrics.VOCABULARY, metrics.CORPUS]
+    outputs = [metrics.COMPRESSION, metrics.VOCABULARY, metrics.CORPUS]
     yield _reading_statistics(
         layout,
         spec=MeasureSpec(_folders(settings), _registers(layout), _origin(settings), sampled),
-        outputs={"metrics": [*outputs, metrics.EXAMPLES]},
+        outputs={"metrics": outputs, "examples": [metrics.EXAMPLES]},
     )
 
 
@@ -123,7 +141,7 @@ def plan_languages(layout: Layout) -> Iterator[Task]:
         spec=LanguagesSpec(_folders(settings), registers, _origin(settings)),
         sources={"corpus": corpus, "lists": _lists(layout, names)},
         inputs={"tokenizers": _tokenizer_files(settings)},
-        outputs={"metrics": [metrics.LANGUAGES, metrics.LANGUAGE_COSTS]},
+        outputs={"metrics": [metrics.LANGUAGE_COSTS]},
         mem_mb=1500,
         seconds=2 * len(settings.tokenizers) + sum(map(layout.size, names)) // 20_000_000,
     )
@@ -149,7 +167,6 @@ def _registers(layout: Layout) -> dict[str, RegisterSpec]:
     return {
         name: RegisterSpec(
             tuple(shard.task for shard in shards),
-            tuple(shard.statistics for shard in shards),
             sample_task(name) if name in settings.sampled else None,
             settings.registers[name].use == "evaluation" or name in parallel_registers(settings),
         )

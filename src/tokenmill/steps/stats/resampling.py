@@ -1,15 +1,32 @@
-"""Intervals by the bootstrap, and which tokenizer wins beyond them.
+"""Each register's counts and passages, and the bootstrap that gives their figures an interval.
 
 All tokenizers see the same resamples, so a lead is known far better than either figure.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from tokenmill.results.metrics import FEW_DOCUMENTS, SMALLEST_LEAD, Contest, Estimate, ratio
+from tokenmill.layout import SampleResult, ShardResult, Totals
+from tokenmill.results.metrics import (
+    FEW_DOCUMENTS,
+    SMALLEST_LEAD,
+    TOKENS_PER_PARAMETER,
+    Basis,
+    Contest,
+    Corpus,
+    Estimate,
+    Lengths,
+    Share,
+    ratio,
+)
+from tokenmill.steps.stats.plan import RegisterSpec
+from tokenmill.steps.tokenize.statistics import LENGTH_LIMITS, RegisterStatistics
 from tokenmill.storage.ragged import Array
+from tokenmill.tasks import TaskContext
 
 # These shape the files under stats/, so they are part of their format.
 RESAMPLES = 1000
@@ -43,7 +60,7 @@ class Resampler:
         return np.asarray(self._times @ by_cluster)
 
 
-class Spending(NamedTuple):
+class BootstrapTotals(NamedTuple):
     """What a tokenizer spends on some text, in tokens or bits, as `Resampler.sums` gives it."""
 
     bytes: Array
@@ -55,12 +72,12 @@ class Spending(NamedTuple):
         return np.asarray(self.spent + price * (self.bytes - self.kept))
 
 
-def combined(parts: Sequence[Spending], sizes: Sequence[int]) -> Spending:
+def combined(parts: Sequence[BootstrapTotals], sizes: Sequence[int]) -> BootstrapTotals:
     """The total of several registers, each scaled up to its size in bytes."""
     total = np.zeros((3, 1 + RESAMPLES))
     for part, size in zip(parts, sizes, strict=True):
         total += np.array(part) / np.maximum(part.bytes, 1) * size
-    return Spending(*total)
+    return BootstrapTotals(*total)
 
 
 def estimate(top: Array, bottom: Array, enough: bool) -> Estimate:
@@ -74,9 +91,11 @@ def estimate(top: Array, bottom: Array, enough: bool) -> Estimate:
     return Estimate(value, round(rising[tail], 6), round(rising[-1 - tail], 6))
 
 
-def contest(spendings: Mapping[str, Spending], price: float, enough: bool) -> Contest | None:
+def pick_winner(
+    totals: Mapping[str, BootstrapTotals], price: float, enough: bool
+) -> Contest | None:
     """None without two tokenizers and some text. `price` is what a lost byte is charged."""
-    costs = {folder: each.charged(price) for folder, each in spendings.items()}
+    costs = {folder: each.charged(price) for folder, each in totals.items()}
     leader, *others = sorted(costs, key=lambda folder: costs[folder][0])
     if not others or not costs[leader][0]:
         return None
@@ -84,3 +103,88 @@ def contest(spendings: Mapping[str, Spending], price: float, enough: bool) -> Co
     lead = estimate(best_other - costs[leader], best_other, enough)
     won = (lead.low or 0) > 0 and (lead.value or 0) >= SMALLEST_LEAD
     return Contest(leader, others[0], lead, won)
+
+
+@dataclass
+class RegisterData:
+    """What the tasks of one register counted and kept."""
+
+    statistics: RegisterStatistics
+    shards: list[ShardResult]
+    sample_bytes: int
+    evaluation: bool  # whether it is there to be measured, and so stays out of totals
+
+    def count(self, field: str, *splits: str) -> int:
+        """The sum of a field of `Totals`, over these splits or else all."""
+        parts = (s.splits.get(name, Totals()) for s in self.shards for name in splits or s.splits)
+        return sum(getattr(part, field) for part in parts)
+
+    @property
+    def basis(self) -> Basis:
+        if self.statistics.held_out:
+            return "held_out"
+        return "training" if self.sample_bytes else "unsampled"
+
+    @property
+    def has_bins(self) -> bool:
+        return not any("evaluation" in shard.splits for shard in self.shards)
+
+    @property
+    def bytes(self) -> int:
+        return self.count("bytes")
+
+    @property
+    def measured_bytes(self) -> int:
+        return len(self.statistics.passages.values)
+
+    @property
+    def train_ids(self) -> int:
+        return int(self.statistics.uses.sum())
+
+    @cached_property
+    def resampler(self) -> Resampler:
+        return Resampler(self.statistics.documents)
+
+    def bootstrap(self, kept_bytes: Array, spent: Array) -> BootstrapTotals:
+        """From each passage's bytes that come back, and its tokens or bits."""
+        columns = (self.statistics.passages.lengths, kept_bytes, spent)
+        return BootstrapTotals(*map(self.resampler.sums, columns))
+
+
+def gather(
+    context: TaskContext, specs: Mapping[str, RegisterSpec], vocab_size: int
+) -> dict[str, RegisterData]:
+    """Add up what the shards' tasks left for each register."""
+    files = dict(zip(context.task.needs["totals"], context.inputs("statistics"), strict=False))
+    return {
+        name: RegisterData(
+            RegisterStatistics(vocab_size, (files[task] for task in spec.tasks)),
+            [context.result(task, ShardResult) for task in spec.tasks],
+            context.result(spec.sample_task, SampleResult).bytes if spec.sample_task else 0,
+            spec.evaluation,
+        )
+        for name, spec in specs.items()
+    }
+
+
+def corpus(registers: Mapping[str, RegisterData]) -> Corpus:
+    registers = {name: register for name, register in registers.items() if register.has_bins}
+    sampled = sum(register.sample_bytes for register in registers.values())
+    ids = sum(register.train_ids for register in registers.values())
+    shares = {
+        name: Share(
+            int(register.statistics.lengths[0].sum()),
+            register.sample_bytes,
+            ratio(register.sample_bytes, sampled),
+            register.train_ids,
+            ratio(register.train_ids, ids),
+        )
+        for name, register in registers.items()
+    }
+    lengths = {name: _lengths(register.statistics) for name, register in registers.items()}
+    return Corpus(shares, lengths, ids, ids // TOKENS_PER_PARAMETER)
+
+
+def _lengths(statistics: RegisterStatistics) -> list[Lengths]:
+    classes = zip(LENGTH_LIMITS.tolist(), *statistics.lengths.tolist(), strict=True)
+    return [Lengths(limit, documents, ids) for limit, documents, ids in classes if documents]

@@ -12,7 +12,7 @@ from tokenmill.corpus.readers.read import read
 from tokenmill.corpus.source import Source
 from tokenmill.steps.stats.plan import Translations
 
-# Part of the format of stats/languages.json.
+# Part of the format of stats/language_costs.json.
 KEPT_BYTES = 32_000_000
 
 

@@ -1,14 +1,31 @@
-"""Which ids the bins leave untrained, and which tokens are the longest."""
+"""Figures on a vocabulary: unused ids, longest tokens, smaller sizes, and a verdict on size."""
 
 import numpy as np
 
-from tokenmill.results.metrics import FEW_USES, Token, Usage
+from tokenmill.results.metrics import (
+    CONTEXT_TOKENS,
+    FEW_USES,
+    MODEL_WIDTH,
+    Point,
+    SizeVerdict,
+    Token,
+    Usage,
+)
 from tokenmill.storage.ragged import Array, Ragged
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.encoding.decoder import Decoder
 from tokenmill.tokenizer.encoding.encoder import Encoder
 
 LONGEST = 20
+
+_SMALLEST = 512
+
+Merge = tuple[int, int, int]  # the ids of its two halves and of the whole
+
+# Too large: over this share of the learned ids is hardly used.
+_UNTRAINED_SHARE = 0.1
+# Too small: the last doubling still saved this share of the tokens.
+_WORTH_DOUBLING = 0.08
 
 
 def usage(definition: Definition, uses: Array) -> Usage:
@@ -45,3 +62,85 @@ def spellings(encoder: Encoder) -> set[bytes] | None:
 def _ordinary(definition: Definition) -> Array:
     ids = set(definition.vocab.values()).difference(definition.specials.values())
     return np.array(sorted(ids), np.int64)
+
+
+def curve(size: int, merges: list[Merge], uses: Array, text_bytes: int) -> list[Point]:
+    """At each power of two and at the full size. Empty without `undoable_merges`."""
+    tokens = int(uses.sum())
+    if not merges or not tokens:
+        return []
+    counts = uses.tolist()
+    points = [_point(size, text_bytes, tokens)]
+    for left, right, whole in reversed(merges):
+        counts[left] += counts[whole]
+        counts[right] += counts[whole]
+        tokens += counts[whole]
+        size -= 1
+        if size >= _SMALLEST and size.bit_count() == 1:
+            points.append(_point(size, text_bytes, tokens))
+    return points[::-1]
+
+
+def _point(size: int, text_bytes: int, tokens: int) -> Point:
+    fits = CONTEXT_TOKENS * text_bytes // tokens
+    return Point(size, round(text_bytes / tokens, 6), size * MODEL_WIDTH, fits)
+
+
+def undoable_merges(definition: Definition) -> list[Merge]:
+    """Empty unless every merged token comes from one merge alone, of tokens that came earlier."""
+    model = definition.json["model"]
+    if model["type"] != "BPE" or model.get("ignore_merges"):
+        return []
+    ids, skip = model["vocab"], len(model.get("continuing_subword_prefix") or "")
+    merges = [(ids[left], ids[right], ids[left + right[skip:]]) for left, right in model["merges"]]
+    ranks = {whole: rank for rank, (_, _, whole) in enumerate(merges)}
+    ordered = all(
+        ranks.get(left, -1) < rank > ranks.get(right, -1)
+        for rank, (left, right, _) in enumerate(merges)
+    )
+    # An added token is matched whole, whether or not a merge also spells it.
+    added = not ranks.keys().isdisjoint(definition.added.values())
+    return merges if ordered and len(ranks) == len(merges) and not added else []
+
+
+def size_verdict(
+    definition: Definition, uses: Array, curve: list[Point], first: int = 0
+) -> SizeVerdict | None:
+    """`uses` are those in the training bins. Of an extension, only the ids from `first` count."""
+    if not (tokens := int(uses.sum())):
+        return None
+    ids = _learned_ids(definition)
+    learned = np.sort(uses[ids[ids >= first]])
+    untrained = int(np.count_nonzero(learned < FEW_USES))
+    halved = None if first else _at_half_size(curve)
+    if halved is None:
+        # Without the rarer half of the ids, each of their uses would take two tokens or so.
+        extra = int(learned[: (definition.vocab_size - first) // 2].sum())
+        saved = extra / (tokens + extra)
+    else:
+        saved = 1 - halved / curve[-1].bytes_per_token
+    found = (len(learned), untrained, round(saved, 6), halved is None)
+    if untrained > _UNTRAINED_SHARE * len(learned):
+        return SizeVerdict("too large", *found)
+    too_small = saved >= _WORTH_DOUBLING or not len(learned)
+    return SizeVerdict("too small" if too_small else "about right", *found)
+
+
+def _learned_ids(definition: Definition) -> Array:
+    """Not the alphabet and the added tokens, which no smaller `vocab_size` would remove."""
+    ids = [
+        index
+        for token, index in definition.vocab.items()
+        if len(token.removeprefix("##")) > 1
+        and token not in definition.added
+        and not (len(token) == len("<0x00>") and token.startswith("<0x"))
+    ]
+    return np.array(ids, np.int64)
+
+
+def _at_half_size(curve: list[Point]) -> float | None:
+    """Bytes a token at half the vocabulary, between the curve's points."""
+    if not curve or curve[-1].vocab_size < 2 * curve[0].vocab_size or not curve[-1].bytes_per_token:
+        return None
+    powers = np.log2([point.vocab_size for point in curve])
+    return float(np.interp(powers[-1] - 1, powers, [point.bytes_per_token for point in curve]))
