@@ -8,10 +8,12 @@ from typing import NamedTuple
 import in_process
 import numpy as np
 import pyarrow.parquet as pq
+from msgspec.structs import replace
 
 from tokenmill.corpus.source import Source
 from tokenmill.layout import Layout, Shard
 from tokenmill.settings.model import BinSettings, Settings
+from tokenmill.settings.packs import pack_mode
 from tokenmill.settings.registers import Register
 from tokenmill.settings.types import SPLITS
 from tokenmill.storage import tables
@@ -99,6 +101,8 @@ def make_bins(root, docs, *, per_shard=50, vocab_size=258, pad="<|pad|>", parts=
             shards[name].append(Shard(name, f"{start:06d}", used, size, chat))
             write_shard(root, shards[name][-1], part, id_dtype(vocab_size))
     bins = BinSettings(shard_size=4 * sum(len(doc.ids) for doc in docs) // parts + 1)
+    packs = settings.get("pack", {})
+    settings["pack"] = {n: replace(p, mode=pack_mode(p, registers)) for n, p in packs.items()}
     settings = Settings(name="made", registers=registers, bins=bins, validation=0.1, **settings)
     return Layout(settings, sources, shards, vocab_size, pad)
 

@@ -62,7 +62,6 @@ def root(tmp_path):
     found = languages.translated(groups, "en", {"tokenizer": counts, COMPARED: counts})
     metrics.save(tmp_path / metrics.LANGUAGE_COSTS, {MARKUP: found})
     passage = {
-        "text": SECRET + MARKUP,
         "register": "r",
         "source": MARKUP,
         "row": 3,

@@ -66,9 +66,15 @@ def judge(root, tokenizers, registers, sampled=None, engine="reference", origin=
         specs[name] = RegisterSpec((f"bins/{name}",), sample, "evaluation" in splits)
     upstream = {name: Outcome(result=msgspec.to_builtins(each)) for name, each in results.items()}
     task = Task(
-        inputs={"statistics": [f"{index}.npz" for index in range(len(registers))]},
+        inputs={
+            "statistics": [f"{index}.npz" for index in range(len(registers))],
+            "tokenizers": [f"{folder}/tokenizer.json" for folder in tokenizers],
+        },
         needs={"totals": [f"bins/{name}" for name in registers]},
-        outputs={"examples": [".work/examples.json"]},
+        outputs={
+            "examples": [".work/examples.json"],
+            "metrics": [f"stats/{name}.json" for name in ("compression", "vocabulary", "corpus")],
+        },
     )
     context = TaskContext(root, task, upstream, engine)
     step.judge_tokenizers.run(context, MeasureSpec(tuple(tokenizers), specs, origin))

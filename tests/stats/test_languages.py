@@ -26,7 +26,11 @@ def compared(root, *paths, reading=ReadOptions(on_bad_row="skip"), steers=False)
     save(root, tokenizers)
     work = TaskContext(
         root,
-        Task(sources={"corpus": [Source(path.name, str(path), 0, "") for path in paths]}),
+        Task(
+            sources={"corpus": [Source(path.name, str(path), 0, "") for path in paths]},
+            inputs={"tokenizers": [f"{folder}/tokenizer.json" for folder in tokenizers]},
+            outputs={"metrics": ["stats/language_costs.json"]},
+        ),
         {},
         "reference",
     )

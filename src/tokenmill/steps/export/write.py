@@ -29,13 +29,12 @@ from tokenmill.tokenizer.definition import Definition
     plan_registers, stage="export", version=1, wildcards=("register", "part"), artefacts=("export",)
 )
 def export_register(context: TaskContext, spec: list[Target]) -> dict[str, dict[str, int]]:
-    width = _width(context)
-    return {
-        target.split: {
-            target.stem: _write(context, target, width, _read(context.inputs(target.split)))
-        }
-        for target in spec
-    }
+    """Write some shards of a text register in each format, in the order of their sources."""
+    paths, tokens = iter(context.outputs("files")), {}
+    for target in spec:
+        batches = _read(context.inputs(target.split))
+        tokens[target.split] = {target.stem: _write(context, target, paths, batches)}
+    return tokens
 
 
 @step(
@@ -46,13 +45,10 @@ def export_register(context: TaskContext, spec: list[Target]) -> dict[str, dict[
     batchable=True,
 )
 def export_pack(context: TaskContext, spec: PackExportSpec) -> dict[str, dict[str, int]]:
-    bucket, target = spec.bucket, spec.target
-    batches = (batch.ids for batch in shuffle.stream(context, bucket))
-    return {target.split: {target.stem: _write(context, target, _width(context), batches)}}
-
-
-def _width(context: TaskContext) -> int:
-    return id_dtype(Definition.load(context.root / "tokenizer").vocab_size).itemsize
+    """Write the whole documents of one bucket in each format, in the order of the stream."""
+    batches = (batch.ids for batch in shuffle.stream(context, spec.bucket))
+    tokens = _write(context, spec.target, iter(context.outputs("files")), batches)
+    return {spec.target.split: {spec.target.stem: tokens}}
 
 
 def _read(paths: list[Path]) -> Iterator[Ragged]:
@@ -64,14 +60,17 @@ def _read(paths: list[Path]) -> Iterator[Ragged]:
             yield ids
 
 
-def _write(context: TaskContext, target: Target, width: int, batches: Iterable[Ragged]) -> int:
-    """Write the documents in each of the target's formats, and return their tokens."""
+def _write(
+    context: TaskContext, target: Target, outputs: Iterator[Path], batches: Iterable[Ragged]
+) -> int:
+    """Write the documents to the next `outputs`, format by format, and return their tokens."""
+    width = id_dtype(Definition.load(context.inputs("tokenizer")[0].parent).vocab_size).itemsize
     tokens = 0
     with ExitStack() as stack:
         writers = []
         for name in target.formats:
-            FORMATS[name].clear_cache(context.root / target.prefix(name))
-            paths = [context.root / (target.prefix(name) + suffix) for suffix in SUFFIXES[name]]
+            paths = [next(outputs) for _ in SUFFIXES[name]]
+            FORMATS[name].clear_cache(paths[0].with_suffix(""))
             files = [stack.enter_context(atomic_large(path)) for path in paths]
             writers.append(FORMATS[name](files, width))
         for ids in batches:
@@ -121,7 +120,7 @@ def _write_blends(context: TaskContext) -> None:
 def export_tiktoken(context: TaskContext, spec: str) -> None:
     from tokenmill.tokenizer.tiktoken_format import to_tiktoken
 
-    encoding = to_tiktoken(Definition.load(context.root / "tokenizer"))
+    encoding = to_tiktoken(Definition.load(context.inputs("tokenizer")[0].parent))
     ranks = encoding.ranks_file()
     write_bytes(context.output("ranks"), ranks)
     keys = {"name": spec, "pat_str": encoding.pattern, "special_tokens": encoding.special_tokens}

@@ -7,10 +7,8 @@ from typing import Any
 import msgspec
 
 from tokenmill.errors import TokenmillError
-from tokenmill.layout import tokenizer_files
 from tokenmill.results.checksums import write_checksums
 from tokenmill.results.pack import DESCRIPTION, FORMAT, Description
-from tokenmill.steps.pack import specs
 from tokenmill.steps.pack.plan import PackPlan, for_each_pack
 from tokenmill.steps.pack.rows import WriteResult, eos_id, pad_id
 from tokenmill.steps.pack.specs import DescribeSpec, Draw, RegisterCounts, ScatterResult
@@ -49,10 +47,10 @@ def describe_pack(context: TaskContext, spec: DescribeSpec) -> None:
 def _complete_folder(
     context: TaskContext, spec: DescribeSpec, written: dict[str, list[WriteResult]]
 ) -> None:
-    folder = context.root / specs.folder(spec.pack)
-    tokenizer = Definition.load(context.root / "tokenizer")
-    for path in tokenizer_files():
-        write_bytes(folder / path, (context.root / path).read_bytes())
+    folder = context.outputs("description")[0].parent
+    tokenizer = Definition.load(context.inputs("tokenizer")[0].parent)
+    for path in context.inputs("tokenizer"):
+        write_bytes(folder / "tokenizer" / path.name, path.read_bytes())
     sources = [{"register": register, "source": source} for register, source in spec.sources]
     write_json(folder / "sources.json", sources)
     description = Description(
@@ -62,7 +60,7 @@ def _complete_folder(
         vocab_size=tokenizer.vocab_size,
         pad_id=pad_id(tokenizer),
         eos_id=eos_id(tokenizer),
-        tokenizer_sha256=sha256_file(context.root / "tokenizer/tokenizer.json"),
+        tokenizer_sha256=sha256_file(folder / "tokenizer/tokenizer.json"),
         splits={split: [result.file for result in results] for split, results in written.items()},
     )
     write_json(folder / DESCRIPTION, msgspec.to_builtins(description))

@@ -85,10 +85,17 @@ class BinChunk(NamedTuple):
     left_out: list[tuple[str, int, int]]  # source, row and tokens
 
 
-def read_bins(root: Path, group: ShardGroup, shard: BinShard, split: str) -> Iterator[BinChunk]:
+def _bin_files(context: TaskContext, group: ShardGroup, split: str) -> list[tuple[BinShard, Path]]:
+    """The shards that the task reads in this split, each with its file."""
+    read = [(shard, own) for shard in group.shards for own in shard.splits]
+    files = zip(read, context.inputs("bins"), strict=True)
+    return [(shard, path) for (shard, own), path in files if own == split]
+
+
+def _read_bins(path: Path, group: ShardGroup, shard: BinShard) -> Iterator[BinChunk]:
     longest = group.longest_chat if shard.chat and group.longest_chat else np.inf
     wanted = ["input_ids", "source", "row", *["assistant_masks"] * shard.chat]
-    with pq.ParquetFile(root / shard.paths[split], read_dictionary=["source"]) as file:
+    with pq.ParquetFile(path, read_dictionary=["source"]) as file:
         for columns in _batches(file, wanted):
             ids = Ragged.from_arrow(columns["input_ids"])
             masks = Ragged.from_arrow(columns["assistant_masks"]) if shard.chat else None
@@ -123,8 +130,8 @@ def measure_for_pack(context: TaskContext, spec: ShardGroup) -> dict[str, int]:
     """Note each training document's hash and length; return the tokens of each register."""
     tokens = dict.fromkeys((shard.register for shard in spec.shards), 0)
     with atomic(context.output("lengths")) as file:
-        for shard in spec.shards:
-            for documents, identities, _ in read_bins(context.root, spec, shard, "train"):
+        for shard, path in _bin_files(context, spec, "train"):
+            for documents, identities, _ in _read_bins(path, spec, shard):
                 lengths = documents.ids.lengths.astype(np.int32)
                 write_arrays(file, np.array(shard.register), identities, lengths)
                 tokens[shard.register] += documents.tokens
@@ -257,9 +264,9 @@ def _scatter(
     with ExitStack() as stack:
         files = [stack.enter_context(atomic(path)) for path in context.outputs(split)]
         partitioner = shuffle.Partitioner(files, shuffle.edges(len(files)), spec.lookahead)
-        for shard in (shard for shard in spec.group.shards if split in shard.paths):
+        for shard, path in _bin_files(context, spec.group, split):
             counts = registers.setdefault(shard.register, RegisterCounts())
-            for chunk in read_bins(context.root, spec.group, shard, split):
+            for chunk in _read_bins(path, spec.group, shard):
                 counts.available += chunk.documents.tokens
                 counts.left_out += len(chunk.left_out)
                 if left_out:

@@ -122,16 +122,17 @@ class PackPlan:
         count = _parts(size, self.layout.settings.bins.shard_size, MAX_BUCKETS)
         return [Bucket(self.name, split, number, count) for number in range(count)]
 
-    def _group(self, shards: list[Shard], splits: list[str]) -> ShardGroup:
-        """What a task reads of these shards. Those that it reads nothing of are left out."""
-        read = []
+    def _group(self, shards: list[Shard], splits: list[str]) -> tuple[ShardGroup, list[str]]:
+        """What a task reads of these shards, and its files. Unread shards are left out."""
+        read, paths = [], []
         for shard in shards:
             trained = shard.register in self.registers
-            if paths := {s: shard.path(s) for s in splits if trained or s == "validation"}:
+            if own := tuple(split for split in splits if trained or split == "validation"):
                 sources = {s.name: self._numbers[shard.register, s.name] for s in shard.sources}
-                read.append(BinShard(shard.register, shard.chat, paths, sources))
+                read.append(BinShard(shard.register, shard.chat, own, sources))
+                paths += [shard.path(split) for split in own]
         seed = self.layout.settings.seed if self.pack.seed is None else self.pack.seed
-        return ShardGroup(read, seed, self.pack.sequence_length if self._drops else None)
+        return ShardGroup(read, seed, self.pack.sequence_length if self._drops else None), paths
 
     def _continues(self) -> dict[str, str | None]:
         """For each register, the mixing task of the last pack before this one that has it."""
@@ -145,11 +146,11 @@ class PackPlan:
 
     def measures(self) -> Iterator[Task]:
         for number, shards in self._groups.items() if self._mixes else ():
-            group = self._group(shards, ["train"])
+            group, paths = self._group(shards, ["train"])
             yield Task(
                 wildcards=(self.name, number),
                 spec=group,
-                inputs={"bins": _paths(group)},
+                inputs={"bins": paths},
                 outputs={"lengths": [WORK + "/pack/{pack}/lengths/{group}.lengths"]},
                 seconds=seconds(_tokens(shards)),
             )
@@ -172,12 +173,12 @@ class PackPlan:
         lookahead = self.footprint.lookahead
         outputs = {s: [self._part(b, "{group}") for b in some] for s, some in self.buckets.items()}
         for number, shards in self._groups.items():
-            group = self._group(shards, list(self.buckets))
+            group, paths = self._group(shards, list(self.buckets))
             yield Task(
                 rule=f"scatter_pack_{self.name}",
                 wildcards=(number,),
                 spec=ScatterSpec(group, self._masks, lookahead, tuple(self.buckets)),
-                inputs={"bins": _paths(group)},
+                inputs={"bins": paths},
                 needs={"mix": [f"mix_pack/{self.name}"] * self._mixes},
                 outputs={**outputs, "left_out": self._left_out(["{group}"])},
                 mem_mb=MEM_MB,
@@ -242,10 +243,6 @@ class PackPlan:
 def _needs_mixing(pack: Pack) -> bool:
     """False for a pack that simply has every document of its registers once."""
     return pack.tokens is not None or len(pack.mix) > 1 or pack.after is not None
-
-
-def _paths(group: ShardGroup) -> list[str]:
-    return [path for shard in group.shards for path in shard.paths.values()]
 
 
 def _tokens(shards: list[Shard]) -> int:

@@ -146,8 +146,9 @@ def schema(ids: np.dtype[np.unsignedinteger], *, masks: bool) -> pa.Schema:
 
 
 def eos_id(tokenizer: Definition) -> int:
-    assert tokenizer.eos is not None, "there are no bins without one"
-    return tokenizer.added[tokenizer.eos]
+    """The id that ends a plain document, which is not an instruct model's end of turn."""
+    assert tokenizer.document_end is not None, "there are no bins without one"
+    return tokenizer.added[tokenizer.document_end]
 
 
 def pad_id(tokenizer: Definition) -> int:
@@ -163,7 +164,7 @@ def pad_id(tokenizer: Definition) -> int:
     artefacts=("packed",),
 )
 def write_pack(context: TaskContext, spec: WriteSpec) -> WriteResult:
-    tokenizer = Definition.load(context.root / "tokenizer")
+    tokenizer = Definition.load(context.inputs("tokenizer")[0].parent)
     columns, pad = schema(id_dtype(tokenizer.vocab_size), masks=spec.masks), pad_id(tokenizer)
     path, groups = context.output("rows"), RowGroups()
     dropped_rows, dropped_tokens = 0, Counter[int]()

@@ -15,7 +15,7 @@ class BinShard(Struct, frozen=True):
 
     register: str
     chat: bool
-    paths: dict[str, str]  # by split, of those that the task reads
+    splits: tuple[str, ...]  # those that the task reads, in the order of its `bins` inputs
     sources: dict[str, int]  # each source's number in the pack's `sources.json`
 
 

@@ -9,7 +9,13 @@ from tokenmill.corpus.holdout import texts_of
 from tokenmill.results import metrics
 from tokenmill.results.metrics import MAIN, Bigram, Predicted
 from tokenmill.steps.stats.compression import CorpusTotal, round_trip
-from tokenmill.steps.stats.plan import BIGRAM_BYTES, BIGRAM_FILES, BigramSpec, plan_bigram
+from tokenmill.steps.stats.plan import (
+    BIGRAM_BYTES,
+    BIGRAM_FILES,
+    BigramSpec,
+    plan_bigram,
+    tokenizer_paths,
+)
 from tokenmill.steps.stats.resampling import (
     BootstrapTotals,
     RegisterData,
@@ -35,12 +41,13 @@ UNITS_PER_BIT = 1024
 
 @step(plan_bigram, stage="stats", version=1)
 def fit_bigrams(context: TaskContext, spec: BigramSpec) -> None:
-    vocab_size = Definition.load(context.root / MAIN).vocab_size
+    paths = tokenizer_paths(context, spec.tokenizers)
+    vocab_size = Definition.load(paths[MAIN]).vocab_size
     registers = gather(context, spec.registers, vocab_size)
     text = _training_text(context, spec, registers)
     totals: dict[str, dict[str, BootstrapTotals]] = {}
     for folder in spec.tokenizers:
-        encoder = Encoder(Definition.load(context.root / folder), context.engine)
+        encoder = Encoder(Definition.load(paths[folder]), context.engine)
         model = BigramModel(encoder.encode(text), encoder.definition.vocab_size)
         totals[folder] = {}
         for name, register in registers.items():

@@ -12,7 +12,6 @@ from tokenmill.corpus.distinct import DistinctSketch
 from tokenmill.errors import TokenmillError
 from tokenmill.layout import ShardResult, Totals
 from tokenmill.results.manifest import RowCounts
-from tokenmill.results.metrics import FERTILITY
 from tokenmill.settings.types import SPLITS
 from tokenmill.steps.stats.plan import FertilitySpec, plan_fertility
 from tokenmill.storage.files import write_json
@@ -44,7 +43,7 @@ def count_fertility(context: TaskContext, spec: FertilitySpec) -> Overview:
         for split in shards[0].splits:
             content.setdefault(split, {})[name] = _figures(shards, [split])
     content["total"] = total | {split: _figures(everything, [split]) for split in SPLITS}
-    write_json(context.root / FERTILITY, content)
+    write_json(context.output("fertility"), content)
     context.messages += _fate_lines(binned)
     context.warnings += _row_warnings(binned, context.inputs("statistics"), spec)
     context.warnings += _lost_text(
@@ -101,6 +100,9 @@ def _row_warnings(
     shards = [shard for some in registers.values() for shard in some]
     if rejected := _fates(shards)["rejected"]:
         yield f"Bad rows left out: {rejected:,}. To keep them, fix those in rejected.jsonl."
+    for name, fates in ((name, _fates(some)) for name, some in registers.items()):
+        if not fates["written"] and (fates["duplicate"] or fates["contaminated"]):
+            yield f"No row of {name} is left: all match rows of other registers. Check its `files`."
     distinct, filled = DistinctSketch(), set()
     for path in statistics:
         with np.load(path) as arrays:

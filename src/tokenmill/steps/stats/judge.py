@@ -9,7 +9,7 @@ from tokenmill.results.metrics import BASE, MAIN, Compression, Examples, Piece, 
 from tokenmill.steps.stats import advice, vocabulary
 from tokenmill.steps.stats.advice import comparison_lines
 from tokenmill.steps.stats.compression import CorpusTotal, Text, compare, measure
-from tokenmill.steps.stats.plan import MeasureSpec, plan_measuring
+from tokenmill.steps.stats.plan import MeasureSpec, plan_measuring, tokenizer_paths
 from tokenmill.steps.stats.resampling import corpus, gather
 from tokenmill.steps.stats.vocabulary import curve, size_verdict, undoable_merges
 from tokenmill.storage.ragged import Ragged
@@ -25,7 +25,8 @@ _WORD_START = "▁"
 
 @step(plan_measuring, stage="stats", version=4)
 def judge_tokenizers(context: TaskContext, spec: MeasureSpec) -> None:
-    main = Definition.load(context.root / MAIN)
+    paths = tokenizer_paths(context, spec.tokenizers)
+    main = Definition.load(paths[MAIN])
     registers = gather(context, spec.registers, main.vocab_size)
     texts = {name: Text.of(register.statistics.passages) for name, register in registers.items()}
     uses = np.sum([register.statistics.uses for register in registers.values()], axis=0)
@@ -37,7 +38,7 @@ def judge_tokenizers(context: TaskContext, spec: MeasureSpec) -> None:
     measurements, curves, vocab_sizes = {}, {}, {}
     # One tokenizer at a time, since a sweep's would not all fit in memory.
     for folder in spec.tokenizers:
-        definition = main if folder == MAIN else Definition.load(context.root / folder)
+        definition = main if folder == MAIN else Definition.load(paths[folder])
         encoder, merges = Encoder(definition, context.engine), undoable_merges(definition)
         spellings = vocabulary.spellings(encoder)
         measured = {name: measure(encoder, text, spellings) for name, text in texts.items()}
@@ -63,9 +64,9 @@ def judge_tokenizers(context: TaskContext, spec: MeasureSpec) -> None:
         size=size_verdict(main, uses, curves[MAIN], vocab_sizes[BASE] if extends else 0),
     )
     shares = corpus(registers)
-    metrics.save(context.root / metrics.COMPRESSION, compression)
-    metrics.save(context.root / metrics.VOCABULARY, tokens)
-    metrics.save(context.root / metrics.CORPUS, shares)
+    figures = {"compression.json": compression, "vocabulary.json": tokens, "corpus.json": shares}
+    for path in context.outputs("metrics"):
+        metrics.save(path, figures[path.name])
     metrics.save(context.output("examples"), shown)
     lossy = any(shard.lost for register in registers.values() for shard in register.shards)
     context.warnings += advice.on_measuring(spec, compression, shares, lossy=lossy)

@@ -4,6 +4,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ from tokenmill.results.metrics import (
 from tokenmill.settings.tokenizer import steers
 from tokenmill.steps.stats import advice
 from tokenmill.steps.stats.compression import round_trip
-from tokenmill.steps.stats.plan import LanguagesSpec, plan_languages
+from tokenmill.steps.stats.plan import LanguagesSpec, plan_languages, tokenizer_paths
 from tokenmill.steps.stats.resampling import Resampler, estimate
 from tokenmill.steps.stats.translations import Row, labelled_rows, whole_groups
 from tokenmill.storage.ragged import Array, Ragged
@@ -139,20 +140,21 @@ def _gini(tops: Array, bottoms: Array, enough: bool) -> Estimate:
 @step(plan_languages, stage="stats", version=3)
 def compare_languages(context: TaskContext, spec: LanguagesSpec) -> None:
     sources, costs = iter(context.corpus), {}
+    paths = tokenizer_paths(context, spec.tokenizers)
     for register in spec.registers:
         name, its = register.register, itertools.islice(sources, register.sources)
         rows = (row for source in its for row in labelled_rows(source, register))
         groups = whole_groups(row for row in rows if not (register.steers and steers(row.group)))
         texts = Ragged.from_bytes([row.text for group in groups for row in group])
-        counted = {folder: _count(context, folder, texts) for folder in spec.tokenizers}
+        counted = {folder: _count(context, path, texts) for folder, path in paths.items()}
         reference = _reference(groups)
         costs[name] = translated(groups, reference, counted, steering_left_out=register.steers)
         context.warnings += advice.on_languages(register, costs[name], spec.origin)
-    metrics.save(context.root / metrics.LANGUAGE_COSTS, costs)
+    metrics.save(context.output("metrics"), costs)
 
 
-def _count(context: TaskContext, folder: str, texts: Ragged) -> RowTokens:
-    encoder = Encoder(Definition.load(context.root / folder), context.engine)
+def _count(context: TaskContext, folder: Path, texts: Ragged) -> RowTokens:
+    encoder = Encoder(Definition.load(folder), context.engine)
     encoded = round_trip(encoder, texts)
     encoder.finish()
     return RowTokens(encoded.ids.lengths, encoded.kept_bytes)

@@ -1,6 +1,7 @@
 """The tasks that work out the metrics."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -12,7 +13,7 @@ from tokenmill.layout import Layout, sample_task, tokenizer_files, tokenizer_fol
 from tokenmill.results import metrics
 from tokenmill.settings import Settings
 from tokenmill.steps.shard_inputs import removed_lists
-from tokenmill.tasks import Task, flatten
+from tokenmill.tasks import Task, TaskContext, flatten
 
 # These shape stats/bigram.json: how much text its models are fitted on, and over how many files
 # of a register that is spread, unless fewer have the last number of bytes.
@@ -145,6 +146,12 @@ def plan_languages(layout: Layout) -> Iterator[Task]:
         mem_mb=1500,
         seconds=2 * len(settings.tokenizers) + sum(map(layout.size, names)) // 20_000_000,
     )
+
+
+def tokenizer_paths(context: TaskContext, tokenizers: Sequence[str]) -> dict[str, Path]:
+    """The folder of each of a spec's `tokenizers`, from the task's inputs."""
+    folders = dict.fromkeys(path.parent for path in context.inputs("tokenizers"))
+    return dict(zip(tokenizers, folders, strict=True))
 
 
 def _reading_statistics(layout: Layout, **fields: Any) -> Task:
