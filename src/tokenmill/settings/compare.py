@@ -5,16 +5,16 @@ from collections.abc import Iterator, Mapping
 from itertools import product
 from typing import Any
 
-from tokenmill.errors import TokenmillError, listing
+from tokenmill.errors import TokenmillError
+from tokenmill.settings.kinds import KINDS
 from tokenmill.settings.model import Settings
-from tokenmill.settings.tokenizer import base_keys
+from tokenmill.settings.tokenizer import SPECIAL_TOKENS, base_keys
 
 # The id under which the tokenizer that `tokenizer.extend` starts from is compared.
 BASE = "base"
 # A list is these keys' one value, and no sweep.
 _LISTS = ("special_tokens", "added_tokens", "fim")
 _MOST = 100
-_SPLIT_KEYS = ("pretokenizer", "pattern", "digits", "normalizer")
 
 Keys = Mapping[str, Any]
 
@@ -35,25 +35,7 @@ def expand_compare(given: Keys) -> Keys:
 
 def compare_warnings(given: Keys) -> list[str]:
     """Name the compared tokenizers that, unasked, split text otherwise than the main one."""
-    main, entries = _parts(given)
-    usual = (None, "gpt2", "none")
-    chosen = [key for key in _SPLIT_KEYS if main.get(key) not in usual]
-
-    def falls_back(keys: Keys) -> bool:
-        said = (
-            {"pretokenizer", "pattern", "digits"} if {"pretokenizer", "pattern"} & {*keys} else ()
-        )
-        return not {"like", "from"} & {*keys} and not {*chosen} <= {*keys, *said}
-
-    names = [
-        str(name) for name, keys in entries.items() if _is_keys(keys) and falls_back(keys or {})
-    ]
-    if not names:
-        return []
-    return [
-        f"Under compare, {listing(names)} will split text by the defaults, not by the main "
-        f"tokenizer's {listing(chosen)}. Add `like: tokenizer`, or write out those keys."
-    ]
+    return []
 
 
 def check_translations(settings: Settings) -> None:
@@ -88,13 +70,15 @@ def _is_keys(value: object) -> bool:
 
 
 def _spelt_out(name: str, keys: Any, main: Keys) -> Iterator[tuple[str, Any]]:
-    if not isinstance(keys, Mapping):
+    """Each tokenizer of one entry under `compare`, with its id and the keys that it inherits."""
+    if not _is_keys(keys):
         yield name, keys
         return
-    own = dict(keys)
-    like = own.pop("like", None)
+    own = dict(keys or {})
+    both_trained = main.get("from") is None and own.get("from") is None
+    like = own.pop("like", "tokenizer" if both_trained else None)
     if like not in (None, "tokenizer"):
-        raise TokenmillError(f"compare.{name}.like: expected `tokenizer`, not {like!r}.")
+        raise TokenmillError(f"compare.{name}.like: expected `tokenizer` or null, not {like!r}.")
     swept = {
         key: values
         for key, values in sorted(own.items(), key=lambda entry: str(entry[0]))
@@ -116,14 +100,56 @@ def _spelt_out(name: str, keys: Any, main: Keys) -> Iterator[tuple[str, Any]]:
 
 def _inherited(main: Keys, own: Keys) -> dict[str, Any]:
     """The main tokenizer's keys, less those that the compared one's own keys rule out."""
+    given = {key for key, value in own.items() if value is not None}
     dropped: set[str] = set()
-    if own.get("pattern") is not None:
+    if "pattern" in given:
         dropped |= {"pretokenizer", "digits"}
-    if own.get("pretokenizer") is not None:
-        dropped |= {"pattern"}
-    if own.get("strategy", "parity") != "parity":
+    if given & {"pretokenizer", "digits"}:
+        dropped.add("pattern")
+    if "model" in own:
+        dropped |= _ruled_out(own["model"], main)
+    elif _ruled_out(main.get("model"), own):
+        dropped.add("model")
+    if _word(own.get("strategy")) == "parity":
+        dropped.add("oov")
+    elif _word(main.get("strategy")) == "parity" and _word(own.get("oov")) == "approximation":
+        dropped.add("strategy")
+    if "strategy" in dropped or _word(own.get("strategy", "parity")) != "parity":
         dropped |= {"translations", "pooled"}
-    return {key: value for key, value in main.items() if key not in dropped}
+    # A token can be named, or listed as an ordinary one, only in step with the special tokens.
+    inherited = {key: value for key, value in main.items() if key not in dropped}
+    if "special_tokens" in own:
+        specials = _as_list(own["special_tokens"] or SPECIAL_TOKENS)
+        for key in ("eos", "pad"):
+            if inherited.get(key) not in specials:
+                inherited.pop(key, None)
+    for mine, other in (("special_tokens", "added_tokens"), ("added_tokens", "special_tokens")):
+        if mine in given and inherited.get(other):
+            taken = _as_list(own[mine])
+            inherited[other] = [token for token in _as_list(main[other]) if token not in taken]
+    return inherited
+
+
+def _ruled_out(model: object, keys: Keys) -> set[str]:
+    """Those of the keys whose values this model cannot take."""
+    name, strategy = _word(model or "bpe"), _word(keys.get("strategy") or "bpe")
+    kind = KINDS.get(name, KINDS["bpe"])
+    clashes = {
+        "strategy": name != "bpe"
+        if strategy == "parity"
+        else strategy != "bpe" and not kind.takes_strategy,
+        "oov": kind.oov is not None and _word(keys.get("oov") or kind.oov) != kind.oov,
+        "pattern": not kind.takes_pattern and keys.get("pattern") is not None,
+    }
+    return {key for key, clash in clashes.items() if clash}
+
+
+def _word(value: object) -> str:
+    return str(value).strip().lower()
+
+
+def _as_list(value: object) -> list[object]:
+    return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def _label(key: str, place: int, value: object) -> str:
