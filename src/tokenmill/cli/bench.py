@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tokenmill.cli.options import AsJson, Files, Pretokenizer
-from tokenmill.cli.streams import read_inputs, visible, write, write_json
+from tokenmill.cli.options import AsJson, Field, Files, Pretokenizer
+from tokenmill.cli.streams import read_documents, visible, write, write_json
 from tokenmill.errors import TokenmillError
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ def bench(
     sources: Sources,
     texts: Annotated[list[str] | None, typer.Argument(help="Else standard input.")] = None,
     files: Files = None,
+    field: Field = None,
     lines: Annotated[bool, typer.Option("--lines", help="Each line is a document.")] = False,
     engines: Engines = None,
     warmup: Annotated[int, typer.Option(min=0, help="Passes that are not counted.")] = 1,
@@ -50,7 +51,8 @@ def bench(
         for source in sources
         for engine in engines or [Engine.fast]
     ]
-    documents = _documents([text for _, text in read_inputs(texts, files)], lines)
+    inputs = read_documents(texts, files, field)
+    documents = _documents([text for _, found in inputs for text in found], lines)
     report: Metrics = {"machine": timing.machine(), "data": timing.describe(documents)}
     report |= {"threads": 1, "warmup": warmup, "repeat": repeat}
     report["results"] = [

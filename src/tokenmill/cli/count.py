@@ -10,11 +10,12 @@ from tokenmill.cli.options import (
     TOKENIZER,
     AllowSpecial,
     AsJson,
+    Field,
     Files,
     Pretokenizer,
     load_tokenizer,
 )
-from tokenmill.cli.streams import read_inputs, visible, write, write_json
+from tokenmill.cli.streams import read_documents, visible, write, write_json
 from tokenmill.errors import TokenmillError
 
 
@@ -24,16 +25,19 @@ def count(
     ] = None,
     tokenizer: Annotated[str | None, TOKENIZER] = None,
     files: Files = None,
+    field: Field = None,
     as_json: AsJson = False,
     allow_special: AllowSpecial = False,
     pretokenizer: Pretokenizer = None,
 ) -> None:
-    """Count the tokens of texts, or the ids in bins."""
+    """Count the tokens of texts and of files' documents, or the ids in bins."""
     if tokenizer is None:
         counts = _count_bins([*map(Path, texts or []), *(files or [])])
     else:
-        loaded, inputs = load_tokenizer(tokenizer, pretokenizer), read_inputs(texts, files)
-        counts = [(name, loaded.count(text, allow_special=allow_special)) for name, text in inputs]
+        loaded, counts = load_tokenizer(tokenizer, pretokenizer), []
+        for name, documents in read_documents(texts, files, field):
+            tokens = sum(loaded.count(text, allow_special=allow_special) for text in documents)
+            counts.append((name, tokens))
     total = sum(tokens for _, tokens in counts)
     if as_json:
         write_json(tokens=total, inputs=[{"name": name, "tokens": n} for name, n in counts])

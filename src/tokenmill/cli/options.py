@@ -12,6 +12,10 @@ Result = Annotated[Path, typer.Argument(help="The folder results/<name>.")]
 Files = Annotated[
     list[Path] | None, typer.Option("--file", "-f", help="Read this file; - is standard input.")
 ]
+Field = Annotated[
+    str | None,
+    typer.Option("--field", help="The field of a row that holds its text. Default: text."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Write one JSON object a line.")]
 Pretokenizer = Annotated[
     str | None, typer.Option("--pretokenizer", help="The split of a ranks file or a vocab.json.")
@@ -26,6 +30,7 @@ AllowSpecial = Annotated[
 
 
 def load_tokenizer(source: str, pretokenizer: str | None) -> "Tokenizer":
+    """Load the tokenizer that `--tokenizer` names."""
     from tokenmill.api import Tokenizer
 
     settings: dict[str, Any] = {"pretokenizer": pretokenizer} if pretokenizer else {}
@@ -33,4 +38,5 @@ def load_tokenizer(source: str, pretokenizer: str | None) -> "Tokenizer":
 
 
 def result_folder(result: Path) -> Path:
+    """The folder of a result that is named by its folder or by its manifest."""
     return result.parent if result.is_file() else result

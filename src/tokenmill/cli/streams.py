@@ -3,7 +3,8 @@
 import json
 import re
 import sys
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def read_inputs(arguments: list[str] | None, files: list[Path] | None) -> Iterator[tuple[str, str]]:
-    """Each with a name for messages. Line ends stay as they are."""
+    """Each argument or file as one text, with a name for messages. Line ends stay as they are."""
     for number, argument in enumerate(arguments or [], 1):
         yield f"argument {number}", argument
     for path in files or ([] if arguments else [Path("-")]):
@@ -30,15 +31,56 @@ def read_inputs(arguments: list[str] | None, files: list[Path] | None) -> Iterat
         yield name, text
 
 
+def read_documents(
+    arguments: list[str] | None, files: list[Path] | None, field: str | None
+) -> Iterator[tuple[str, Iterable[str]]]:
+    """Each argument or file with a name for messages, and its documents as a register reads them.
+
+    A pipe has no name that tells its format. It holds JSON with a `field`, and else one text.
+    """
+    if arguments:
+        yield from ((name, [text]) for name, text in read_inputs(arguments, None))
+    for path in files or ([] if arguments else [Path("-")]):
+        if path.is_file():
+            yield str(path), _file_documents(path, str(path), field)
+            continue
+        for name, text in read_inputs(None, [path]):
+            yield name, _piped_documents(text, name, field) if field else [text]
+
+
+def _file_documents(path: Path, name: str, field: str | None) -> Iterator[str]:
+    from tokenmill.corpus.readers.read import read
+    from tokenmill.corpus.source import ReadOptions
+    from tokenmill.corpus.stamps import local_source
+
+    try:
+        for batch in read(local_source(name, path), ReadOptions(field=field or "text")):
+            yield from batch.texts.texts()
+    except OSError as error:
+        raise TokenmillError(f"{name}: {error.strerror}.") from None
+    except TokenmillError as error:
+        message = str(error).replace(str(path), name).replace("`field`", "--field")
+        raise TokenmillError(message) from None
+
+
+def _piped_documents(text: str, name: str, field: str) -> Iterator[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "input.jsonl")
+        path.write_bytes(text.encode())
+        yield from _file_documents(path, name, field)
+
+
 def visible(text: str) -> str:
+    """The text with the control characters escaped that a terminal would act on."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def write_json(**fields: Any) -> None:
+    """Write one JSON object on a line."""
     write(json.dumps(fields) + "\n")
 
 
 def write(text: str) -> None:
-    """As UTF-8 whatever the locale, and with no line end translated."""
+    """Write to standard output as UTF-8 whatever the locale, and with no line end translated."""
     sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
     sys.stdout.buffer.flush()

@@ -13,6 +13,7 @@ import tokenizers
 from tokenmill.corpus.batch import DocumentBatch
 from tokenmill.corpus.documents import Documents
 from tokenmill.settings import Settings
+from tokenmill.settings.pattern import backtracking_refused
 from tokenmill.storage.ragged import Array, Ragged, offsets_of
 from tokenmill.tokenizer.fim import cut_points
 
@@ -53,6 +54,7 @@ class RowCheck:
             self._chat = ChatCheck(root, settings, register)
             self._refused = refused_rows(root, register) if isinstance(settings.chat, str) else {}
 
+    @backtracking_refused()
     def matches(self, batch: DocumentBatch, rows: pa.Table, *, held_out: bool) -> Array:
         """For each document, whether the row in the same place is its encoding."""
         if self._chat:

@@ -8,7 +8,7 @@ from tokenmill.layout import Layout, sample_path, tokenizer_files, tokenizer_fol
 from tokenmill.settings import TokenizerSettings
 from tokenmill.settings.kinds import Cost, extension_cost
 from tokenmill.settings.types import MB
-from tokenmill.steps.train.jobs import shortfall, skip_numba_extensions
+from tokenmill.steps.train.jobs import shortfall
 from tokenmill.steps.train.plan import sample_size
 from tokenmill.steps.train.sample import Sample
 from tokenmill.storage.files import write_json
@@ -52,6 +52,7 @@ def plan(layout: Layout) -> Iterator[Task]:
 
 @step(plan, stage="tokenizer", version=2, artefacts=("tokenizer", "compare"))
 def import_tokenizer(context: TaskContext, spec: ImportSpec) -> None:
+    """Write the imported tokenizer, with the tokens that it learns or is given."""
     settings, folder = spec.settings, context.root / tokenizer_folder(spec.compared)
     base = imported.load_base(settings, origin.locate(settings).files)
     grown = imported.completed(
@@ -63,7 +64,6 @@ def import_tokenizer(context: TaskContext, spec: ImportSpec) -> None:
 
 
 def _extended(context: TaskContext, spec: ImportSpec, base: Definition) -> Definition:
-    skip_numba_extensions()
     from tokenmill.tokenizer.training import extension, marks
 
     sample = Sample(context.root, spec.registers, "nfc" if base.json["normalizer"] else "none")

@@ -15,7 +15,6 @@ from tokenmill.tasks import TaskContext, step
 @step(plan_compiling, stage="tokenizer", version=1)
 def compile_kernels(context: TaskContext, spec: int) -> None:
     """Fill Numba's cache while the sample is drawn, by training on next to nothing."""
-    skip_numba_extensions()
     from tokenmill.settings.tokenizer import TokenizerSettings
     from tokenmill.storage.ragged import Ragged
     from tokenmill.tokenizer.training.run import train_texts
@@ -28,7 +27,6 @@ def compile_kernels(context: TaskContext, spec: int) -> None:
 @step(plan_counts, stage="tokenizer", version=1, wildcards=("splitter",))
 def count_pretokens(context: TaskContext, spec: CountSpec) -> dict[str, float]:
     """Count, and return each register's share of combining marks."""
-    skip_numba_extensions()
     from tokenmill.tokenizer.training.count import count_texts
 
     sample = Sample(context.root, spec.registers, spec.normalizer)
@@ -39,14 +37,13 @@ def count_pretokens(context: TaskContext, spec: CountSpec) -> dict[str, float]:
 
 @step(plan_training, stage="tokenizer", version=2, artefacts=("tokenizer", "compare"))
 def train_tokenizer(context: TaskContext, spec: TrainSpec) -> None:
+    """Train and write the tokenizers that differ only in size."""
     from tokenmill.tokenizer.kernels.counts import Counts
     from tokenmill.tokenizer.training import marks, run
     from tokenmill.tokenizer.training.trainer import TrainingData
 
     sample = Sample(context.root, spec.registers, spec.settings.normalizer)
     counted = context.inputs("counts")
-    if counted:
-        skip_numba_extensions()
     data = TrainingData(
         sample.batches, lambda: Counts.load(counted[0]), context.engine, context.threads
     )
@@ -66,14 +63,8 @@ def train_tokenizer(context: TaskContext, spec: TrainSpec) -> None:
         context.warnings += marks.trained_warnings(shares, spec.settings)
 
 
-def skip_numba_extensions() -> None:
-    """Spare half a second: the kernels use no extension, and awkward's is slow to load."""
-    from numba.core import entrypoints
-
-    entrypoints._already_initialized = True
-
-
 def shortfall(size: int, wanted: int, compared: str | None, key: str = "vocab_size") -> list[str]:
+    """The advice for a tokenizer that got fewer tokens than `key` asks for."""
     if size >= wanted:
         return []
     place = "tokenizer" if compared is None else f"compare.{compared}"

@@ -30,9 +30,10 @@ def languages(context: TaskContext, spec: TrainSpec, register: Translations) -> 
             f"{listing(sorted(wanted))}. {has}\nCheck each register's `language`."
         )
     if missing := sorted(wanted - translated):
-        context.warnings.append(
-            f"Parity has no translations in {listing(missing)}, which will get only pooled merges. "
-            f"Check `language`. {has}"
+        # More often than not, the register and the translations spell one language differently.
+        raise TokenmillError(
+            f"language: parity has no translations in {listing(missing)}. {has}\nSpell it as they "
+            "do, or remove `language` from the registers that should get only pooled merges."
         )
 
     def language(name: str) -> Language:

@@ -3,6 +3,7 @@
 import base64
 import itertools
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -12,6 +13,9 @@ from tokenmill.errors import TokenmillError
 from tokenmill.settings.tokenizer import SPECIAL_TOKENS, TokenizerSettings
 from tokenmill.tokenizer import components
 from tokenmill.tokenizer.components import BYTE_SYMBOLS, Json
+
+# In byte symbols: punctuation before a line end or a letter, which the `gpt2` split cuts apart.
+_CROSSES_GPT2_SPLIT = re.compile(r"[!-&(-/:-@\[-`{-~][ĊA-Za-z]")
 
 
 def from_merges(vocab: Json, merges: Path, settings: TokenizerSettings, listed: list[Json]) -> Json:
@@ -109,6 +113,21 @@ def last_merge(token: str, ranks: dict[str, int]) -> list[str]:
     return parts
 
 
+def _check_split(vocab: dict[str, int], settings: TokenizerSettings) -> None:
+    """Refuse the default split for a vocabulary that was plainly trained with another."""
+    if settings.pretokenizer != "gpt2" or settings.pattern:
+        return
+    # Tokens in brackets are control tokens, which no split has to produce.
+    ordinary = (token for token in vocab if token[:1] + token[-1:] not in ("<>", "[]"))
+    crossing = list(filter(_CROSSES_GPT2_SPLIT.search, ordinary))
+    if len(crossing) > max(len(vocab) // 200, 5):
+        raise TokenmillError(
+            f"pretokenizer: {settings.origin} has {len(crossing):,} tokens, such as "
+            f"{crossing[0]!r}, that the gpt2 split cuts apart. Name the split that it was trained "
+            "with: llama3, qwen3, qwen3.5, o200k or a `pattern`."
+        )
+
+
 def _tokenizer_json(
     vocab: dict[str, int],
     merges: list[list[str]],
@@ -117,6 +136,7 @@ def _tokenizer_json(
     *,
     whole_words: bool,
 ) -> Json:
+    _check_split(vocab, settings)
     free = itertools.count(max(vocab.values(), default=-1) + 1)
     flags = {token["content"]: token for token in listed}
     names = dict.fromkeys((*flags, *settings.special_tokens, *settings.added_tokens))

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from tokenmill.settings.pattern import backtracking_refused
 from tokenmill.storage.ragged import Array, Ragged
 from tokenmill.tokenizer import components
 from tokenmill.tokenizer.components import Split
@@ -58,8 +59,9 @@ def _by_regex(batch: Ragged, pattern: str) -> Iterator[tuple[Array, Array]]:
 
 
 def count_words(batches: Iterable[Batch], cut: Cutter, threads: int) -> Counts:
+    """Count the words that `cut` finds in the batches."""
     counter = _Counter(batches, cut, threads)
-    with ThreadPoolExecutor(threads) as pool:
+    with backtracking_refused(), ThreadPoolExecutor(threads) as pool:
         try:
             for worker in [pool.submit(counter.work, number) for number in range(threads)]:
                 worker.result()
