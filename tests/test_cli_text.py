@@ -1,3 +1,4 @@
+import gzip
 import json
 import os
 import pty
@@ -5,6 +6,8 @@ import re
 import subprocess
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from mill import TOKENMILL
 from typer.testing import CliRunner
@@ -69,6 +72,21 @@ def test_count_texts_and_bins(result):
     by_folder = f"30\t{result}/bins/train/a\n3\t{result}/bins/validation/a\n33\ttotal\n"
     assert call("count", result) == call("count", result / "bins") == by_folder
     assert json.loads(call("count", "--json", result))["tokens"] == 33
+
+
+def test_count_reads_a_files_documents(result, tmp_path):
+    texts = ["the mill", "the", 'a "mill"\n']
+    total = f"{sum(map(Tokenizer.load(result).count, texts))}\n"
+    lines = "".join(json.dumps({"id": "x", "body": text}) + "\n" for text in texts).encode()
+    (tmp_path / "a.jsonl").write_bytes(lines)
+    (tmp_path / "a.jsonl.gz").write_bytes(gzip.compress(lines))
+    (tmp_path / "a.jsonl.zst").write_bytes(pa.compress(lines, "zstd", asbytes=True))
+    pq.write_table(pa.table({"body": texts}), tmp_path / "a.parquet")
+    for path in tmp_path.iterdir():
+        assert call("count", "-t", result, "-f", path, "--field", "body") == total
+    assert call("count", "-t", result, "--field", "body", stdin=lines) == total
+    with pytest.raises(TokenmillError, match=r"a\.jsonl, line 1: .*'body'.*--field"):
+        call("count", "-t", result, "-f", tmp_path / "a.jsonl")
 
 
 def test_a_terminal_gets_colours_and_none_of_the_texts_escapes(result):

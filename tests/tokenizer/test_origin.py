@@ -101,6 +101,14 @@ def test_vocab_and_merges(newline, encoding, library, encode, expect, tmp_path):
     assert encode(Encoder(found), texts) == expect(tokenizer, texts)
 
 
+def test_a_vocabulary_that_the_default_split_does_not_fit_is_refused(tmp_path):
+    tokens = [*(bytes([byte]) for byte in range(256)), *(b".%c" % byte for byte in b"abcdef\n")]
+    path = write_ranks(tmp_path / "a.tiktoken", {token: rank for rank, token in enumerate(tokens)})
+    with pytest.raises(TokenmillError, match=r"pretokenizer: .* has 7 tokens, such as '\.a'"):
+        load(path)
+    assert load(path, pretokenizer="llama3").vocab[".a"] == 256
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_any_ranks_give_the_ids_of_tiktoken(seed, encode, tmp_path):
     rng = random.Random(seed)

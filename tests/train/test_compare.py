@@ -1,7 +1,8 @@
 import pytest
 
 from tokenmill import TokenmillError
-from tokenmill.settings.compare import compare_warnings, expand_compare
+from tokenmill.settings import tokenizer_settings
+from tokenmill.settings.compare import expand_compare
 
 MAIN = {"pretokenizer": "qwen3", "vocab_size": 500, "special_tokens": ["<|a|>", "<|b|>"]}
 
@@ -15,7 +16,7 @@ def test_like_inherits_and_a_list_sweeps():
     assert found == {
         "size-300": MAIN | {"vocab_size": 300},
         "size-400": MAIN | {"vocab_size": 400},
-        "plain": None,
+        "plain": MAIN,
     }
 
 
@@ -55,10 +56,29 @@ def test_mistakes_are_refused(entries, message):
         compared(**entries)
 
 
-def test_a_split_that_differs_unasked_is_warned_of_once():
-    quiet = {"a": {"like": "tokenizer"}, "b": {"pretokenizer": "gpt2"}, "c": {"from": "a/b"}}
-    assert compare_warnings({"tokenizer": MAIN, "compare": quiet}) == []
-    assert compare_warnings({"compare": {"d": {}}}) == []
-    (warning,) = compare_warnings({"tokenizer": MAIN, "compare": quiet | {"d": {}, "e": None}})
-    assert "d, e" in warning
-    assert "like: tokenizer" in warning
+def test_only_a_trained_tokenizer_inherits_and_only_from_a_trained_one():
+    found = compared(a={"digits": 1}, b={"like": None, "digits": 1}, c={"from": "a/b"})
+    assert found == {"a": MAIN | {"digits": 1}, "b": {"digits": 1}, "c": {"from": "a/b"}}
+    assert compared({"from": "a/b", "eos": "</s>"}, a={"digits": 1}) == {"a": {"digits": 1}}
+
+
+CHOICES = [
+    *({"model": model} for model in ("bpe", "wordpiece", "unigram", "maxmatch", "superword")),
+    *({"oov": oov} for oov in ("split", "approximation")),
+    {"strategy": "entropy"},
+    {"strategy": "parity", "translations": "t", "pooled": 0.1},
+    {"pattern": r"\s+|\S+"},
+    {"pretokenizer": "o200k", "digits": 1},
+    {"digits": 2},
+    {"special_tokens": ["<|a|>", "<|b|>"], "eos": "<|a|>", "pad": "<|b|>", "bos": "<|c|>"},
+    {"special_tokens": ["<|d|>"]},
+    {"added_tokens": ["<|d|>", "mill"]},
+]
+
+
+@pytest.mark.parametrize("main", CHOICES)
+def test_keys_that_are_valid_alone_stay_valid_whatever_they_inherit(main):
+    for own in CHOICES:
+        keys = compared(main | {"vocab_size": 500}, x=own)["x"]
+        assert own.items() <= keys.items()
+        assert tokenizer_settings(keys).vocab_size == 500

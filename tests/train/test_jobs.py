@@ -177,10 +177,14 @@ def parity_settings(folder, **languages):
     return {"name": "t", "registers": registers, "tokenizer": tokenizer, "validation": 0}
 
 
-def test_parity_steers_by_half_of_the_groups_and_names_a_language_without_any(tmp_path):
-    outcomes = in_process.run(tmp_path, parity_settings(tmp_path, fi="fin"), "tokenizer")
-    (warning,) = outcomes["train_tokenizer"].warnings
-    assert "no translations in fin" in warning
+def test_parity_refuses_a_language_without_translations(tmp_path):
+    with pytest.raises(TokenmillError, match="language: parity has no translations in fin"):
+        in_process.run(tmp_path, parity_settings(tmp_path, fi="fin"), "tokenizer")
+
+
+def test_parity_steers_by_half_of_the_groups(tmp_path):
+    outcomes = in_process.run(tmp_path, parity_settings(tmp_path, fi=None), "tokenizer")
+    assert outcomes["train_tokenizer"].warnings == []
     merges = (tmp_path / "results/t/tokenizer/merges.txt").read_text().splitlines()[1:]
     assert len(merges) == 6
     assert all("à" in merge for merge in merges)

@@ -59,8 +59,10 @@ def _file_documents(path: Path, name: str, field: str | None) -> Iterator[str]:
     except OSError as error:
         raise TokenmillError(f"{name}: {error.strerror}.") from None
     except TokenmillError as error:
-        message = str(error).replace(str(path), name).replace("`field`", "--field")
-        raise TokenmillError(message) from None
+        # The reader's second line names keys of a register, of which only `field` is an option.
+        fault, _, fix = str(error).replace(str(path), name).partition("\n")
+        hint = " Name the right one with --field." if "`field`" in fix else ""
+        raise TokenmillError(fault + hint) from None
 
 
 def _piped_documents(text: str, name: str, field: str) -> Iterator[str]:

@@ -5,10 +5,13 @@ steps. So a regex is first tried in a process of its own, which runs this module
 """
 
 import json
+import os
 import re
 import signal
 import subprocess
 import sys
+import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -18,11 +21,12 @@ from tokenmill.errors import TokenmillError
 
 # One of each class that a split may treat in its own way.
 _CLASSES = "aA1'. \t\r\n語\u0301"
-# On a run this long, a regex reaches the engine's limit if one match takes quadratic time.
-_LONG_RUN = 5000
+# On a run this long, a regex takes seconds if one match takes quadratic time.
+_LONG_RUN = 2000
 # On a run this long, only a regex that takes exponential time does.
 SHORT_RUN = 64
-_SECONDS_PER_PROBE = 2
+_SECONDS_PER_PROBE = 1
+_PANIC = "Regex search error"
 _FIX = "Remove repeats that nest or overlap, as in (a+)+ or \\s*\\s*."
 
 
@@ -45,25 +49,54 @@ def check_pattern(pattern: str, key: str) -> None:
 
 
 def refuse_backtracking(pattern: str, key: str, run: int) -> None:
-    """Refuse a regex that the engine gives up on, or takes seconds for, on `run` like characters."""
+    """Refuse a regex that is too slow for the engine on `run` characters of one kind."""
     if (text := _failing_probe(pattern, run)) is not None:
         raise TokenmillError(
-            f"{key}: the regex {pattern[:60]!r} backtracks without end on text like {text!r}. {_FIX}"
+            f"{key}: the regex {pattern[:60]!r} backtracks badly on text like {text!r}. {_FIX}"
         )
+
+
+class _HeldStderr:
+    """Holds back standard error while any thread is within, and then passes on all but a panic."""
+
+    def __init__(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._file, self._real = tempfile.TemporaryFile(), os.dup(2)
+                os.dup2(self._file.fileno(), 2)
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                os.dup2(self._real, 2)
+                with self._file, os.fdopen(self._real, "wb") as real:
+                    self._file.seek(0)
+                    if _PANIC.encode() not in (held := self._file.read()):
+                        real.write(held)
+
+
+_HELD_STDERR = _HeldStderr()
 
 
 @contextmanager
 def backtracking_refused() -> Iterator[None]:
     """Turn the engine's panic into an error, for a regex that fails only on some text."""
     try:
-        yield
+        # Rust prints a panic and its backtrace before Python hears of it.
+        with _HELD_STDERR:
+            yield
     except BaseException as error:
         # The panic is no `Exception`, and its class cannot be imported.
-        if type(error).__name__ != "PanicException" or "retry-limit" not in str(error):
+        if type(error).__name__ != "PanicException" or _PANIC not in str(error):
             raise
         raise TokenmillError(
             "tokenizer.pattern, or a regex in the tokenizer that `from` names or under `compare`, "
-            f"backtracks without end on one of the texts. {_FIX}"
+            f"backtracks badly on one of the texts. {_FIX}"
         ) from None
 
 

@@ -39,6 +39,7 @@ NUMBERS = {
 
 
 def byte_level(*, use_regex: bool) -> Json:
+    """The step that spells bytes as printable symbols. `use_regex` adds GPT-2's split."""
     return {
         "type": "ByteLevel",
         "add_prefix_space": False,
@@ -48,10 +49,12 @@ def byte_level(*, use_regex: bool) -> Json:
 
 
 def split(pattern: str) -> Json:
+    """The step that makes each match of a regex a pre-token."""
     return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
 
 
 def sequence(*steps: Json) -> Json:
+    """The pre-tokenizer that runs these steps in turn."""
     return {"type": "Sequence", "pretokenizers": list(steps)}
 
 
@@ -66,6 +69,7 @@ class Split(NamedTuple):
 
     @classmethod
     def of(cls, settings: TokenizerSettings) -> "Split":
+        """The split that a tokenizer's settings ask for."""
         return cls(settings.pretokenizer, settings.digits, pattern=settings.pattern)
 
     @property
@@ -77,12 +81,13 @@ class Split(NamedTuple):
 
     @property
     def regex(self) -> str:
+        """The whole regex, with its variations."""
         usual = PATTERNS.get(self.name, GPT2_PATTERN)
         regex = self.pattern or usual.replace(f"|{NUMBERS[self.name]}|", f"|{self.numbers}|")
         return with_marks(regex) if self.join_marks else regex
 
     def pre_tokenizer(self) -> Json:
-        """For a byte-level model."""
+        """This split as the pre-tokenizer of a byte-level model."""
         if self == Split():
             return byte_level(use_regex=True)
         first = [{"type": "Digits", "individual_digits": True}] if self.digits_first else []
@@ -90,6 +95,7 @@ class Split(NamedTuple):
 
 
 def pre_tokenizer(name: str) -> Json:
+    """The byte-level pre-tokenizer of a published split."""
     return Split(name).pre_tokenizer()
 
 
@@ -128,7 +134,7 @@ def explicit_steps(pre_tokenizer: Json | None) -> list[Json]:
 
 def recognize(pre_tokenizer: Json | None) -> Split | None:
     """The split that `kernels.split` can run in place of this byte-level pre-tokenizer."""
-    return _known_splits().get(_essence(pre_tokenizer))
+    return _known_splits().get(_comparison_key(pre_tokenizer))
 
 
 @cache
@@ -137,19 +143,37 @@ def _known_splits() -> dict[str, Split]:
     splits = [Split(name, digits, marks) for marks, digits, name in varied]
     splits += [Split(join_marks=marks, digits_first=True) for marks in (False, True)]
     # Reversed, so that of two equal splits the plainer one stays.
-    return {_essence(each.pre_tokenizer()): each for each in reversed(splits)}
+    return {_comparison_key(each.pre_tokenizer()): each for each in reversed(splits)}
 
 
-def _essence(pre_tokenizer: Json | None) -> str:
+def _comparison_key(pre_tokenizer: Json | None) -> str:
     found = [step | {"trim_offsets": None} for step in explicit_steps(pre_tokenizer)]
     return json.dumps(found, sort_keys=True)
 
 
+def risky_regexes(json: Json) -> list[str]:
+    """The regexes of a `tokenizer.json` that may backtrack, which takes two repeats or choices."""
+    found = (
+        step
+        for part in ("normalizer", "pre_tokenizer", "decoder")
+        for step in steps(json.get(part))
+    )
+    regexes = (step.get("pattern", {}).get("Regex", "") for step in found)
+    return [r for r in regexes if sum(map(r.count, "*+?{|")) > 1 and r not in _known_regexes()]
+
+
+@cache
+def _known_regexes() -> set[str]:
+    return {each.regex for each in _known_splits().values()}
+
+
 def normalizer(name: str) -> Json | None:
+    """The normalizer that the setting of this name stands for."""
     return {"type": "NFC"} if name == "nfc" else None
 
 
 def added_token(content: str, index: int, special: bool) -> Json:
+    """An entry of `added_tokens` that matches exactly its own text."""
     plain = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False}
     return {"id": index, "content": content, **plain, "special": special}
 

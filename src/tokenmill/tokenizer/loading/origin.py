@@ -13,7 +13,7 @@ from tokenmill.settings.origin import kind_of
 from tokenmill.settings.pattern import SHORT_RUN, refuse_backtracking
 from tokenmill.settings.tokenizer import EOS, FIM, TokenizerSettings
 from tokenmill.tokenizer.boundaries import infer_document_end, with_boundaries
-from tokenmill.tokenizer.components import Json, recognize, steps
+from tokenmill.tokenizer.components import Json, risky_regexes
 from tokenmill.tokenizer.definition import DOCUMENTS, Definition, collector_paused
 from tokenmill.tokenizer.loading import model_config, vocab_files
 from tokenmill.tokenizer.loading.model_config import CONFIG, ModelConfig
@@ -85,7 +85,8 @@ def load_published(settings: TokenizerSettings, files: dict[str, Path]) -> Defin
         listed = config.tokens_to_add([])
         found = vocab_files.from_merges(read_json(path), files["merges.txt"], settings, listed)
     definition = _with_names(Definition(_canonical(found, path, config)), config)
-    _check_regexes(definition.json, path)
+    for regex in risky_regexes(definition.json):
+        refuse_backtracking(regex, f"tokenizer.from: {path}", SHORT_RUN)
     if path.name in ("tokenizer.json", "vocab.json"):
         definition = replace(definition, template=config.chat_template(path.parent))
     # With a tokenizer.json, `transformers` leaves this to its post-processor.
@@ -102,16 +103,6 @@ def _config_files(folder: Path) -> dict[str, Path]:
     if CONFIG in found and read_json(found[CONFIG]).get("tokenizer_class"):
         found.pop(model_config.MODEL_CONFIG, None)
     return found
-
-
-def _check_regexes(json: Json, path: Path) -> None:
-    """Refuse a tokenizer with a regex that takes exponential time."""
-    splits = [] if recognize(json["pre_tokenizer"]) else steps(json["pre_tokenizer"])
-    for step in (*steps(json["normalizer"]), *splits, *steps(json["decoder"])):
-        regex = step.get("pattern", {}).get("Regex", "")
-        # It takes two repeats or choices to backtrack, and the trial takes a process.
-        if sum(map(regex.count, "*+?{|")) > 1:
-            refuse_backtracking(regex, f"tokenizer.from: {path}", SHORT_RUN)
 
 
 def _with_names(bare: Definition, config: ModelConfig) -> Definition:

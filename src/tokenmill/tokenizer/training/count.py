@@ -51,17 +51,18 @@ def _by_regex(batch: Ragged, pattern: str) -> Iterator[tuple[Array, Array]]:
     """Split with the library. Its `encode_batch` lets other threads run, unlike its splitter."""
     model = {"type": "WordLevel", "vocab": {"": 0}, "unk_token": ""}
     tokenizer = components.splitter(None, components.split(pattern), model)
-    for row, text in enumerate(batch.texts()):
-        (encoding,) = tokenizer.encode_batch([text])
-        values = batch.row(row)
-        starts = np.append(np.flatnonzero(values & 0xC0 != 0x80), len(values))
-        yield padded(values), starts[[0, *(end for _, end in encoding.offsets)]]
+    with backtracking_refused():
+        for row, text in enumerate(batch.texts()):
+            (encoding,) = tokenizer.encode_batch([text])
+            values = batch.row(row)
+            starts = np.append(np.flatnonzero(values & 0xC0 != 0x80), len(values))
+            yield padded(values), starts[[0, *(end for _, end in encoding.offsets)]]
 
 
 def count_words(batches: Iterable[Batch], cut: Cutter, threads: int) -> Counts:
     """Count the words that `cut` finds in the batches."""
     counter = _Counter(batches, cut, threads)
-    with backtracking_refused(), ThreadPoolExecutor(threads) as pool:
+    with ThreadPoolExecutor(threads) as pool:
         try:
             for worker in [pool.submit(counter.work, number) for number in range(threads)]:
                 worker.result()

@@ -6,13 +6,14 @@ all old ones, so every old id keeps its token and every new token can be reached
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import chain
 
 import numpy as np
 
 from tokenmill.errors import TokenmillError
+from tokenmill.settings.pattern import backtracking_refused
 from tokenmill.settings.tokenizer import TokenizerSettings
 from tokenmill.storage.ragged import Array, Ragged, offsets_of
 from tokenmill.tokenizer import components
@@ -114,17 +115,19 @@ def _count(json: Json, batches: Iterable[Ragged], threads: int) -> tuple[list[st
         return [_spelt(bytes(word)) for word in words.views()], weights
     library = components.splitter(json["normalizer"], json["pre_tokenizer"])
 
-    def pieces(batch: Ragged) -> Iterator[str]:
-        for text in batch.texts():
-            if library.normalizer:
-                text = library.normalizer.normalize_str(text)
-            if library.pre_tokenizer:
-                yield from (piece for piece, _ in library.pre_tokenizer.pre_tokenize_str(text))
-            else:
-                yield text
+    @backtracking_refused()
+    def pieces(batch: Ragged) -> list[str]:
+        texts = batch.texts()
+        if library.normalizer:
+            texts = list(map(library.normalizer.normalize_str, texts))
+        if not library.pre_tokenizer:
+            return texts
+        return [
+            piece for text in texts for piece, _ in library.pre_tokenizer.pre_tokenize_str(text)
+        ]
 
     def cut(batch: Ragged) -> list[tuple[Array, Array]]:
-        found = Ragged.from_texts(list(pieces(batch)))
+        found = Ragged.from_texts(pieces(batch))
         return [(padded(found.values), found.offsets)]
 
     if _is_byte_level(json):
