@@ -1,6 +1,6 @@
 """Where gigatoken and the reference class a code point differently, found by asking both.
 
-`python tests/code_points.py` prints the table in `tokenmill/tokenizer/disputed.py`.
+`python tests/code_points.py` prints the table in `tokenizer/encoding/gigatoken_backend.py`.
 """
 
 import json

@@ -59,8 +59,14 @@ def expect():
 def encode():
     from tokenmill.storage.ragged import Ragged
 
-    def ids(encoder, texts):
-        found = encoder.encode(Ragged.from_texts(texts))
+    def ids(encoder, texts, by=None):
+        """With `by`, that backend must encode all the text, or at least the given share of it."""
+        before, rows = encoder.bytes_by_backend.copy(), Ragged.from_texts(texts)
+        found = encoder.encode(rows)
+        if by:
+            backend, share = (by, 1) if isinstance(by, str) else by
+            done = encoder.bytes_by_backend - before
+            assert done[backend] >= share * len(rows.values) > 0, done
         encoder.finish()
         assert found.values.dtype == encoder.dtype
         return [found.row(row).tolist() for row in range(found.rows)]

@@ -22,13 +22,13 @@ from tokenmill.storage.ragged import Ragged
 from tokenmill.tokenizer import components
 from tokenmill.tokenizer.components import Split
 from tokenmill.tokenizer.definition import Definition
-from tokenmill.tokenizer.encoding import audit
 from tokenmill.tokenizer.encoding import encoder as encoder_module
-from tokenmill.tokenizer.encoding.compiled.engine import Compiled
+from tokenmill.tokenizer.encoding import guarded
 from tokenmill.tokenizer.encoding.cost import encoder_cost
 from tokenmill.tokenizer.encoding.encoder import Encoder
+from tokenmill.tokenizer.encoding.kernel_backend import KernelBackend
 from tokenmill.tokenizer.encoding.reference import Reference
-from tokenmill.tokenizer.kernels import word_cache
+from tokenmill.tokenizer.kernels import word_table
 
 SAMPLE = awkward_texts(0, 1200)
 UNSEEN = ["ᚠᚢ", "\x02", "Ａ\u0301", "ｶﾞ", "…", "¨", "İ", "=\u0338", "\u0600 a", "ㄱㅏ", "กำ", "が"]
@@ -36,6 +36,11 @@ UNSEEN += ["\U0001d15f", "\u1b44", "\u0323", "कि", "\u094d", "\u200c", "Ａ\
 TEXTS = ["", *awkward_texts(1, 400), "", "x" * 300, "#" * 5 + "é" * 200, " " * 500, "ab" * 3000]
 TEXTS += ["".join(random.Random(n).choices([*PIECES, *UNSEEN * 4], k=8)) for n in range(400)]
 UNK, BYTES = "<|unk|>", [f"<0x{byte:02X}>" for byte in range(256)]
+
+
+def kernels(name):
+    """Under NFC, a row with an added token or a possible loss is left to the reference."""
+    return ("kernels", 0.25) if "NFC" in str(json.loads(saved(name))["normalizer"]) else "kernels"
 
 
 def with_parts(tokenizer, **parts):
@@ -168,18 +173,15 @@ def library_of(name):
 
 def compiled(text, threads=1):
     encoder = Encoder(Definition(json.loads(text)), threads=threads)
-    assert (encoder._route.encoder, encoder.reason) == ("kernels", "")
+    encoder.load()
+    assert +encoder.bytes_by_backend == {"kernels": 384}
+    encoder.finish()
     return encoder
-
-
-@pytest.fixture(autouse=True)
-def kernels_from_the_start(monkeypatch):
-    monkeypatch.setattr(encoder_module, "WARM_UP", 0)
 
 
 @pytest.fixture
 def no_audit(monkeypatch):
-    monkeypatch.setattr(audit.Audit, "_windows", lambda self, texts: [])
+    monkeypatch.setattr(guarded.Audit, "_windows", lambda self, texts: [])
 
 
 @pytest.mark.parametrize("name", SHAPES)
@@ -187,9 +189,9 @@ def test_ids_and_loss_equal_the_reference(name, encode, expect, no_audit):
     encoder = compiled(saved(name))
     slow = Encoder(encoder.definition, "reference")
     expected = expect(library_of(name), TEXTS)
-    assert encode(slow, TEXTS) == expected
+    assert encode(slow, TEXTS, by="reference") == expected
     for passes in (1, 2):  # The second comes from the cache.
-        assert encode(encoder, TEXTS) == expected
+        assert encode(encoder, TEXTS, by=kernels(name)) == expected
         assert encoder.lost == passes * slow.lost
 
 
@@ -198,7 +200,40 @@ def test_the_audit_changes_neither_ids_nor_loss(name, encode):
     texts = [*TEXTS[::8], "\x01 so the end " * 300, "ᚠ" * 9000]
     encoder = compiled(saved(name))
     slow = Encoder(encoder.definition, "reference")
-    assert (encode(encoder, texts), encoder.lost) == (encode(slow, texts), slow.lost)
+    assert encode(encoder, texts, by="kernels") == encode(slow, texts, by="reference")
+    assert encoder.lost == slow.lost
+
+
+@pytest.mark.parametrize("engine", ["fast", "reference"])
+def test_a_deleted_first_character_does_not_shift_the_loss(engine, encode):
+    encoder = Encoder(Definition(json.loads(saved("xlm-r"))), engine)
+    encoder.load()
+    encode(encoder, ["\x01the ᚠᚢ"], by="kernels" if engine == "fast" else engine)
+    assert encoder.lost == len("\x01ᚠᚢ".encode())
+
+
+@pytest.mark.parametrize("name", ["bert", "xlm-r"])
+def test_only_words_with_contextual_characters_reach_the_reference(
+    name, encode, expect, no_audit, monkeypatch
+):
+    encoder, asked, right = compiled(saved(name)), [], Reference.encode_with_spans
+    monkeypatch.setattr(
+        Reference, "encode_with_spans", lambda self, t: asked.extend(t.texts()) or right(self, t)
+    )
+    word = " a\u1b44" if name == "bert" else " e\u0301"
+    texts = [f"The MILL, ᚠᚢ{word} 日本 café{word}"]
+    assert encode(encoder, texts, by="kernels") == expect(library_of(name), texts)
+    assert asked == [word]
+
+
+def test_the_reference_takes_the_first_512_kb_and_short_lone_texts(encode):
+    encoder = Encoder(Definition(json.loads(saved("maxmatch"))))
+    encode(encoder, ["the end " * 65_536], by="reference")
+    encode(encoder, ["a"], by="kernels")
+    encoder.bytes_by_backend.clear()
+    for size in (192, 193):
+        encoder.encode_one(b"a" * size)
+    assert encoder.bytes_by_backend == {"reference": 192, "kernels": 193}
 
 
 @functools.cache
@@ -226,6 +261,7 @@ def test_every_code_point(name, no_audit):
     slow, texts = Encoder(encoder.definition, "reference"), Ragged.from_texts(code_point_texts())
     assert all(map(np.array_equal, encoder.encode(texts), slow.encode(texts)))
     assert encoder.lost == slow.lost
+    assert not encoder.bytes_by_backend["reference"]
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -243,7 +279,7 @@ def test_merges_across_words_in_any_order(seed, encode, expect, no_audit):
     model = {"type": "BPE", "vocab": vocab, "merges": merges, "ignore_merges": seed == 0}
     library = components.splitter(None, NUMBERS, model)
     texts = ["".join(rng.choices("aabb  1", k=rng.choice([2, 5, 20, 300]))) for _ in range(150)]
-    assert encode(compiled(library.to_str()), texts) == expect(library, texts)
+    assert encode(compiled(library.to_str()), texts, by="kernels") == expect(library, texts)
 
 
 @pytest.mark.parametrize(
@@ -257,31 +293,30 @@ def test_added_tokens_are_found_as_the_library_finds_them(name, encode, expect, 
     if name in ("superword nfc", "smollm2", "mistral"):
         library.add_tokens([AddedToken(token, normalized=True) for token in ("aab", "the")])
     texts = [*TEXTS[:300], "abab", "", "\n", "aab", f"a {UNK} unk", "▁▁▁ a", "the end", "ab"]
-    assert encode(compiled(library.to_str()), texts) == expect(library, texts)
+    assert encode(compiled(library.to_str()), texts, by=kernels(name)) == expect(library, texts)
 
 
 @pytest.mark.parametrize(("words", "size"), [(48, 1 << 20), (1 << 12, 2000)])
 def test_the_cache_is_bounded(words, size, encode, expect, monkeypatch):
-    monkeypatch.setattr(word_cache, "MOST_WORDS", words)
-    monkeypatch.setattr(word_cache, "MOST_BYTES", size)
+    monkeypatch.setattr(word_table, "MOST_WORDS", words)
+    monkeypatch.setattr(word_table, "MOST_BYTES", size)
     encoder, library = compiled(saved("maxmatch")), library_of("maxmatch")
     for seed in range(30):
         texts = awkward_texts(seed, 8)
-        assert encode(encoder, texts) == expect(library, texts)
-        cache = encoder._audits[0].fast._backend._cache
+        assert encode(encoder, texts, by="kernels") == expect(library, texts)
+        cache = encoder._guarded[0]._backend._cache
         assert cache._ids.rows <= words
         assert cache._ids.size <= size + 4 * len("".join(texts).encode())
 
 
 def test_an_interrupted_call_leaves_no_wrong_word_in_the_cache(encode, expect):
     encoder = compiled(saved("maxmatch"))
-    encoder.load()
-    cache = encoder._audits[0].fast._backend._cache
+    cache = encoder._guarded[0]._backend._cache
     encode_words, cache._encode_words = cache._encode_words, lambda *_: 1 / 0
     with pytest.raises(ZeroDivisionError):
         encode(encoder, TEXTS[:50])
     cache._encode_words = encode_words
-    assert encode(encoder, TEXTS[:99]) == expect(library_of("maxmatch"), TEXTS[:99])
+    assert encode(encoder, TEXTS[:99], by="kernels") == expect(library_of("maxmatch"), TEXTS[:99])
 
 
 @pytest.mark.parametrize("name", ["superword", "bert"])
@@ -289,7 +324,8 @@ def test_threads_change_neither_ids_nor_loss(name):
     texts = Ragged.from_texts(TEXTS * 30)
     one, many = compiled(saved(name)), compiled(saved(name), threads=3)
     assert all(map(np.array_equal, one.encode(texts), many.encode(texts)))
-    assert (many.lost, len(many._audits)) == (one.lost, 3)
+    assert (many.lost, len(many._guarded)) == (one.lost, 3)
+    assert not many.bytes_by_backend["reference"]
 
 
 @pytest.mark.parametrize("name", ["gigatoken", "superword nfc", "mistral", "xlm-r"])
@@ -297,8 +333,10 @@ def test_a_thread_may_get_one_row_or_only_empty_ones(name, library, encode, expe
     monkeypatch.setattr(encoder_module, "_group_size", lambda *_: 1)
     tokenizer = library(nfc=True) if name == "gigatoken" else library_of(name)
     encoder = Encoder(Definition(json.loads(tokenizer.to_str())))
+    encoder.load()
+    backend = name if name == "gigatoken" else "kernels"
     texts = ["", "\x01 a b", "", "", " ", "\x01", "e\u0301", "", ""]
-    assert encode(encoder, texts) == expect(tokenizer, texts)
+    assert encode(encoder, texts, by=backend) == expect(tokenizer, texts)
 
 
 @pytest.mark.parametrize(
@@ -322,32 +360,36 @@ def test_other_models_run_on_the_reference(name, changes, reason):
 
 @pytest.mark.parametrize("size", [300, 9000, 200_000])
 def test_the_audit_catches_a_wrong_kernel_where_text_cannot_be_cut(size, encode, monkeypatch):
-    right = Compiled.encode
-    monkeypatch.setattr(
-        Compiled, "encode", lambda *args: (ids := right(*args))._replace(values=ids.values | 1)
-    )
+    right = KernelBackend.encode
+    encoder = compiled(saved("llama2"))
+
+    def wrong(*arguments):
+        ids, lost = right(*arguments)
+        return ids._replace(values=ids.values | 1), lost
+
+    monkeypatch.setattr(KernelBackend, "encode", wrong)
     with pytest.raises(TokenmillError, match="disagree"):
-        encode(compiled(saved("llama2")), ["the abab 12 " * (size // 12)] * 3)
+        encode(encoder, ["the abab 12 " * (size // 12)] * 3)
 
 
 def test_the_audit_of_long_documents_that_cannot_be_cut_stays_small(encode, monkeypatch):
     checked, right = [], Reference.encode
     encoder = compiled(saved("llama2"))
-    encoder.load()
     monkeypatch.setattr(
         Reference, "encode", lambda self, t: checked.append(len(t.values)) or right(self, t)
     )
-    encoder.encode(Ragged.from_texts(["the abab 12 " * 8000] * 50))
-    encoder.finish()
+    encode(encoder, ["the abab 12 " * 8000] * 50, by="kernels")
     assert 16_000 <= sum(checked) <= 60_000
 
 
 @pytest.mark.parametrize("name", ["superword", "xlm-r"])
 def test_one_text_at_a_time(name, expect, monkeypatch):
-    monkeypatch.setattr(audit, "LEAST", audit.WINDOW)
+    monkeypatch.setattr(guarded, "LEAST", guarded.WINDOW)
     encoder, texts = compiled(saved(name)), [*TEXTS[:300], "ab " * 30_000]
     found = [encoder.encode_one(text.encode()).tolist() for text in texts]
     assert (found, encoder.lost) == (expect(library_of(name), texts), 0)
+    short = [size for text in texts if (size := len(text.encode())) <= 192]
+    assert encoder.bytes_by_backend["reference"] == sum(short)
 
 
 def test_a_job_asks_for_the_time_of_the_encoder_that_will_run():

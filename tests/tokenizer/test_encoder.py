@@ -12,24 +12,32 @@ from tokenmill.errors import TokenmillError
 from tokenmill.storage.ragged import Ragged
 from tokenmill.tokenizer import components
 from tokenmill.tokenizer.definition import Definition
-from tokenmill.tokenizer.encoding import audit, cost, disputed, gigatoken_engine
+from tokenmill.tokenizer.encoding import cost, gigatoken_backend, guarded
 from tokenmill.tokenizer.encoding import encoder as encoder_module
 from tokenmill.tokenizer.encoding.cuts import Cutter
 from tokenmill.tokenizer.encoding.encoder import Encoder
+from tokenmill.tokenizer.encoding.gigatoken_backend import (
+    DISPUTED_POINTS,
+    GigatokenBackend,
+    disputed_rows,
+    may_be_disputed,
+)
 from tokenmill.tokenizer.encoding.reference import Reference
 
 SPLITS = code_points.SPLITS
+# Awkward text has rows with a disputed code point, which are left to the reference.
+MOSTLY_GIGATOKEN = "gigatoken", 0.25
 
 
 def undisputed(texts):
     """So that the fast encoder itself gets every text."""
-    return [text.translate(dict.fromkeys(disputed.POINTS)) for text in texts]
+    return [text.translate(dict.fromkeys(DISPUTED_POINTS)) for text in texts]
 
 
 @pytest.fixture
 def no_audit(monkeypatch):
     """The audit would cut the texts, and turn a failure into an error that shows less."""
-    monkeypatch.setattr(audit.Audit, "_windows", lambda self, texts: [])
+    monkeypatch.setattr(guarded.Audit, "_windows", lambda self, texts: [])
 
 
 @pytest.mark.parametrize("nfc", [False, True])
@@ -43,28 +51,40 @@ def test_fast_ids_equal_the_reference(split, nfc, library, define, encode, expec
         # Those two are matched after normalizing, which is the library's default.
         assert [t["normalized"] for t in encoder.definition.json["added_tokens"][-2:]] == [True] * 2
     assert (encoder.engine, encoder.reason) == ("fast", "")
-    assert encode(encoder, texts) == expect(tokenizer, texts)
+    assert encode(encoder, texts, by=MOSTLY_GIGATOKEN) == expect(tokenizer, texts)
 
 
 def test_nfc_neither_makes_nor_breaks_an_added_token(library, define, encode, expect, no_audit):
     added = [AddedToken(token, normalized=False) for token in ("<think>", "OK")]
     tokenizer = library("qwen3", nfc=True, added=added)
     texts = ["<think>\u0338", "O\u212a", "OK e\u0301"]
-    assert encode(Encoder(define(tokenizer)), texts) == expect(tokenizer, texts)
+    encoder = Encoder(define(tokenizer))
+    assert encode(encoder, texts, by="reference") == expect(tokenizer, texts)
+    others = ["<think> OK", "e\u0301"]
+    assert encode(encoder, others, by="gigatoken") == expect(tokenizer, others)
+
+
+def test_only_the_rows_with_a_disputed_code_point_go_to_the_reference(
+    library, define, encode, expect
+):
+    tokenizer, texts = library("o200k"), ["the mill", "aʕAa", "", "日本"]
+    encoder = Encoder(define(tokenizer))
+    assert encode(encoder, texts) == expect(tokenizer, texts)
+    assert encoder.bytes_by_backend == {"gigatoken": 14, "reference": 5}
 
 
 def test_the_disputed_code_points_are_all_that_the_engines_class_differently():
-    assert code_points.disagreements() == disputed.POINTS
+    assert code_points.disagreements() == DISPUTED_POINTS
 
 
 def test_disputed_rows_are_found_at_any_place():
-    points = [*disputed.POINTS[:60], *(point + 1 for point in disputed.POINTS[::40]), 0x1F600]
+    points = [*DISPUTED_POINTS[:60], *(point + 1 for point in DISPUTED_POINTS[::40]), 0x1F600]
     texts = [f"{'é' * index}{chr(point)}" for index, point in enumerate(points)]
     texts += ["a" * shift + "\u088f" for shift in range(2**18 - 3, 2**18 + 1)]
-    expected = [row for row, text in enumerate(texts) if ord(text[-1]) in disputed.POINTS]
-    assert disputed.disputed_rows(Ragged.from_texts(texts)).tolist() == expected
+    expected = [row for row, text in enumerate(texts) if ord(text[-1]) in DISPUTED_POINTS]
+    assert disputed_rows(Ragged.from_texts(texts)).tolist() == expected
     for text in texts[-4:]:
-        assert disputed.disputed_rows(Ragged.from_texts([text])).tolist() == [0]
+        assert disputed_rows(Ragged.from_texts([text])).tolist() == [0]
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -86,8 +106,7 @@ def test_vocabularies_in_any_order_and_with_dead_ends(seed, encode, expect, no_a
     )
     texts = ["".join(rng.choices("abc", k=rng.choice([2, 3, 5, 20, 300]))) for _ in range(100)]
     encoder = Encoder(Definition(json.loads(tokenizer.to_str())))
-    assert encoder.engine == "fast"
-    assert encode(encoder, texts) == expect(tokenizer, texts)
+    assert encode(encoder, texts, by="gigatoken") == expect(tokenizer, texts)
 
 
 def after(step):
@@ -115,30 +134,31 @@ def test_added_tokens_that_overlap_are_kept_from_gigatoken(added, library, defin
     tokenizer, texts = library(added=added), awkward_texts(3, 150)
     encoder = Encoder(define(tokenizer))
     encoder.load()
-    assert encoder._route.encoder == "kernels"
-    assert encode(encoder, texts) == expect(tokenizer, texts)
+    assert encode(encoder, texts, by="kernels") == expect(tokenizer, texts)
 
 
 @pytest.mark.parametrize("engine", ["fast", "reference"])
 def test_threads_give_the_same_ids(engine, library, define, encode, expect, monkeypatch):
     monkeypatch.setitem(cost.LIMITS, "gigatoken", cost.Limits(1 << 15, 1, 8))
-    tokenizer, texts = library("qwen3", nfc=True), ["", *awkward_texts(8, 3000), ""]
+    tokenizer, texts = library("qwen3", nfc=True), ["", *undisputed(awkward_texts(8, 3000)), ""]
     encoder = Encoder(define(tokenizer), engine, threads=3)
-    assert encode(encoder, texts) == expect(tokenizer, texts)
-    assert len(encoder._audits) == (3 if engine == "fast" else 0)
+    backend = "gigatoken" if engine == "fast" else engine
+    assert encode(encoder, texts, by=backend) == expect(tokenizer, texts)
+    assert len(encoder._guarded) == (3 if engine == "fast" else 0)
 
 
 @pytest.mark.parametrize("nfc", [False, True])
 def test_one_text_at_a_time_has_the_same_guards(nfc, library, define, expect, monkeypatch):
-    monkeypatch.setattr(audit, "LEAST", audit.WINDOW)
+    monkeypatch.setattr(guarded, "LEAST", guarded.WINDOW)
     tokenizer, texts = library("o200k", nfc=nfc), [*awkward_texts(9, 1500, pieces=6), ""]
     encoder = Encoder(define(tokenizer))
     assert [encoder.encode_one(t.encode()).tolist() for t in texts] == expect(tokenizer, texts)
-    assert all(disputed.may_be_disputed(chr(point).encode()) for point in disputed.POINTS)
+    assert encoder.bytes_by_backend["gigatoken"] > encoder.bytes_by_backend["reference"] > 0
+    assert all(may_be_disputed(chr(point).encode()) for point in DISPUTED_POINTS)
 
 
 def test_one_text_at_a_time_is_still_audited(library, define, monkeypatch):
-    encoder, right = Encoder(define(library())), gigatoken_engine.Gigatoken.encode_one
+    encoder, right = Encoder(define(library())), GigatokenBackend.encode_one
     for _ in range(1000):
         encoder.encode_one(b"the abab 12 " * 10)
 
@@ -146,7 +166,7 @@ def test_one_text_at_a_time_is_still_audited(library, define, monkeypatch):
         ids = right(*arguments)
         return ids ^ (ids < 1000)
 
-    monkeypatch.setattr(gigatoken_engine.Gigatoken, "encode_one", wrong)
+    monkeypatch.setattr(GigatokenBackend, "encode_one", wrong)
     with pytest.raises(TokenmillError, match="disagree"):
         for _ in range(100):
             encoder.encode_one(b"the abab 12 " * 10)
@@ -163,7 +183,7 @@ def test_other_shapes_run_on_the_reference(
     encoder, texts = Encoder(define(tokenizer)), [*awkward_texts(3, 150), "so the end is a b"]
     assert encoder.engine == "reference"
     assert reason in encoder.reason
-    assert encode(encoder, texts) == expect(tokenizer, texts)
+    assert encode(encoder, texts, by="reference") == expect(tokenizer, texts)
 
 
 @pytest.mark.parametrize("nfc", [False, True])
@@ -186,25 +206,26 @@ def test_cutting_at_every_cut_changes_no_id(split, varied, nfc, library, define,
 def test_long_documents_and_long_words(engine, library, define, encode, expect):
     tokenizer = library("qwen3", nfc=True)
     texts = ["".join(awkward_texts(5, 2500)), "", " " * 140_000 + "a", "ab" * 70_000, "x"]
-    assert encode(Encoder(define(tokenizer), engine), texts) == expect(tokenizer, texts)
+    by = MOSTLY_GIGATOKEN if engine == "fast" else engine
+    assert encode(Encoder(define(tokenizer), engine), texts, by) == expect(tokenizer, texts)
 
 
 @pytest.mark.parametrize(
     ("start", "limit"),
-    [(1, gigatoken_engine.HARMLESS_SIZE), (10**9, 10**9 + gigatoken_engine.HARMLESS_GROWTH)],
+    [(1, gigatoken_backend.HARMLESS_SIZE), (10**9, 10**9 + gigatoken_backend.HARMLESS_GROWTH)],
 )
 def test_a_fresh_instance_takes_over_when_memory_has_grown(
     start, limit, library, define, encode, monkeypatch
 ):
-    monkeypatch.setattr(gigatoken_engine, "RENEW_AFTER", 100)
-    monkeypatch.setattr(gigatoken_engine, "LOOK_EVERY", 1)
+    monkeypatch.setattr(gigatoken_backend, "RENEW_AFTER", 100)
+    monkeypatch.setattr(gigatoken_backend, "LOOK_EVERY", 1)
     memory = [start]
-    monkeypatch.setattr(gigatoken_engine, "_resident", lambda: memory[0])
-    encoder, texts = Encoder(define(library())), awkward_texts(6, 20)
+    monkeypatch.setattr(gigatoken_backend, "_resident", lambda: memory[0])
+    encoder, texts = Encoder(define(library())), undisputed(awkward_texts(6, 20))
 
     def instance():
-        assert encode(encoder, texts) == expected
-        return encoder._audits[0].fast._gigatoken._tokenizer
+        assert encode(encoder, texts, by="gigatoken") == expected
+        return encoder._guarded[0]._backend._tokenizer
 
     expected = encode(encoder, texts)
     first = instance()
@@ -216,11 +237,11 @@ def test_a_fresh_instance_takes_over_when_memory_has_grown(
 
 def test_a_fresh_instance_takes_over_after_much_text(library, define, encode, expect, monkeypatch):
     tokenizer, texts = library(), ["the mill grinds"] * 10
-    monkeypatch.setattr(gigatoken_engine, "RENEW_BY", 800)
+    monkeypatch.setattr(gigatoken_backend, "RENEW_BY", 800)
     encoder, instances = Encoder(define(tokenizer)), []
     for _ in range(7):
-        assert encode(encoder, texts) == expect(tokenizer, texts)
-        instances.append(encoder._audits[0].fast._gigatoken._tokenizer)
+        assert encode(encoder, texts, by="gigatoken") == expect(tokenizer, texts)
+        instances.append(encoder._guarded[0]._backend._tokenizer)
     assert [instances.index(instance) for instance in instances] == [0, 0, 0, 3, 3, 3, 6]
 
 
@@ -235,15 +256,15 @@ def prose(size, rows):
 def test_the_audit_fails_when_the_fast_encoder_is_wrong(
     rows, wrong_from, library, define, monkeypatch
 ):
-    right = gigatoken_engine.Gigatoken.encode
+    right = GigatokenBackend.encode
 
     def wrong(self, texts):
-        ids = right(self, texts)
+        ids, lost = right(self, texts)
         start = int(len(ids.values) * wrong_from)
         ids.values[start : start + len(ids.values) // 15] ^= 1
-        return ids
+        return ids, lost
 
-    monkeypatch.setattr(gigatoken_engine.Gigatoken, "encode", wrong)
+    monkeypatch.setattr(GigatokenBackend, "encode", wrong)
     encoder = Encoder(define(library()))
     with pytest.raises(TokenmillError, match=r"(?s)disagree.*engine: reference"):
         encoder.encode(prose(300_000, rows))
@@ -317,18 +338,21 @@ def test_no_model_makes_a_control_id_out_of_text(model, encode, expect):
     assert new == [tokenizer.token_to_id("<new>")]
 
 
-def test_lost_counts_dropped_bytes_and_unknown_words(library, define, encode):
+@pytest.mark.parametrize(("engine", "by"), [("fast", "kernels"), ("reference", "reference")])
+def test_lost_counts_dropped_bytes_and_unknown_words(engine, by, library, define, encode):
     definition = define(library())
     model = definition.json["model"]
     del model["vocab"][components.BYTE_SYMBOLS[2]]
-    dropping = Encoder(definition)
-    encode(dropping, ["a\x02b\x02", "\x02"])
-    assert (dropping.lost, dropping.lossless, dropping.engine) == (3, False, "fast")
+    dropping = Encoder(definition, engine)
+    dropping.load()
+    encode(dropping, ["a\x02b\x02", "\x02"], by)
+    assert (dropping.lost, dropping.lossless, dropping.engine) == (3, False, engine)
 
     words = tokenizers.Tokenizer(tokenizers.models.WordPiece({"[UNK]": 0, "a": 1}))
     words.normalizer = normalizers.BertNormalizer()
     words.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     words.add_special_tokens(["[UNK]"])
-    unknowing = Encoder(define(words))
-    assert encode(unknowing, ["a Привет\na", "", "a \x00 xy"]) == [[1, 0, 1], [], [1, 0]]
+    unknowing = Encoder(define(words), engine)
+    unknowing.load()
+    assert encode(unknowing, ["a Привет\na", "", "a \x00 xy"], by) == [[1, 0, 1], [], [1, 0]]
     assert unknowing.lost == len("Привет\x00xy".encode())

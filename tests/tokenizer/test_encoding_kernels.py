@@ -7,12 +7,11 @@ import numpy as np
 import pytest
 
 from tokenmill.storage.ragged import Ragged
-from tokenmill.tokenizer.encoding.compiled.models import Words
-from tokenmill.tokenizer.kernels import bpe, matching, trie
-from tokenmill.tokenizer.kernels.int_map import numbering
+from tokenmill.tokenizer.encoding.kernel_models import Words
+from tokenmill.tokenizer.kernels import bpe, matching
 from tokenmill.tokenizer.kernels.rows import GrowingRows, cut_between
 from tokenmill.tokenizer.kernels.split import padded
-from tokenmill.tokenizer.kernels.word_cache import WordCache
+from tokenmill.tokenizer.kernels.word_table import WordCache
 
 UNKNOWN = 999
 pytestmark = pytest.mark.parametrize("seed", range(4))
@@ -27,7 +26,7 @@ def vocabulary(rng):
 
 
 def trie_of(vocab):
-    return trie.build_trie({token.encode(): index for token, index in vocab.items()})
+    return matching.build_trie({token.encode(): index for token, index in vocab.items()})
 
 
 def as_words(texts):
@@ -61,7 +60,7 @@ def test_merge(seed):
 
     rows = [rng.choices(range(6), k=rng.choice([0, 1, 2, 3, 9, 70])) for _ in range(80)]
     ids, offsets = np.int32(sum(rows, [])), np.cumsum([0, *map(len, rows)])  # noqa: RUF017
-    ranks = numbering(np.array([left << bpe.ID_BITS | right for left, right in pairs]))
+    ranks = bpe.pair_ranks(np.array([left << bpe.ID_BITS | right for left, right in pairs]))
     bpe.merge(ranks, np.array(results), np.uint8([255]), np.empty(280, np.int64), ids, offsets)
     assert as_lists(ids, offsets) == list(map(twin, rows))
 
@@ -87,7 +86,9 @@ def test_trie(seed):
     words = [rng.randbytes(rng.randint(0, 3)) for _ in range(2 * 12**seed)]
     vocab = {word: index for index, word in enumerate(words[::2])}
     values, offsets = Ragged.from_bytes(words)
-    nodes, tokens = trie.walk(trie.build_trie(vocab), padded(values), offsets[:-1], offsets[1:])
+    nodes, tokens = matching.walk(
+        matching.build_trie(vocab), padded(values), offsets[:-1], offsets[1:]
+    )
     prefixes = {word[:size] for word in vocab for size in range(4)}
     assert (nodes >= 0).tolist() == [word in prefixes for word in words]
     assert tokens.tolist() == [vocab.get(word, -1) for word in words]
@@ -103,7 +104,7 @@ def test_longest_match(seed):
             ids, rest = [*ids, vocab[token]], rest[len(token) :]
         return [UNKNOWN] if rest or len(word) > 6 else ids
 
-    options = trie_of(vocab), trie.ROOT, 6, False, UNKNOWN
+    options = trie_of(vocab), matching.ROOT, 6, False, UNKNOWN
     flags = np.zeros(9000, np.uint8)
     assert run(matching.longest_match, options, texts, flags) == list(map(twin, texts))
     unknown = "".join(text for text in texts if twin(text) == [UNKNOWN])
@@ -174,11 +175,13 @@ def test_word_cache(seed):
 
     def own_bytes(text, bounds):
         asked.extend(map(bytes, as_lists(text, bounds)))
-        return Ragged(text[: bounds[-1]], bounds)
+        return Ragged(text[: bounds[-1]], bounds), np.diff(bounds) % 3
 
     cache, pool = WordCache(own_bytes), strings(rng, 300, 20, "aaaaaaa\0")
     for _ in range(5):
         words = [word.encode() for word in rng.choices(pool, k=200)]
         values, bounds = Ragged.from_bytes(words)
-        assert list(map(bytes, as_lists(*cache.encode(padded(values), bounds)))) == words
+        ids, lost = cache.encode(padded(values), bounds)
+        assert list(map(bytes, as_lists(*ids))) == words
+        assert lost == sum(len(word) % 3 for word in words)
     assert len(asked) == len(set(asked))

@@ -80,9 +80,9 @@ def test_hub_tokenizers_give_their_own_ids(
     oracle = tokenizers.Tokenizer.from_str(json.dumps(theirs))
     texts = [*real_texts(), *awkward_texts(1, 400), *(f"a {t} b" for t in definition.specials)]
     monkeypatch.setattr(encoder_module, "PIECE", 50)
-    monkeypatch.setattr(encoder_module, "WARM_UP", 0)
     encoder = Encoder(definition)
-    ids = encode(encoder, texts)
+    encoder.load()
+    ids = encode(encoder, texts, by=("gigatoken", 0.9) if "gpt2" in name else "kernels")
     assert ids == expect(oracle, texts)
     assert (encoder.engine, definition.eos, encoder.lossless) == (engine, eos, lossless)
     assert (encoder.lost == 0) == lossless

@@ -1,9 +1,12 @@
 """What only fresh processes show: the kernels' cache, and hashes that differ between runs."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
+
+import tokenmill
 
 KERNEL = """
 from tokenmill.tokenizer.kernels.jit import kernel
@@ -13,6 +16,23 @@ def double(number):
     return 2 * number
 
 print(double(21), sum(double.stats.cache_misses.values()))
+"""
+USES_HELPER = """
+from tokenmill.tokenizer.kernels.jit import kernel
+from tokenmill.tokenizer.kernels.new import step
+
+@kernel
+def advance(number):
+    return step(number)
+
+print(advance(1), sum(advance.stats.cache_misses.values()))
+"""
+HELPER = """
+from tokenmill.tokenizer.kernels.jit import helper
+
+@helper
+def step(number):
+    return number + {}
 """
 TRAIN = """
 import tokenmill
@@ -59,6 +79,16 @@ def test_kernels_run_where_nothing_can_be_written(tmp_path):
     blocked.touch()
     home = {"HOME": str(blocked), "XDG_CACHE_HOME": str(blocked)}
     assert together(tmp_path, KERNEL, [home]) == ["42 1"]
+
+
+def test_a_kernel_is_compiled_again_when_a_helper_in_another_file_changes(tmp_path):
+    package, caches = tmp_path / "tokenmill", shutil.ignore_patterns("__pycache__")
+    shutil.copytree(Path(tokenmill.__file__).parent, package, ignore=caches)
+    printed = []
+    for step in (1, 1, 20):
+        (package / "tokenizer/kernels/new.py").write_text(HELPER.format(step))
+        printed += together(tmp_path, USES_HELPER, [{}])
+    assert printed == ["2 1", "2 0", "21 1"]
 
 
 def test_numbas_extensions_are_loaded_before_any_thread_may_compile(tmp_path):

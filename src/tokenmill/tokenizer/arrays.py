@@ -14,6 +14,7 @@ _BATCH = 1 << 22
 
 
 def text_batches(texts: Iterable[str]) -> Iterator[Ragged]:
+    """Yield the texts as UTF-8, in batches of about 4 MB."""
     if isinstance(texts, str | bytes):
         raise TypeError("expected several texts, not one: put it in a list")
     rows, size = [], 0
@@ -28,6 +29,7 @@ def text_batches(texts: Iterable[str]) -> Iterator[Ragged]:
 
 
 def utf8(text: str, name: str = "The text") -> bytes:
+    """Encode a user's text. An error calls it by `name`."""
     if not isinstance(text, str):
         raise TypeError(f"{name} is {type(text).__name__}, not str")
     try:
@@ -40,6 +42,7 @@ def utf8(text: str, name: str = "The text") -> bytes:
 
 
 def id_rows(rows: Iterable[Iterable[int]]) -> Ragged:
+    """Convert a user's rows of integers to 64-bit ids."""
     arrays = [_ids(row) for row in rows]
     lengths = np.fromiter(map(len, arrays), np.int64)
     return Ragged(np.concatenate([np.zeros(0, np.int64), *arrays]), offsets_of(lengths))
@@ -55,12 +58,20 @@ def _ids(row: Iterable[int]) -> Array:
 
 
 def without(ids: Ragged, unwanted: list[int]) -> Ragged:
+    """Remove the `unwanted` ids from every row."""
     keep = ~np.isin(ids.values, unwanted)
     return Ragged(ids.values[keep], offsets_of(keep)[ids.offsets])
 
 
+def replace_rows(whole: Ragged, rows: list[int], new: Ragged) -> Ragged:
+    """Return `whole` with the rows of `new` in place of its `rows`."""
+    order = np.arange(whole.rows)
+    order[rows] = whole.rows + np.arange(len(rows))
+    return Ragged.concatenate([whole, new]).take(order)
+
+
 def padded(rows: list[list[int]], pad: int, *, left: bool) -> dict[str, Any]:
-    """One int64 matrix for each of `INPUT_NAMES`. Positions count from a row's first token."""
+    """Return an int64 matrix for each of `INPUT_NAMES`. A row's first token has position 0."""
     ids = id_rows(rows)
     width = int(ids.lengths.max(initial=0))
     positions = np.tile(np.arange(width, dtype=np.int64), (len(rows), 1))

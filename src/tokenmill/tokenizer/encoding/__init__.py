@@ -1,1 +1,1 @@
-"""Text to ids and back: the fast engines, their audit and the reference."""
+"""Text to ids and back. `encoder` is the way in, and `route` picks the backend."""

@@ -12,8 +12,7 @@ from tokenmill.storage.ragged import Array, Ragged
 from tokenmill.tokenizer import components
 from tokenmill.tokenizer.components import Json, steps
 from tokenmill.tokenizer.definition import Definition
-from tokenmill.tokenizer.encoding.eligibility import is_plain
-from tokenmill.tokenizer.encoding.shapes import LOCAL_NORMALIZERS, ByRegex, shape_of
+from tokenmill.tokenizer.encoding.shapes import LOCAL_NORMALIZERS, ByRegex, is_plain, shape_of
 
 # Each pattern matches the byte after a cut. This one is a space that follows no whitespace.
 _SPACE = (
@@ -27,7 +26,7 @@ _STOP = (
 )
 _KNOWN_SPLIT = re.compile(_SPACE + b"|" + _STOP, re.DOTALL)
 _AT_SPACE = re.compile(_SPACE)
-# No normalizer on the list below touches these three characters, or looks across them.
+# No local normalizer touches these three characters, or looks across them.
 _BETWEEN_WORDS = re.compile(rb" (?<=[a-z] )(?=[a-z])")
 _CUT_BEFORE = '[ \r\n,.;:"+、。，]'
 _AT_WHITESPACE = {"BertPreTokenizer", "Whitespace", "WhitespaceSplit"}
@@ -42,7 +41,7 @@ class Cutter:
         self._reach = max(map(len, self._tokens), default=0)
 
     def next(self, text: Array, start: int, stop: int) -> int:
-        """The first cut in `text[start:stop]`, else `stop`. Cuts between documents are harmless."""
+        """Return the first cut in `text[start:stop]`, or else `stop`."""
         while self._pattern and (match := self._pattern.search(text.data, start, stop)):
             if not self._within_token(text, match.start()):
                 return match.start()
@@ -50,7 +49,7 @@ class Cutter:
         return stop
 
     def pieces(self, texts: Ragged, size: int) -> Ragged:
-        """The same bytes, with rows longer than `size` cut into pieces of about that size."""
+        """Cut each row that is longer than `size` bytes into pieces of about that size."""
         cuts = []
         for row in np.flatnonzero(texts.lengths > size).tolist():
             at, stop = texts.offsets[row : row + 2].tolist()
@@ -65,18 +64,19 @@ class Cutter:
 
 
 def with_cuts(texts: Ragged, cuts: list[int]) -> Ragged:
+    """Return the same bytes, with a new row starting at each of the `cuts`."""
     return Ragged(texts.values, np.sort(np.append(texts.offsets, cuts))) if cuts else texts
 
 
 def rejoin(ids: Ragged, pieces: Ragged, texts: Ragged) -> Ragged:
-    """The ids of `pieces`, as rows of the `texts` from which they were cut."""
+    """Regroup the ids of `pieces` into the rows of the `texts` from which they were cut."""
     if pieces is texts:
         return ids
     return Ragged(ids.values, ids.offsets[np.searchsorted(pieces.offsets, texts.offsets)])
 
 
 def _pattern(definition: Definition) -> re.Pattern[bytes] | None:
-    """What finds this tokenizer's cuts, if it has any that we know of.
+    """Return the regex that finds this tokenizer's cuts, or None if we know of none.
 
     Only the first split counts: later ones see the same pieces, cut or not.
     """
@@ -105,7 +105,7 @@ def _pattern(definition: Definition) -> re.Pattern[bytes] | None:
 
 
 def _between_unjoined(definition: Definition, *, nfc: bool) -> re.Pattern[bytes] | None:
-    """What finds two bytes that are neighbours in no token, and so are joined by no merge.
+    """Return a regex for two bytes that are neighbours in no token, so no merge joins them.
 
     The second is never a digit, since a number may take the space before it.
     """

@@ -41,6 +41,7 @@ class Decoder:
         return Ragged.from_bytes(rows)
 
     def decode(self, ids: Ragged) -> Ragged:
+        """Return the UTF-8 of each row of ids, special tokens included."""
         self.check(ids.values)
         if not self.byte_level:
             rows = [ids.row(row).tolist() for row in range(ids.rows)]
@@ -54,10 +55,11 @@ class Decoder:
         return Ragged(tokens.values, tokens.offsets[ids.offsets])
 
     def ends(self, ids: Array) -> Array:
-        """Where each token of a byte-level vocabulary starts in their bytes, and the last ends."""
+        """Return where each byte-level token starts in the decoded bytes, and where all end."""
         return offsets_of(self.spellings.lengths[ids])
 
     def check(self, ids: Array) -> None:
+        """Raise a user's error if one of the ids has no token."""
         check_range(ids, self._definition.vocab_size)
         if len(self._gaps) and len(unused := ids[np.isin(ids, self._gaps)]):
             raise TokenmillError(f"Id {unused[0]} is out of range: no token has it.")
@@ -74,13 +76,14 @@ class Decoder:
 
 
 def check_range(ids: Array, size: int) -> None:
+    """Raise a user's error if an id is negative, or not below the vocabulary's `size`."""
     if len(ids) and (ids.min() < 0 or ids.max() >= size):
         wrong = ids[(ids < 0) | (ids >= size)][0]
         raise TokenmillError(f"Id {wrong} is out of range: this tokenizer has 0 to {size - 1}.")
 
 
 def spelling(token: str) -> bytes:
-    """A byte-level token's bytes. One with other characters than byte symbols is itself."""
+    """Return the bytes that a byte-level token stands for, or the UTF-8 of any other token."""
     try:
         return token.translate(_TO_LATIN_1).encode("latin-1")
     except UnicodeEncodeError:

@@ -1,8 +1,4 @@
-"""Counting the bytes of a text that became unknown tokens or were dropped.
-
-Within the encoders, the count travels with the ids, through caches and splices: a negative id,
--n, says that n bytes were lost. `separate_losses` takes these out before anyone sees them.
-"""
+"""What a tokenizer loses: whether it gives text back, and the bytes it drops or cannot spell."""
 
 from functools import cached_property
 
@@ -13,12 +9,20 @@ from tokenmill.tokenizer.components import BYTE_SYMBOLS, Json, steps
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.encoding.decoder import Decoder
 from tokenmill.tokenizer.encoding.reference import Reference
-from tokenmill.tokenizer.encoding.round_trip import round_trip_fault
 from tokenmill.tokenizer.encoding.text_model import unknown_id
+
+# Between them, these characters hold every byte that UTF-8 can.
+_EVERY_BYTE = [*range(0xC0), *range(0xC0, 0x800, 0x40), 0x800, *range(0x1000, 0x10000, 0x1000)]
+_EVERY_BYTE += [0x10000, 0x40000, 0x80000, 0xC0000, 0x100000]
+_PROBES = {
+    "it does not keep case or whitespace": ["Word", " two  Words ,\ta . \r\n\n", "\n", "1 22"],
+    "it lacks some characters": [*(f"a{chr(point)}" for point in _EVERY_BYTE), "x" * 300],
+    "it reads some text as its own notation": ["a\u2581b", "a ##b", "<0x41>", "a</w>"],
+}
 
 
 class CountingReference:
-    """The reference, with the losses among its ids if its offsets are the way to find them."""
+    """Encodes with the reference, and counts the lost bytes from the tokens' offsets."""
 
     def __init__(
         self, definition: Definition, model: Json, library: Reference, decoder: Decoder
@@ -26,77 +30,70 @@ class CountingReference:
         self._definition, self._model, self._decoder = definition, model, decoder
         self.library = library
         # Byte-level BPE loses just the bytes that it lacks, and its offsets do not show which.
-        self._by_bytes = decoder.byte_level and model["type"] == "BPE"
-        symbols = enumerate(BYTE_SYMBOLS if self._by_bytes else "")
+        self._is_byte_bpe = decoder.byte_level and model["type"] == "BPE"
+        symbols = enumerate(BYTE_SYMBOLS if self._is_byte_bpe else "")
         self._missing = bytes(byte for byte, symbol in symbols if symbol not in model["vocab"])
-        normalizers = steps(definition.json["normalizer"])
-        self._is_precompiled = any(step["type"] == "Precompiled" for step in normalizers)
+        self._normalizers = [step["type"] for step in steps(definition.json["normalizer"])]
 
     @cached_property
-    def fault(self) -> str:
-        """Why decoding does not give back a text that is in NFC, or nothing."""
-        return round_trip_fault(self._definition, self.library, self._decoder)
+    def round_trip_fault(self) -> str:
+        """Why decoding does not give back a text that is in NFC. It is empty if decoding does."""
+        tokens = self._definition.added
+        added = {"it changes the text of an added token": [f"a {token} b" for token in tokens]}
+        is_nfc = self._normalizers == ["NFC"]
+        for fault, probes in (_PROBES | added).items():
+            texts = Ragged.from_texts([*map(self.library.normalize, probes)] if is_nfc else probes)
+            decoded = self._decoder.decode(self.library.encode(texts))
+            if not all(map(np.array_equal, decoded, texts)):
+                return fault
+        return ""
 
     @cached_property
-    def appends_losses(self) -> bool:
-        return not self._by_bytes and bool(self.fault)
+    def counts_loss(self) -> bool:
+        """Whether `encode` can report a loss. Byte-level BPE has `missing_bytes` instead."""
+        return not self._is_byte_bpe and bool(self.round_trip_fault)
 
-    def encode(self, texts: Ragged) -> Ragged:
-        if not self.appends_losses:
-            return self.library.encode(texts)
-        ids, spans = self.library.encode_with_spans(texts)
-        lost = _uncovered(texts.values, spans, ids.values == unknown_id(self._model))
-        signed = Ragged(ids.values.astype(np.int64), ids.offsets)
-        return append_losses(signed, np.diff(offsets_of(lost)[texts.offsets]))
+    def encode(self, texts: Ragged) -> tuple[Ragged, Array]:
+        """Return each row's ids, and how many of its bytes are in an unknown token or in none."""
+        if not self.counts_loss:
+            return self.library.encode(texts), np.zeros(texts.rows, np.int64)
+        ids, lost = self._encode_and_count(texts)
+        # If `Precompiled` deletes a text's first character, the library shifts all its offsets by
+        # one. A line break before the text prevents that.
+        if "Precompiled" in self._normalizers and (rows := self._rows_that_lose_their_start(texts)):
+            after_break = Ragged.from_bytes([b"\n" + texts.row(row).tobytes() for row in rows])
+            _, lost[rows] = self._encode_and_count(after_break)
+        return ids, lost
 
     def missing_bytes(self, texts: Ragged) -> int:
-        """How many bytes a byte-level BPE has no token for. These are not among the ids."""
+        """Count the bytes that a byte-level BPE has no token for. Any backend loses just these."""
         if not self._missing:
             return 0
         if self._definition.json["normalizer"] is not None:
             texts = Ragged.from_texts(list(map(self.library.normalize, texts.texts())))
         return len(texts.values) - len(texts.values.tobytes().translate(None, self._missing))
 
-    def shifted_rows(self, texts: Ragged) -> Array:
-        """The rows whose loss only the reference can count, on the whole row.
+    def _encode_and_count(self, texts: Ragged) -> tuple[Ragged, Array]:
+        ids, spans = self.library.encode_with_spans(texts)
+        lost = _uncovered(texts.values, spans, ids.values == unknown_id(self._model))
+        return ids, np.diff(offsets_of(lost)[texts.offsets])
 
-        If `Precompiled` deletes a text's first character, all its offsets are one out.
-        """
-        rows = np.flatnonzero(texts.lengths if self._is_precompiled else ())
-        if not len(rows):
-            return rows
+    def _rows_that_lose_their_start(self, texts: Ragged) -> list[int]:
+        rows = np.flatnonzero(texts.lengths)
         leads = texts.values[texts.offsets[rows]]
         rows = rows[(leads < 0x20) | (leads >= 0x7F)]
         firsts = (texts.row(row)[:4].tobytes().decode(errors="ignore")[:1] for row in rows.tolist())
-        return rows[[not self.library.normalize(first) for first in firsts]]
-
-
-def append_losses(ids: Ragged, lost: Array) -> Ragged:
-    """The ids, with a negative one at the end of each row that lost some bytes."""
-    rows = np.flatnonzero(lost)
-    if not len(rows):
-        return ids
-    values = np.insert(ids.values, ids.offsets[rows + 1], -lost[rows])
-    return Ragged(values, ids.offsets + offsets_of(lost > 0))
-
-
-def separate_losses(ids: Ragged) -> tuple[Ragged, int]:
-    """The ids alone, and the bytes that were lost in all."""
-    values = ids.values
-    if values.dtype.kind == "u" or not len(places := (values < 0).nonzero()[0]):
-        return ids, 0
-    offsets = ids.offsets - places.searchsorted(ids.offsets)
-    return Ragged(np.delete(values, places), offsets), -int(values[places].sum())
+        return list(rows[[not self.library.normalize(first) for first in firsts]])
 
 
 def is_blank(codes: Array) -> Array:
-    """Which bytes or code points are ASCII whitespace."""
+    """Mark the bytes or code points that are ASCII whitespace."""
     blank: Array = (codes == 0x20) | ((codes >= 0x09) & (codes <= 0x0D))
     return blank
 
 
 def _uncovered(text: Array, spans: Array, unknown: Array) -> Array:
-    """Which bytes are in an unknown token or in none, but for ASCII whitespace between tokens."""
+    """Mark the bytes in an unknown token or in none, except ASCII whitespace between tokens."""
 
     def covered(spans: Array) -> Array:
         opened, closed = (np.bincount(side, minlength=len(text) + 1) for side in spans.T)

@@ -14,13 +14,14 @@ from tokenmill.tokenizer.definition import Definition
 
 
 def build(json: Json) -> Any:
+    """Load a `tokenizer.json` into the library."""
     import tokenizers
 
     return tokenizers.Tokenizer.from_str(msgspec.json.encode(json).decode())
 
 
 class Reference:
-    """The library on a text model. With `controls`, a special token in a text gives its id."""
+    """Runs the library on a text model. With `controls`, a special token gives its own id."""
 
     def __init__(
         self, definition: Definition, model: Json, dtype: np.dtype[Any], *, controls: bool = False
@@ -49,16 +50,18 @@ class Reference:
         self._true_ids  # noqa: B018
 
     def encode_one(self, text: bytes) -> Array:
+        """Return the ids of one text."""
         [encoding] = self._tokenizer.encode_batch_fast([text.decode()], add_special_tokens=False)
         ids: Array = self._true_ids.take(encoding.ids)
         return ids
 
     def encode(self, texts: Ragged, *, parallel: bool = False) -> Ragged:
+        """Return the ids of each row. With `parallel`, the library uses its own threads."""
         encodings = self._encodings(self._tokenizer.encode_batch_fast, texts, parallel)
         return self._gather([encoding.ids for encoding in encodings])
 
     def encode_with_spans(self, texts: Ragged) -> tuple[Ragged, Array]:
-        """The ids, and the start and end in `texts.values` of the characters that each touches."""
+        """Return the ids, and the start and end in `texts.values` of each id's characters."""
         rows = []
         pairs: list[int] = []
         for encoding in self._encodings(self._tokenizer.encode_batch, texts, False):
@@ -70,11 +73,12 @@ class Reference:
         return ids, starts[np.array(pairs, np.int64).reshape(-1, 2) + first[:, None]]
 
     def scores(self) -> Array:
-        """A Unigram's scores as the library holds them: its JSON parser may be off by a bit."""
+        """Return a Unigram's scores as the library holds them: its parser may be off by a bit."""
         vocab = msgspec.json.decode(self._tokenizer.model.__getstate__())["vocab"]
         return np.array([score for _, score in vocab], np.float64)
 
     def normalize(self, text: str) -> str:
+        """Apply the tokenizer's normalizer, if it has one."""
         normalizer = self._tokenizer.normalizer
         return text if normalizer is None else str(normalizer.normalize_str(text))
 
@@ -92,5 +96,5 @@ class Reference:
 
 
 def character_starts(text: Array) -> Array:
-    """Where each character of UTF-8 bytes starts, and where the last one ends."""
+    """Return where each character of UTF-8 bytes starts, and where the last one ends."""
     return np.append(np.flatnonzero(text & 0xC0 != 0x80), len(text))

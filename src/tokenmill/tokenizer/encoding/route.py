@@ -1,58 +1,113 @@
-"""Which encoder runs a tokenizer: gigatoken, our kernels or the reference.
+"""The one place that decides which backend encodes a text: gigatoken, our kernels or the reference.
 
 The planner asks this too, so nothing here imports Numba or gigatoken.
 """
 
 import re
-from typing import Literal, NamedTuple
+import unicodedata
+from typing import Literal
 
 from tokenmill.settings.types import Engine
-from tokenmill.tokenizer.components import BYTE_SYMBOLS, Json, steps
+from tokenmill.storage.ragged import Ragged
+from tokenmill.tokenizer.components import BYTE_SYMBOLS, Json, normalizer, steps
 from tokenmill.tokenizer.definition import Definition, model_vocab
-from tokenmill.tokenizer.encoding import eligibility
+from tokenmill.tokenizer.encoding import shapes
+from tokenmill.tokenizer.encoding.gigatoken_backend import disputed_rows, may_be_disputed
 from tokenmill.tokenizer.encoding.shapes import (
     SPACE_MARK,
     ByRegex,
-    BySpaceMarks,
     ByWhitespace,
     Shape,
-    shape_of,
+    is_byte_level,
+    marks_spaces,
 )
 
+Backend = Literal["gigatoken", "kernels", "reference"]
+
+# The reference encodes this many bytes in less time than the kernels take to load.
+WARM_UP = 1 << 19
+# The reference is quicker than the kernels for a lone text of up to this many bytes.
+SHORT_TEXT = 192
 BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
-# What the kernels' hash table has bits for: ids and merges.
+# The kernels' hash table has bits for no more ids and merges than this.
 _MOST_IDS, _MOST_MERGES = 1 << 20, 1 << 23
 _UTF8_BYTES = [*range(0xC0), *range(0xC2, 0xF5)]
 _BYTE_TOKEN = re.compile("<0x[0-9A-F]{2}>")
 
 
-class Route(NamedTuple):
-    encoder: Literal["gigatoken", "kernels", "reference"]
-    shape: Shape | None = None  # for the kernels
-    reason: str = ""  # why the reference runs although the fast engine was asked for
+class Route:
+    """Picks the quickest backend that gives the reference's ids. `model` is the text model.
+
+    `backend` is the choice for the tokenizer, and the methods make the exceptions for its texts.
+    """
+
+    def __init__(self, definition: Definition, model: Json, engine: Engine) -> None:
+        self.backend: Backend = "reference"
+        self.shape: Shape | None = None  # only for the kernels
+        self.reason = ""  # why the reference runs although the fast engine was asked for
+        self.nfc = steps(definition.json["normalizer"]) == [{"type": "NFC"}]
+        self._added = [token["content"] for token in shapes.ordinary_tokens(definition)]
+        if engine == "reference":
+            return
+        if _suits_gigatoken(definition, model):
+            self.backend = "gigatoken"
+            return
+        shape = shapes.shape_of(definition.json)
+        self.reason = _kernel_objection(definition, model, shape)
+        if not self.reason:
+            self.backend, self.shape = "kernels", shape
+
+    def backend_after(self, seen: int) -> Backend:
+        """Return the backend for a batch that brings the encoder's total to `seen` bytes."""
+        return "reference" if self.backend == "kernels" and seen <= WARM_UP else self.backend
+
+    def backend_for_one(self, size: int) -> Backend:
+        """Return the backend for a lone text of `size` bytes."""
+        return "reference" if self.backend == "kernels" and size <= SHORT_TEXT else self.backend
+
+    def reference_rows(
+        self, texts: Ragged, normal: Ragged, changed: list[int], *, counts_loss: bool
+    ) -> list[int]:
+        """Return the rows that the fast backend might get wrong, in order.
+
+        `normal` is `texts` after NFC, which `changed` some rows. NFC may make or break an added
+        token, and the reference may count a mark that NFC joins as a lost byte.
+        """
+        rows = set(disputed_rows(normal).tolist() if self.backend == "gigatoken" else ())
+        for row in changed:
+            before, after = (str(form.row(row).data, "utf-8") for form in (texts, normal))
+            if counts_loss or any(token in before or token in after for token in self._added):
+                rows.add(row)
+        return sorted(rows)
+
+    def needs_no_guard(self, text: bytes) -> bool:
+        """Whether gigatoken can take a lone text as it is. This is quicker than the full test."""
+        if text.isascii():
+            return True
+        is_normal = not self.nfc or unicodedata.is_normalized("NFC", text.decode())
+        return is_normal and not may_be_disputed(text)
 
 
-def route(definition: Definition, model: Json, engine: Engine) -> Route:
-    """The quickest encoder that gives the reference's ids. `model` is the text model."""
-    if engine == "reference":
-        return Route("reference")
-    if eligibility.suits_gigatoken(definition, model):
-        return Route("gigatoken")
+def _suits_gigatoken(definition: Definition, model: Json) -> bool:
     json = definition.json
-    if (shape := shape_of(json)) is None:
-        is_known = shape_of(json | {"normalizer": None}) is not None
-        part = "normalizer" if is_known else "pre-tokenizer"
-        return Route("reference", reason=f"its {part} has no fast equivalent")
-    reason = _added_objection(definition, shape) or _model_objection(definition, model, shape)
-    return Route("reference", reason=reason) if reason else Route("kernels", shape)
+    options = ("continuing_subword_prefix", "end_of_word_suffix", "byte_fallback")
+    return (
+        model["type"] == "BPE"
+        and not any(map(model.get, options))
+        and shapes.split_name(json["pre_tokenizer"]) is not None
+        and json["normalizer"] in (None, normalizer("nfc"))
+        and all(symbol in model["vocab"] for symbol in BYTE_SYMBOLS)
+        and all(map(shapes.is_plain, shapes.ordinary_tokens(definition)))
+        and shapes.overlapping_token(definition) is None
+    )
 
 
-def is_byte_level(shape: Shape) -> bool:
-    return isinstance(shape, ByRegex) and shape.byte_level
-
-
-def marks_spaces(shape: Shape) -> bool:
-    return isinstance(shape, BySpaceMarks) or (isinstance(shape, ByWhitespace) and shape.marked)
+def _kernel_objection(definition: Definition, model: Json, shape: Shape | None) -> str:
+    """Say why the kernels cannot run this tokenizer. An empty string means that they can."""
+    if shape is None:
+        is_known = shapes.shape_of(definition.json | {"normalizer": None}) is not None
+        return f"its {'normalizer' if is_known else 'pre-tokenizer'} has no fast equivalent"
+    return _added_objection(definition, shape) or _model_objection(definition, model, shape)
 
 
 def _added_objection(definition: Definition, shape: Shape) -> str:
@@ -60,13 +115,13 @@ def _added_objection(definition: Definition, shape: Shape) -> str:
     by_whitespace = isinstance(shape, ByWhitespace)
     # Added tokens are found in the text as it stands after NFC, and before any other normalizer.
     rewrites = bool(normalizers if by_whitespace else normalizers - {"NFC"})
-    for token in eligibility.ordinary_tokens(definition):
-        if not eligibility.is_plain(token):
+    for token in shapes.ordinary_tokens(definition):
+        if not shapes.is_plain(token):
             return f"its added token {token['content']!r} depends on what surrounds it"
         if token["normalized"] and rewrites:
             return f"its added token {token['content']!r} is matched after normalizing"
     # There, single words go to the reference, which would look for added tokens again.
-    if by_whitespace and (token_text := eligibility.overlapping_token(definition)):
+    if by_whitespace and (token_text := shapes.overlapping_token(definition)):
         return f"its added token {token_text!r} can overlap another"
     return ""
 

@@ -1,10 +1,16 @@
-"""The ways of cutting text into words that our kernels know, recognized in a `tokenizer.json`."""
+"""Recognizing the parts of a `tokenizer.json`: how it cuts text into words, and its added tokens.
 
+A shape is one of the three ways of cutting text that our kernels implement.
+"""
+
+import itertools
 import re
+import unicodedata
 from typing import Literal, NamedTuple
 
 from tokenmill.tokenizer import components
 from tokenmill.tokenizer.components import Json, Split, steps
+from tokenmill.tokenizer.definition import Definition
 
 # SentencePiece's sign for a space.
 SPACE_MARK = "▁"
@@ -58,6 +64,7 @@ Shape = ByRegex | BySpaceMarks | ByWhitespace
 
 
 def shape_of(json: Json) -> Shape | None:
+    """Return the shape of this tokenizer, or None if the kernels do not implement it."""
     normalizers, splits = steps(json["normalizer"]), steps(json["pre_tokenizer"])
     if splits[:1] in ([{"type": "BertPreTokenizer"}], [{"type": "WhitespaceSplit"}]):
         return _by_whitespace(json["normalizer"], splits)
@@ -68,6 +75,16 @@ def shape_of(json: Json) -> Shape | None:
     elif normalizers in ([], [components.normalizer("nfc")]):
         return _metaspace(splits) or _by_regex(splits)
     return None
+
+
+def is_byte_level(shape: Shape) -> bool:
+    """Whether the model's tokens are made of bytes, and not of characters."""
+    return isinstance(shape, ByRegex) and shape.byte_level
+
+
+def marks_spaces(shape: Shape) -> bool:
+    """Whether the model sees `SPACE_MARK` where the text has a space."""
+    return isinstance(shape, BySpaceMarks) or (isinstance(shape, ByWhitespace) and shape.marked)
 
 
 def _by_regex(splits: list[Json]) -> ByRegex | None:
@@ -87,7 +104,7 @@ def _by_regex(splits: list[Json]) -> ByRegex | None:
 
 
 def _regex(step: Json) -> str:
-    """The pattern of a `Split` that isolates its matches, or nothing."""
+    """Return the pattern of a `Split` that isolates its matches, or an empty string."""
     pattern: str = step.get("pattern", {}).get("Regex", "")
     return pattern if step == components.split(pattern) else ""
 
@@ -112,7 +129,40 @@ def _by_whitespace(normalizer: Json | None, splits: list[Json]) -> ByWhitespace 
 
 
 def _keeps_blanks(normalizer: Json | None) -> bool:
-    """Whether a blank still parts two words. A precompiled table may hold any rule."""
+    """Whether a blank still separates two words. A precompiled table may hold any rule."""
     normalize = components.splitter(normalizer, None).normalizer.normalize_str
     probes = (before + blank for before in ("a", *map(chr, _PREFIXES)) for blank in BLANKS)
     return all(normalize(probe).endswith(tuple(BLANKS)) for probe in probes)
+
+
+def split_name(pre_tokenizer: Json | None) -> str | None:
+    """Return the name of a published byte-level split, if this is one with nothing varied."""
+    split = components.recognize(pre_tokenizer)
+    return split.name if split and split == Split(split.name) else None
+
+
+def is_plain(token: Json) -> bool:
+    """Whether an added token matches exactly where its string is, and nowhere else."""
+    flagged = token["single_word"] or token["lstrip"] or token["rstrip"]
+    return not flagged and unicodedata.is_normalized("NFC", token["content"])
+
+
+def ordinary_tokens(definition: Definition) -> list[Json]:
+    """Return the added tokens that are not special, and so are matched in text."""
+    return [token for token in definition.json["added_tokens"] if not token["special"]]
+
+
+def overlapping_token(definition: Definition) -> str | None:
+    """Return an added token that can share characters of a text with an ordinary one."""
+    ordinary = {token["content"] for token in ordinary_tokens(definition)}
+    everything = set(definition.added)
+    for these, those in ((ordinary, everything), (everything, ordinary)):
+        beginnings = {token[:stop] for token in those for stop in range(1, len(token))}
+        sizes = {len(token) for token in those}
+        for token in sorted(these):
+            if any(token[start:] in beginnings for start in range(1, len(token))):
+                return token
+            for size, start in itertools.product(sizes, range(len(token))):
+                if size < len(token) and token[start : start + size] in those:
+                    return token
+    return None

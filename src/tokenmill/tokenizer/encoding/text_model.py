@@ -11,10 +11,10 @@ from tokenmill.tokenizer.definition import Definition
 
 
 def text_model(definition: Definition) -> Json:
-    """The model, with each id that text may not reach under a name that no text holds."""
+    """Return the model, with each id that text may not reach renamed so that no text holds it."""
     model: Json = definition.json["model"]
     specials = definition.specials
-    # Random, so that no text can hold it. No id depends on it.
+    # The name is random so that no text can hold it. No id depends on it.
     secret = os.urandom(12).hex()
     if model["type"] == "Unigram":
         vocab = [
@@ -48,6 +48,7 @@ def _merges_without(hidden: set[str], model: Json) -> list[list[str]]:
 
 
 def unknown_id(model: Json) -> int | None:
+    """Return the id of the model's unknown token, if it has one."""
     found: int | None
     if model["type"] == "Unigram":
         found = model.get("unk_id")

@@ -1,14 +1,19 @@
-"""Encoding with BPE: from words to their first symbols, and from those through the merges."""
+"""Encoding with BPE: from words to their first symbols, and from those through the merges.
+
+The ranks of the merges are in a hash table. A 64-bit slot holds a pair of ids and its rank.
+"""
 
 import numpy as np
 
 from tokenmill.storage.ragged import Array
-from tokenmill.tokenizer.kernels.int_map import ABSENT, get, scatter
-from tokenmill.tokenizer.kernels.jit import helper, kernel
+from tokenmill.tokenizer.kernels.jit import ABSENT, helper, kernel
 
 ID_BITS = 20
 _NO_MERGE = (1 << 63) - 1
 _PLACE = (1 << 32) - 1
+_RANK_BITS = 23
+_RANK_MASK = (1 << _RANK_BITS) - 1
+_MIX = 0x2545F4914F6CDD1D
 
 
 @kernel
@@ -23,7 +28,7 @@ def spell(
     ids: Array,
     offsets: Array,
 ) -> None:
-    """Each word's id in `whole`, if it has one; else its characters' ids, else their bytes'.
+    """Write each word's id in `whole` if it has one, or else its characters' or bytes' ids.
 
     A byte-level model has no `characters`. An ABSENT byte is dropped, and `fused_id` never
     follows itself.
@@ -48,7 +53,7 @@ def spell(
 
 @helper
 def _character(characters: Array, text: Array, at: int, stop: int) -> tuple[int, int]:
-    """The end of the character at `at`, and its id."""
+    """Return the end of the character at `at`, and its id."""
     lead: int = text[at] + 0  # Adding widens it to 64 bits.
     if lead < 0x80:
         return at + 1, characters[lead]
@@ -63,7 +68,7 @@ def _character(characters: Array, text: Array, at: int, stop: int) -> tuple[int,
 def merge(
     ranks: Array, results: Array, joinable: Array, scratch: Array, ids: Array, offsets: Array
 ) -> None:
-    """Applies the merges to each row of ids, in place, the lowest rank and then the leftmost first.
+    """Apply the merges to each row of ids in place: the lowest rank first, then the leftmost.
 
     `ranks` maps a pair to its index in `results`. Neighbours that have no bit in `joinable`
     never end up in one token, so the runs between them are merged one by one. `scratch` has four
@@ -86,21 +91,21 @@ def merge(
 
 @kernel
 def set_joinable(joinable: Array, pairs: Array) -> None:
-    """Sets a bit for each pair. Another pair may share it, which only costs time."""
+    """Set a bit for each pair. Another pair may share the bit, which only costs time."""
     for pair in pairs:
-        bit = scatter(pair, 8 * len(joinable))
+        bit = _hash(pair, 8 * len(joinable))
         joinable[bit >> 3] |= 1 << (bit & 7)
 
 
 @helper
 def _is_joinable(joinable: Array, pair: int) -> bool:
-    bit = scatter(pair, 8 * len(joinable))
+    bit = _hash(pair, 8 * len(joinable))
     return bool(joinable[np.uint64(bit >> 3)] >> (bit & 7) & 1)
 
 
 @helper
 def _merge_run(ranks: Array, results: Array, scratch: Array, run: Array, merged: Array) -> int:
-    """Puts the run's tokens in `merged`, which may overlap it, and returns how many they are.
+    """Put the run's tokens in `merged`, which may overlap it, and return how many they are.
 
     The candidates are the leaves of a tournament tree, whose root is the next merge.
     """
@@ -117,10 +122,10 @@ def _merge_run(ranks: Array, results: Array, scratch: Array, run: Array, merged:
         after[at] = following = after[gone]
         if following < size:
             before[following] = at
-        _replay(tree, size + gone, _NO_MERGE)
-        _replay(tree, size + at, _candidate(ranks, run, at, following))
+        _update_leaf(tree, size + gone, _NO_MERGE)
+        _update_leaf(tree, size + at, _candidate(ranks, run, at, following))
         if at:
-            _replay(tree, size + before[at], _candidate(ranks, run, before[at], at))
+            _update_leaf(tree, size + before[at], _candidate(ranks, run, before[at], at))
     at = count = 0
     while at < size:
         merged[count], count, at = run[at], count + 1, after[at]
@@ -131,13 +136,13 @@ def _merge_run(ranks: Array, results: Array, scratch: Array, run: Array, merged:
 def _candidate(ranks: Array, run: Array, left: int, right: int) -> int:
     if right == len(run):
         return _NO_MERGE
-    rank = get(ranks, _pair(run[np.uint64(left)], run[np.uint64(right)]))
+    rank = _rank_of(ranks, _pair(run[np.uint64(left)], run[np.uint64(right)]))
     return _NO_MERGE if rank == ABSENT else rank << 32 | left
 
 
 @helper
-def _replay(tree: Array, node: int, candidate: int) -> None:
-    """Changes a leaf, and the winners above it."""
+def _update_leaf(tree: Array, node: int, candidate: int) -> None:
+    """Change a leaf of the tournament tree, and the winners above it."""
     tree[np.uint64(node)] = candidate
     while node > 1:
         candidate = min(candidate, tree[np.uint64(node ^ 1)])
@@ -148,3 +153,36 @@ def _replay(tree: Array, node: int, candidate: int) -> None:
 @helper
 def _pair(left: int, right: int) -> int:
     return left << ID_BITS | right
+
+
+def pair_ranks(keys: Array) -> Array:
+    """Build the table that gives each pair's index in `keys`, or its last if it has several."""
+    slots = np.full(4 << len(keys).bit_length(), ABSENT, np.int64)
+    _insert_ranks(slots, keys)
+    return slots
+
+
+@kernel
+def _insert_ranks(slots: Array, keys: Array) -> None:
+    for index in range(len(keys)):
+        slots[_slot(slots, keys[index])] = keys[index] << _RANK_BITS | index
+
+
+@helper
+def _hash(key: int, size: int) -> int:
+    """Return a place for the key among `size` places, which is a power of two."""
+    return (key * _MIX >> 36) & (size - 1)
+
+
+@helper
+def _rank_of(slots: Array, key: int) -> int:
+    entry: int = slots[np.uint64(_slot(slots, key))]
+    return ABSENT if entry == ABSENT else entry & _RANK_MASK
+
+
+@helper
+def _slot(slots: Array, key: int) -> int:
+    slot = _hash(key, len(slots))
+    while slots[np.uint64(slot)] != ABSENT and slots[np.uint64(slot)] >> _RANK_BITS != key:
+        slot = (slot + 1) & (len(slots) - 1)
+    return slot

@@ -1,4 +1,4 @@
-"""What the pinned reference thinks of each code point. `make_characters` writes the data.
+"""How the pinned reference classes each code point. `make_characters` writes the data.
 
 Python's `unicodedata` is no substitute: it changes with the Python version.
 """
@@ -20,7 +20,7 @@ WHITE = NEWLINE | SPACE
 
 @cache
 def table(name: str) -> NDArray[np.uint8]:
-    """A value for each code point.
+    """Return a table with a value for each code point.
 
     `classes` holds the bits above. `unstable` is 1 where NFC may change the character or join it
     to the one before, and 0 elsewhere. `digit_classes` is `classes` as the reference's `Digits`

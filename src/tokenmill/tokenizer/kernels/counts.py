@@ -20,12 +20,14 @@ class Counts(NamedTuple):
     weights: NDArray[np.int64]
 
     def save(self, path: Path) -> None:
+        """Write the counts as three NumPy arrays in one file."""
         with atomic_large(path) as file:
             for array in (*self.words, self.weights):
                 np.save(file, array, allow_pickle=False)
 
     @classmethod
     def load(cls, path: Path) -> "Counts":
+        """Read a file that `save` wrote."""
         with path.open("rb") as file:
             values, offsets, weights = (np.load(file, allow_pickle=False) for _ in range(3))
         return cls(Ragged(values, offsets), weights)

@@ -46,7 +46,7 @@ def hash_words(
 def candidates(
     hashes: Array, length: int, power: int, bits: Array, shift: int, found: Array
 ) -> int:
-    """List where a run of `length` words starts whose bit is set. Returns how many there are."""
+    """List where each run of `length` words starts whose bit is set, and return how many."""
     count = value = 0
     for at in range(len(hashes)):
         value = value * BASE + hashes[at] - (hashes[at - length] * power if at >= length else 0)

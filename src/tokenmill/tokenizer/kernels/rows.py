@@ -9,13 +9,13 @@ _AHEAD = 16
 
 
 def cut_between(text: Array, bounds: Array, apart: Array) -> Array:
-    """The `bounds` without repeats, and one more between each two bytes with `apart[a, b]`."""
+    """Return the `bounds` without repeats, and one more between bytes with `apart[a, b]`."""
     finer = np.empty(bounds[-1] + 2, np.int64)
     return finer[: _cut_between(text, bounds, apart, finer)]
 
 
 def gather(values: Array, offsets: Array, rows: Array) -> Ragged:
-    """`Ragged.take` for `values` that end in `PADDING` spare bytes."""
+    """Do what `Ragged.take` does, but quickly, for `values` that end in `PADDING` spare bytes."""
     ends = np.empty(len(rows) + 1, np.int64)
     _add_lengths(offsets, rows, ends)
     taken = np.empty(ends[-1] + PADDING, values.dtype)
@@ -24,7 +24,7 @@ def gather(values: Array, offsets: Array, rows: Array) -> Ragged:
 
 
 class GrowingRows:
-    """Rows that are added a few at a time, and gathered."""
+    """A table of rows, which are added a few at a time and gathered by their numbers."""
 
     def __init__(self, dtype: type[np.generic]) -> None:
         self._values, self._offsets = np.empty(PADDING, dtype), np.zeros(1, np.int64)
@@ -32,10 +32,11 @@ class GrowingRows:
 
     @property
     def size(self) -> int:
-        """Bytes in use."""
+        """The number of bytes in use."""
         return int(self._offsets[self.rows]) * self._values.itemsize
 
     def extend(self, new: Ragged) -> None:
+        """Append rows."""
         used = int(self._offsets[self.rows])
         self._values = with_room(self._values, used, len(new.values) + PADDING)
         self._offsets = with_room(self._offsets, self.rows + 1, new.rows)
@@ -44,11 +45,12 @@ class GrowingRows:
         self.rows += new.rows
 
     def take(self, rows: Array) -> Ragged:
+        """Return copies of these rows, in this order."""
         return gather(self._values, self._offsets, rows)
 
 
 def with_room(array: Array, used: int, more: int) -> Array:
-    """The array, or a larger one that starts with the same `used` elements."""
+    """Return the array if it has room for `more` after the `used` elements, or a larger copy."""
     if used + more > len(array):
         array, old = np.empty(2 * used + more, array.dtype), array
         array[:used] = old[:used]
@@ -60,7 +62,7 @@ def _cut_between(text: Array, bounds: Array, apart: Array, finer: Array) -> int:
     finer[0], found = 0, np.uint64(1)
     for row in range(len(bounds) - 1):
         for at in range(bounds[row] + 1, bounds[row + 1]):
-            # Written in any case, because a branch would miss at every word.
+            # We write it in any case, because a branch would miss at every word.
             finer[found] = at
             found += np.uint64(apart[text[np.uint64(at - 1)], text[np.uint64(at)]])
         finer[found] = bounds[row + 1]
@@ -85,7 +87,7 @@ def _copy_rows(
         prefetch(source, offsets[np.uint64(rows[min(index + _AHEAD, len(rows) - 1)])] * width)
         start, at = offsets[np.uint64(rows[index])] * width, ends[index] * width
         stop = ends[index + 1] * width
-        # Sixteen bytes at a time, which is one step for nearly all rows.
+        # Nearly all rows fit in one step of sixteen bytes.
         while True:
             store_word(target, at, load_word(source, start))
             store_word(target, at + 8, load_word(source, start + 8))

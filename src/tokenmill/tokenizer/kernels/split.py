@@ -52,18 +52,19 @@ _S, _T, _M, _D, _R, _V, _E, _L = b"stmdrvel"
 
 
 def padded(values: Array) -> Array:
+    """Return the bytes with the spare ones after them that kernels may read."""
     return np.concatenate([values, np.zeros(PADDING, np.uint8)])
 
 
 def look_up(text: Array, table: str) -> Array:
-    """For each byte of the padded text, its character's value in a table of `characters`."""
+    """Give each byte of the padded text its character's value in a table of `characters`."""
     values = np.zeros_like(text)
     _look_up(text, characters.table(table), values, np.empty(1 << 11, np.int64))
     return values
 
 
 def pretokens(texts: Ragged, split: Split | str, phrases: bool) -> Iterator[tuple[Array, Array]]:
-    """The padded text with the bounds of its next few pre-tokens, valid until the next yield.
+    """Yield the padded text and the bounds of its next pre-tokens, valid until the next yield.
 
     With `phrases`, numbers are split as usual and all that lies between two of them is one.
     """
@@ -89,8 +90,8 @@ def _rules(split: Split) -> _Rules:
 
 @kernel
 def _look_up(text: Array, table: Array, values: Array, leads: Array) -> None:
-    """ASCII first, and then the other characters from a list: a branch for each would miss."""
-    # From the end, because a block's last character may reach into the next block.
+    """Look up ASCII, and then the other characters from a list, to avoid a branch for each."""
+    # We start at the end, because a block's last character may reach into the next block.
     for start in range(len(text) // len(leads) * len(leads), -1, -len(leads)):
         found = np.uint64(0)
         for at in range(start, min(start + len(leads), len(text) - PADDING)):
@@ -113,7 +114,7 @@ def _look_up(text: Array, table: Array, values: Array, leads: Array) -> None:
 def _split(
     text: Array, classes: Array, stops: Array, rules: _Rules, phrases: bool, bounds: Array
 ) -> int:
-    """Fills `bounds` with the ends of the pre-tokens from `bounds[0]` on; returns how many."""
+    """Fill `bounds` with the ends of the pre-tokens from `bounds[0]` on, and return how many."""
     at, found = bounds[0], 0
     for stop in stops:
         while at < stop:
@@ -133,7 +134,7 @@ def _split(
 
 @helper
 def _phrase(text: Array, classes: Array, at: int, stop: int, rules: _Rules) -> int:
-    """Where the next number starts, which under GPT-2's split is at the blank before it."""
+    """Find where the next number starts, which under GPT-2's split is at the blank before it."""
     end = _run(classes, at, stop, LETTER | MARK | WHITE | OTHER)
     if not rules.digits and at < end < stop and text[end - 1] == _BLANK:
         return end - 1
@@ -182,7 +183,7 @@ def _later_styles(text: Array, classes: Array, at: int, stop: int, rules: _Rules
 
 @helper
 def _word(text: Array, classes: Array, at: int, body: int, stop: int, letters: int) -> int:
-    """A contraction, or letters from `body` on. Returns `at` if there is neither."""
+    """Scan a contraction, or letters from `body` on. Return `at` if there is neither."""
     end = _contraction(text, at, stop, True)
     if end > at:
         return end
@@ -192,7 +193,7 @@ def _word(text: Array, classes: Array, at: int, body: int, stop: int, letters: i
 
 @helper
 def _cased_word(text: Array, classes: Array, at: int, body: int, stop: int) -> int:
-    """Capitals and then small letters, where marks and uncased letters pass for either."""
+    """Scan capitals and then small letters. Marks and uncased letters count as either."""
     either = UNCASED | MARK
     capitals_end = _run(classes, body, stop, UPPER | either)
     end = _run(classes, capitals_end, stop, LOWER | either)
@@ -206,7 +207,7 @@ def _cased_word(text: Array, classes: Array, at: int, body: int, stop: int) -> i
 
 @helper
 def _contraction(text: Array, at: int, stop: int, any_case: bool) -> int:
-    """The end of 's, 't, 'm, 'd, 're, 've or 'll at `at`, else `at`."""
+    """Return the end of 's, 't, 'm, 'd, 're, 've or 'll at `at`, or else `at`."""
     if text[at] != _QUOTE or at + 2 > stop:
         return at
     fold = 0x20 if any_case else 0
@@ -252,7 +253,7 @@ def _after_last(classes: Array, at: int, end: int, mask: int) -> int:
 
 @helper
 def _run(classes: Array, at: int, stop: int, mask: int) -> int:
-    """The end of the run of characters in `mask` that starts at `at`."""
+    """Return the end of the run of characters in `mask` that starts at `at`."""
     while at < stop:
         outside = load_word(classes, at) & ~(mask * _ONES)
         if outside:

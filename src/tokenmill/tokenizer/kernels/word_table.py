@@ -1,18 +1,25 @@
-"""A hash table that counts byte strings, laid out so that most cost one cache line.
+"""Hash tables of words: one counts them for training, and one remembers their ids for encoding.
 
-A slot is three 64-bit numbers: head, tail and count. A word of up to 15 bytes is its own key,
-with its length in the tail's top byte. A longer word lies in the arena: its head is its hash,
-and its tail is the complement of its number there, so negative. An empty slot's tail is 0.
+A slot is three 64-bit numbers: a head, a tail, and the word's count or number. A word of up to 15
+bytes is its own key, with its length in the tail's top byte, so it costs one cache line. A longer
+word lies in an arena: its head is its hash, and its tail is negative. When counting, that tail is
+the complement of its number in the arena. An empty slot's tail is 0.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 
 from tokenmill.storage.ragged import Array, Ragged
 from tokenmill.tokenizer.kernels.counts import Counts
 from tokenmill.tokenizer.kernels.jit import PADDING, helper, kernel, load_word, prefetch, store_word
-from tokenmill.tokenizer.kernels.rows import with_room
+from tokenmill.tokenizer.kernels.rows import GrowingRows, with_room
 
+# The cache starts afresh before it holds more words than this, and once their text and ids have
+# taken so many bytes.
+MOST_WORDS, MOST_BYTES = 3 << 18, 1 << 25
 _HEAD, _TAIL, _COUNT = range(3)
+_NUMBER = _COUNT
 _ROWS, _BYTES = range(2)
 _INLINE = 15
 _MIX = 0x2545F4914F6CDD1D
@@ -23,7 +30,7 @@ _ONCE = np.ones(_STEP, np.int64)
 
 
 class WordTable:
-    """Not for two threads at once. Words are never empty."""
+    """Counts words, none of which may be empty. Use one table a thread."""
 
     def __init__(self) -> None:
         self.size = 0
@@ -36,7 +43,7 @@ class WordTable:
         self._keys = np.empty((_GROUP, 3), np.int64)
 
     def add(self, text: Array, bounds: Array, weights: Array | None = None) -> None:
-        """Counts the words between neighbouring `bounds` of a padded text."""
+        """Count the words between neighbouring `bounds` of a padded text."""
         for start in range(0, len(bounds) - 1, _STEP):
             part = bounds[start : start + _STEP + 1]
             self._reserve(len(part), int(part[-1] - part[0]))
@@ -46,12 +53,12 @@ class WordTable:
             self.size += new
 
     def drain(self) -> Counts:
-        """Empties the table, which keeps its memory for the next words."""
+        """Return the counts and empty the table, which keeps its memory for the next words."""
         ((text, offsets, weights),) = self.drain_parts(1)
         return Counts(Ragged(text[: offsets[-1]], offsets), weights)
 
     def drain_parts(self, parts: int) -> list[tuple[Array, Array, Array]]:
-        """Empties the table into arguments for `add`. A word's part is the same in every table."""
+        """Empty the table into arguments for `add`. A word's part is the same in every table."""
         sizes = np.zeros((parts, 2), np.int64)
         _measure(self._slots, self._arena_offsets, sizes)
         # Each part has spare bytes after its text, and an offset more than it has words.
@@ -74,6 +81,92 @@ class WordTable:
         self._arena_offsets = with_room(self._arena_offsets, self._long_words + 1, words)
 
 
+class WordCache:
+    """Remembers each word's ids and lost bytes, so that a model encodes a distinct word once.
+
+    `encode_words` gets a padded text and the bounds of the new words. Use one cache a thread.
+    """
+
+    def __init__(self, encode_words: Callable[[Array, Array], tuple[Ragged, Array]]) -> None:
+        self._encode_words = encode_words
+        self._keys = np.empty((_GROUP, 3), np.int64)
+        self._clear()
+
+    def _clear(self) -> None:
+        self._slots = np.zeros((1 << MOST_WORDS.bit_length(), 3), np.int64)
+        self._words, self._offsets = np.empty(0, np.uint8), np.zeros(MOST_WORDS + 1, np.int64)
+        self._ids = GrowingRows(np.int32)
+        self._lost, self._has_lost = np.zeros(MOST_WORDS, np.int64), False
+        self._interrupted = False
+
+    def encode(self, text: Array, bounds: Array) -> tuple[Ragged, int]:
+        """Return the ids of each word between neighbouring `bounds`, and the bytes lost in all."""
+        step = MOST_WORDS // 4
+        firsts = range(0, max(len(bounds) - 1, 1), step)
+        parts = [self._encode(text, bounds[at : at + step + 1]) for at in firsts]
+        return Ragged.concatenate([ids for ids, _ in parts]), sum(lost for _, lost in parts)
+
+    def _encode(self, text: Array, bounds: Array) -> tuple[Ragged, int]:
+        known, used = self._ids.rows, self._offsets[self._ids.rows]
+        crowded = known + len(bounds) > MOST_WORDS or used + self._ids.size > MOST_BYTES
+        # A call that was interrupted may have numbered words that never got their ids.
+        if crowded or self._interrupted:
+            self._clear()
+            known = used = 0
+        self._interrupted = True
+        self._words = with_room(self._words, used, bounds[-1] - bounds[0] + PADDING)
+        numbers = np.empty(len(bounds) - 1, np.int64)
+        table = self._slots, self._words, self._offsets, self._keys
+        total = _number(*table, id(self), known, text, bounds, numbers)
+        if total > known:
+            offsets = self._offsets[known : total + 1] - used
+            new = self._words[used : used + offsets[-1] + PADDING]
+            ids, lost = self._encode_words(new, offsets)
+            self._ids.extend(ids)
+            self._lost[known:total] = lost
+            self._has_lost |= bool(lost.any())
+        self._interrupted = False
+        return self._ids.take(numbers), int(self._lost.take(numbers).sum()) if self._has_lost else 0
+
+
+@kernel
+def _number(
+    slots: Array,
+    words: Array,
+    offsets: Array,
+    keys: Array,
+    salt: int,
+    known: int,
+    text: Array,
+    bounds: Array,
+    numbers: Array,
+) -> int:
+    """Give each word its number, add the new ones to `words`, and return how many that holds."""
+    for first in range(0, len(numbers), _GROUP):
+        group = bounds[first : first + _GROUP + 1]
+        for index in range(len(group) - 1):
+            head, tail = _word_key(text, group[index], group[index + 1])
+            keys[index, _HEAD], keys[index, _TAIL] = head, tail
+            keys[index, _NUMBER] = slot = _home_slot(slots, salt, head, tail)
+            prefetch(slots, 3 * slot)
+            prefetch(slots, 3 * slot + _NUMBER)
+        for index in range(len(group) - 1):
+            head, tail, slot = keys[index, _HEAD], keys[index, _TAIL], keys[index, _NUMBER]
+            start, stop = group[index], group[index + 1]
+            while slots[slot, _TAIL] and not (
+                slots[slot, _HEAD] == head
+                and slots[slot, _TAIL] == tail
+                and (tail > 0 or _is_word(words, offsets, slots[slot, _NUMBER], text, start, stop))
+            ):
+                slot = (slot + 1) & (len(slots) - 1)
+            if not slots[slot, _TAIL]:
+                slots[slot, _HEAD], slots[slot, _TAIL], slots[slot, _NUMBER] = head, tail, known
+                offsets[known + 1] = _copy_bytes(text, start, stop, words, offsets[known])
+                known += 1
+            numbers[first + index] = slots[slot, _NUMBER]
+    return known
+
+
 @kernel
 def _add(
     slots: Array,
@@ -86,13 +179,13 @@ def _add(
     weights: Array,
     keys: Array,
 ) -> tuple[int, int]:
-    """Returns how many words were new, and how many the arena now holds."""
+    """Count the words. Return how many were new, and how many the arena now holds."""
     new = 0
     for first in range(0, len(bounds) - 1, _GROUP):
         group = min(_GROUP, len(bounds) - 1 - first)
         for index in range(group):
-            head, tail = word_key(text, bounds[first + index], bounds[first + index + 1])
-            slot = home_slot(slots, salt, head, tail)
+            head, tail = _word_key(text, bounds[first + index], bounds[first + index + 1])
+            slot = _home_slot(slots, salt, head, tail)
             keys[index, 0], keys[index, 1], keys[index, 2] = head, tail, slot
             prefetch(slots, 3 * slot)
             prefetch(slots, 3 * slot + _COUNT)
@@ -104,12 +197,14 @@ def _add(
                 if slots[slot, _HEAD] == head:
                     if tail > 0 and held == tail:
                         break
-                    if (held & tail) < 0 and holds(arena, arena_offsets, ~held, text, start, stop):
+                    if (held & tail) < 0 and _is_word(
+                        arena, arena_offsets, ~held, text, start, stop
+                    ):
                         break
                 slot = (slot + 1) & (len(slots) - 1)
             if not slots[slot, _TAIL]:
                 if tail < 0:
-                    end = copy_bytes(text, start, stop, arena, arena_offsets[long_words])
+                    end = _copy_bytes(text, start, stop, arena, arena_offsets[long_words])
                     tail = ~long_words
                     long_words += 1
                     arena_offsets[long_words] = end
@@ -123,7 +218,7 @@ def _add(
 def _move(old: Array, slots: Array, salt: int) -> None:
     for index in range(len(old)):
         if old[index, _TAIL]:
-            slot = home_slot(slots, salt, old[index, _HEAD], old[index, _TAIL])
+            slot = _home_slot(slots, salt, old[index, _HEAD], old[index, _TAIL])
             while slots[slot, _TAIL]:
                 slot = (slot + 1) & (len(slots) - 1)
             for field in range(3):
@@ -132,7 +227,7 @@ def _move(old: Array, slots: Array, salt: int) -> None:
 
 @kernel
 def _measure(slots: Array, arena_offsets: Array, sizes: Array) -> None:
-    """Counts the words and bytes of each part."""
+    """Count the words and bytes of each part."""
     for slot in range(len(slots)):
         prefetch(arena_offsets, max(~slots[min(slot + _GROUP, len(slots) - 1), _TAIL], 0))
         head, tail = slots[slot, _HEAD], slots[slot, _TAIL]
@@ -153,7 +248,7 @@ def _drain(
     weights: Array,
     cursors: Array,
 ) -> None:
-    """`cursors` holds the row and the byte at which each part goes on."""
+    """Move each word to its part. `cursors` holds the row and byte at which each part goes on."""
     last = len(slots) - 1
     for slot in range(len(slots)):
         # A long word takes two dependent reads, so each is asked for in its turn.
@@ -165,7 +260,7 @@ def _drain(
         part = _part(head, tail, len(cursors))
         row, end = cursors[part, _ROWS], cursors[part, _BYTES]
         if tail < 0:
-            end = copy_bytes(arena, arena_offsets[~tail], arena_offsets[~tail + 1], text, end)
+            end = _copy_bytes(arena, arena_offsets[~tail], arena_offsets[~tail + 1], text, end)
         else:
             store_word(text, end, head)
             store_word(text, end + 8, tail)
@@ -181,7 +276,7 @@ def _part(head: int, tail: int, parts: int) -> int:
 
 
 @helper
-def word_key(text: Array, start: int, stop: int) -> tuple[int, int]:
+def _word_key(text: Array, start: int, stop: int) -> tuple[int, int]:
     size = stop - start
     if size <= _INLINE:
         head = load_word(text, start) & _low_bytes(min(size, 8))
@@ -206,14 +301,14 @@ def _mix(value: int) -> int:
 
 
 @helper
-def home_slot(slots: Array, salt: int, head: int, tail: int) -> int:
-    """From the hash's top bits, so that words keep their order when the table grows."""
+def _home_slot(slots: Array, salt: int, head: int, tail: int) -> int:
+    """Pick a slot by the hash's top bits, so that words keep their order when the table grows."""
     hashed = (_mix(head ^ salt) ^ max(tail, 0)) * _MIX
     return (hashed >> 33 & 0x7FFFFFFF) * len(slots) >> 31
 
 
 @helper
-def holds(arena: Array, offsets: Array, word: int, text: Array, start: int, stop: int) -> bool:
+def _is_word(arena: Array, offsets: Array, word: int, text: Array, start: int, stop: int) -> bool:
     shift = offsets[word] - start
     if offsets[word + 1] != stop + shift:
         return False
@@ -224,7 +319,7 @@ def holds(arena: Array, offsets: Array, word: int, text: Array, start: int, stop
 
 
 @helper
-def copy_bytes(source: Array, start: int, stop: int, target: Array, at: int) -> int:
+def _copy_bytes(source: Array, start: int, stop: int, target: Array, at: int) -> int:
     for index in range(0, stop - start, 8):
         store_word(target, at + index, load_word(source, start + index))
     return at + stop - start

@@ -28,6 +28,8 @@ PLACES_PER_THREAD = 20_000
 
 
 class LargeMerge:
+    """Owns the threads and their tallies. Call it as you would `pairs.merge`."""
+
     def __init__(self, array: SymbolArray, threads: int) -> None:
         self._array, self._pool = array, ThreadPoolExecutor(threads)
         # As in `Scratch`, for each part and side. The last of `seen` says how many it holds.
@@ -35,6 +37,7 @@ class LargeMerge:
         self._seen = np.empty((threads, 2, len(array.spans) + 2), np.int64)
 
     def __call__(self, pairs: Pairs, scratch: Scratch, left: int, right: int, new: int) -> int:
+        """Replace the pair by `new`, and return the count of `new`."""
         array, tallies, seen = self._array, self._tallies, self._seen
         start, stop = _take_places(array, pairs, left, right, new)
         places = pairs.places[start:stop]
@@ -55,7 +58,7 @@ class LargeMerge:
 
 
 def _independent_parts(places: Array, span: int, threads: int) -> list[int]:
-    """Bounds in the list, only between places so far apart that their merges do not touch."""
+    """Cut the list only between places so far apart that their merges do not touch."""
     parts = min(len(places) // PLACES_PER_THREAD, threads)
     bounds = {0, len(places)}
     for start in (len(places) * part // parts for part in range(1, parts)):
@@ -84,7 +87,7 @@ def _merge_part(
     right: int,
     new: int,
 ) -> int:
-    """Returns where the places that were merged now end."""
+    """Merge one thread's places, and return where those that were merged now end."""
     end = first + replace_pair(array, places[first:last], neighbours, first, left, right, new)
     for side in range(2):
         beside = neighbours[side, first:end]
@@ -103,7 +106,7 @@ def _update(
     right: int,
     new: int,
 ) -> int:
-    """Sums the parts' tallies, and leaves in each where its places of a new pair go."""
+    """Sum the parts' tallies, and leave in each where its places of a new pair go."""
     sums = scratch.tallies
     for side in range(1, -1, -1):
         distinct = 0

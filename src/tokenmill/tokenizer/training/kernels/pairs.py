@@ -22,6 +22,8 @@ _AHEAD = 24
 
 
 class Pairs(NamedTuple):
+    """The index of the pairs that the merge loop follows."""
+
     table: Array  # A hash table, with a row for each pair that has reached `floor`.
     places: Array  # The lists of all pairs: the first position of each occurrence.
     queue: Array  # A heap of (count, key). A count may be out of date, but never too low.
@@ -30,6 +32,8 @@ class Pairs(NamedTuple):
 
 
 class Scratch(NamedTuple):
+    """Working memory for one merge."""
+
     neighbours: Array  # Two rows: the symbols left and right of each merged place.
     tallies: Array  # For each neighbour its weight and its number of places; zero when idle.
     seen: Array  # The distinct neighbours.
@@ -37,7 +41,7 @@ class Scratch(NamedTuple):
 
 @kernel
 def count_pairs(array: SymbolArray, table: Array, at: int, stop: int, room: int) -> int:
-    """Counts from `at` to `stop`, or until `room` pairs were new. Returns where to go on."""
+    """Count from `at` to `stop`, or until `room` pairs were new. Return where to go on."""
     symbols, spans, gap = array.symbols, array.spans, len(array.spans) - 1
     run, new, unmerged = 0, 0, _unmerged(spans)
     while at < stop and new < room:
@@ -57,7 +61,7 @@ def count_pairs(array: SymbolArray, table: Array, at: int, stop: int, room: int)
 
 @kernel
 def list_places(array: SymbolArray, table: Array, places: Array, at: int, stop: int) -> None:
-    """Writes the list of each pair in the table from its START on. SIZE must begin at 0."""
+    """Write the list of each pair in the table from its START on. SIZE must begin at 0."""
     symbols, unmerged = array.symbols, _unmerged(array.spans)
     while at < stop:
         following = at + (1 if unmerged else array.spans[symbols[at]])
@@ -71,6 +75,7 @@ def list_places(array: SymbolArray, table: Array, places: Array, at: int, stop: 
 
 @kernel
 def insert_rows(table: Array, rows: Array) -> None:
+    """Put each row into the hash table, under its key."""
     for row in range(len(rows)):
         slot = find(table, rows[row, KEY])
         for column in range(4):
@@ -79,13 +84,14 @@ def insert_rows(table: Array, rows: Array) -> None:
 
 @kernel
 def to_slots(table: Array, keys: Array) -> None:
+    """Replace each key by its slot in the table."""
     for index, key in enumerate(keys):
         keys[index] = find(table, key)
 
 
 @kernel
 def take_best(pairs: Pairs) -> tuple[int, int, int]:
-    """Takes the best pair off the queue. Returns its key, or EMPTY, its places and its count."""
+    """Take the best pair off the queue. Return its key, or EMPTY, its places and its count."""
     table, queue, used = pairs.table, pairs.queue, pairs.used
     while used[QUEUED]:
         score, key = queue[0, 0], queue[0, 1]
@@ -105,14 +111,40 @@ def take_best(pairs: Pairs) -> tuple[int, int, int]:
 def merge(
     array: SymbolArray, pairs: Pairs, scratch: Scratch, left: int, right: int, new: int
 ) -> int:
-    return merge_pair(array, pairs, scratch, left, right, new)
+    """Replace the pair by `new`, from left to right within a word. Return the count of `new`."""
+    return _merge_pair(array, pairs, scratch, left, right, new)
+
+
+@kernel
+def follow(
+    array: SymbolArray, pairs: Pairs, scratch: Scratch, merges: Array
+) -> tuple[int, int, int]:
+    """Apply merges that were chosen on other words, as rows of (left, right, new).
+
+    Every pair must be listed. It stops when a merge needs more room, and returns how many are done,
+    the tokens that they saved, and the places of the next.
+    """
+    saved = 0
+    for index in range(len(merges)):
+        left, right, new = merges[index, 0], merges[index, 1], merges[index, 2]
+        slot = find(pairs.table, key_of(left, right))
+        if pairs.table[slot, KEY] == EMPTY:
+            continue
+        size = pairs.table[slot, SIZE]
+        if (
+            pairs.used[PLACES] + 2 * size > len(pairs.places)
+            or pairs.used[PAIRS] + 2 * min(size, len(array.spans)) > len(pairs.queue)
+            or size > scratch.neighbours.shape[1]
+        ):
+            return index, saved, size
+        saved += _merge_pair(array, pairs, scratch, left, right, new)
+    return len(merges), saved, 0
 
 
 @helper
-def merge_pair(
+def _merge_pair(
     array: SymbolArray, pairs: Pairs, scratch: Scratch, left: int, right: int, new: int
 ) -> int:
-    """Replaces the pair by `new`, from left to right within a word. Returns the count of `new`."""
     start, stop = take_places(array, pairs, left, right, new)
     merged = replace_pair(array, pairs.places[start:stop], scratch.neighbours, 0, left, right, new)
     places, tallies = pairs.places[start : start + merged], scratch.tallies
@@ -129,7 +161,7 @@ def merge_pair(
 def take_places(
     array: SymbolArray, pairs: Pairs, left: int, right: int, new: int
 ) -> tuple[int, int]:
-    """Retires a pair in favour of `new`. Returns the bounds of its list in `places`."""
+    """Retire a pair in favour of `new`, and return the bounds of its list in `places`."""
     row = pairs.table[find(pairs.table, key_of(left, right))]
     start, stop = row[START], row[START] + row[SIZE]
     row[SIZE] = row[COUNT] = 0
@@ -147,7 +179,7 @@ def replace_pair(
     right: int,
     new: int,
 ) -> int:
-    """Merges at the places that still hold the pair, moves those to the front and counts them.
+    """Merge at the places that still hold the pair, move those to the front and count them.
 
     Their neighbours go into `neighbours` from column `first` on.
     """
@@ -177,7 +209,7 @@ def _unmerged(spans: Array) -> bool:
 
 @helper
 def tally(array: SymbolArray, tallies: Array, seen: Array, places: Array, beside: Array) -> int:
-    """Sums by neighbour, so that the hash table is visited once for each and not for each place."""
+    """Sum by neighbour, so that the hash table is visited once for each and not for each place."""
     run = distinct = 0
     for index in range(len(places)):
         other = beside[index]
@@ -218,7 +250,7 @@ def list_new_places(
     beside: Array,
     side: int,
 ) -> None:
-    """Writes the lists for which `update_pairs` made room, and clears the tallies."""
+    """Write the lists for which `update_pairs` made room, and clear the tallies."""
     for index in range(len(places)):
         other = beside[index]
         if tallies[other, 1] != EMPTY:
@@ -258,17 +290,19 @@ def _replace_top(queue: Array, size: int, score: int, key: int) -> None:
 
 @helper
 def beats(score: int, key: int, other_score: int, other_key: int) -> bool:
+    """Whether a pair ranks before another: by the higher score, and then by the lower key."""
     return score > other_score or (score == other_score and key < other_key)
 
 
 @helper
 def key_of(left: int, right: int) -> int:
+    """Pack two symbols into a key of the table."""
     return left * (1 << 32) + right
 
 
 @helper
 def find(table: Array, key: int) -> int:
-    """The slot that holds the key, or the empty one where it belongs, whose count means nothing."""
+    """Return the key's slot, or the empty one where it belongs, whose count means nothing."""
     slot = (key ^ key >> 29) * _MIX >> 32 & (len(table) - 1)
     while table[slot, KEY] != key and table[slot, KEY] != EMPTY:
         slot = (slot + 1) & (len(table) - 1)
@@ -277,7 +311,7 @@ def find(table: Array, key: int) -> int:
 
 @helper
 def run_of(run_ends: Array, run: int, at: int) -> int:
-    """The run of equal weights that holds a position, searching on from `run` in doubling steps."""
+    """Find the run of equal weights that holds a position, in doubling steps from `run` on."""
     while run_ends[run] <= at:
         step = 1
         while run + 2 * step < len(run_ends) and run_ends[run + 2 * step] <= at:

@@ -12,7 +12,7 @@ from tokenmill.tokenizer.components import BYTE_SYMBOLS
 from tokenmill.tokenizer.kernels.jit import helper, kernel
 from tokenmill.tokenizer.training.kernels.pairs import EMPTY, KEY, find, insert_rows, key_of
 
-# Encoding a stretch takes time in the square of its length, so a longer one is broken up.
+# Encoding a run of bytes takes time in the square of its length, so a longer one is broken up.
 LONGEST_STRETCH = 256
 _PART = 1 << 22
 _RANK, _MERGED = 1, 2
@@ -27,7 +27,7 @@ class _Rules(NamedTuple):
 
 
 def encode(phrases: Ragged, rules: _Rules, threads: int) -> Ragged:
-    """The ids of each phrase. `len(vocab)` stands where a stretch was broken up."""
+    """Return the ids of each phrase. `len(vocab)` stands where a long run was broken up."""
     cuts = phrases.offsets.searchsorted(np.arange(0, len(phrases.values), _PART))
     bounds = [0, *cuts.tolist(), phrases.rows]
 
@@ -43,6 +43,7 @@ def encode(phrases: Ragged, rules: _Rules, threads: int) -> Ragged:
 
 
 def rules_for(vocab: dict[str, int], merges: Sequence[tuple[str, str]]) -> _Rules:
+    """Turn a byte-level vocabulary and its merges into the tables that `encode` takes."""
     rows = np.zeros((len(merges), 4), np.int64)
     joined = np.zeros((256, 256), bool)
     for rank, (left, right) in enumerate(merges):
@@ -57,7 +58,7 @@ def rules_for(vocab: dict[str, int], merges: Sequence[tuple[str, str]]) -> _Rule
 def _encode(
     text: Array, offsets: Array, rules: _Rules, ids: Array, ends: Array, scratch: Array
 ) -> None:
-    """No merge crosses two bytes that are never joined, so each stretch is encoded by itself."""
+    """Cut between bytes that no merge joins, and encode each run between the cuts by itself."""
     written = 0
     for row in range(len(offsets) - 1):
         size = 0
@@ -76,7 +77,7 @@ def _encode(
 
 @helper
 def _merge(ids: Array, table: Array, scratch: Array) -> int:
-    """Applies the earliest merge, at its first place, until none is left. Returns the length."""
+    """Apply the earliest merge at its first place, until none is left. Return the new length."""
     ranks, merged, size = scratch[0], scratch[1], len(ids)
     for at in range(size - 1):
         ranks[at], merged[at] = _rule(table, ids[at], ids[at + 1])

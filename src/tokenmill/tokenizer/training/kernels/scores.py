@@ -35,6 +35,8 @@ _MANTISSA = 16
 
 
 class Ranking(NamedTuple):
+    """The tournament tree, and what a strategy needs to score a pair."""
+
     strategy: int
     tree: Array  # Node `i` is the better of `2i` and `2i + 1`. The leaves are in order of entry.
     leaves: Array  # For each slot of the pairs' table, its leaf.
@@ -49,7 +51,7 @@ class Ranking(NamedTuple):
 
 
 def log_table() -> Array:
-    """Logarithms as integers. None lies so near a half that the last bits of `log2` matter."""
+    """Return logarithms as integers. None is so near a half that the last bits of `log2` matter."""
     numbers = np.maximum(np.arange(1 << _MANTISSA), 1)
     logs: Array = np.rint(np.log2(numbers) * (1 << FRACTION))
     return logs.astype(np.int32)
@@ -57,7 +59,7 @@ def log_table() -> Array:
 
 @kernel
 def count_symbols(array: SymbolArray, totals: Array) -> None:
-    """Counts each symbol of an array in which nothing has been merged yet."""
+    """Count each symbol of an array in which nothing has been merged yet."""
     run, gap = 0, len(totals) - 1
     for at, symbol in enumerate(array.symbols):
         if symbol != gap:
@@ -68,7 +70,7 @@ def count_symbols(array: SymbolArray, totals: Array) -> None:
 
 @kernel
 def enter(pairs: Pairs, ranking: Ranking, slots: Array, leaf: int) -> None:
-    """Ranks the pairs in these slots of the table, on the leaves from `leaf` on."""
+    """Rank the pairs in these slots of the table, on the leaves from `leaf` on."""
     for index, slot in enumerate(slots):
         ranking.leaves[slot] = leaf + index
         for side in range(2):
@@ -82,7 +84,7 @@ def enter(pairs: Pairs, ranking: Ranking, slots: Array, leaf: int) -> None:
 
 @kernel
 def rescore(pairs: Pairs, ranking: Ranking, symbol: int) -> None:
-    """Raises the bounds of the symbol's pairs, and unlinks those that have become too rare."""
+    """Raise the bounds of the symbol's pairs, and unlink those that have become too rare."""
     for side in range(2):
         before, slot = EMPTY, int(ranking.heads[symbol, side])
         while slot != EMPTY:
@@ -100,7 +102,7 @@ def rescore(pairs: Pairs, ranking: Ranking, symbol: int) -> None:
 
 @kernel
 def take_best(array: SymbolArray, pairs: Pairs, ranking: Ranking) -> tuple[int, int, int]:
-    """Takes the best pair out. Returns its key, or EMPTY, the size of its list and its score."""
+    """Take the best pair out. Return its key, or EMPTY, the size of its list and its score."""
     tree, table = ranking.tree, pairs.table
     while tree[1, SCORE] != GONE:
         slot = tree[1, SLOT]
@@ -117,7 +119,7 @@ def take_best(array: SymbolArray, pairs: Pairs, ranking: Ranking) -> tuple[int, 
 
 @helper
 def _bound(pairs: Pairs, ranking: Ranking, slot: int) -> int:
-    """The score itself, unless it rests on a spread that is out of date."""
+    """Return an upper bound of the score, which is exact unless its spread is out of date."""
     count, key, totals = pairs.table[slot, COUNT], pairs.table[slot, KEY], ranking.totals
     if count < pairs.floor:
         return GONE
@@ -133,7 +135,7 @@ def _bound(pairs: Pairs, ranking: Ranking, slot: int) -> int:
 
 @helper
 def _likelihood(count: int, left: int, right: int) -> int:
-    """Minus the inverse of the score, which keeps the precision where the contenders are."""
+    """Return minus the inverse of the score, which is most precise among the best pairs."""
     if (left | right) >> 31 and left > ~LOWEST // right:
         return LOWEST
     whole, rest = left * right // count, left * right % count
@@ -150,7 +152,7 @@ def _log(logs: Array, number: int) -> int:
 
 @helper
 def _find_spread(array: SymbolArray, pairs: Pairs, ranking: Ranking, slot: int) -> None:
-    """Counts the words that still hold the pair, until their bit length is sure."""
+    """Count the words that still hold the pair, until their bit length is sure."""
     row, spread = pairs.table[slot], ranking.spreads[slot]
     if spread[1] == row[COUNT]:
         return

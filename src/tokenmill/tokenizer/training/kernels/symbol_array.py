@@ -19,6 +19,8 @@ _AHEAD = 16
 
 
 class SymbolArray(NamedTuple):
+    """The words of the sample, with their weights, as the merge loop reads them."""
+
     symbols: Array
     spans: Array  # Its last index is the symbol that stands for a gap.
     run_ends: Array  # The words before `run_ends[i]`, back to the run before, ...
@@ -59,7 +61,7 @@ def lay_out(
 
 
 def _lightest_first(weights: Array) -> Array:
-    """Nearly all weights fit in 16 bits, which NumPy sorts in linear time."""
+    """Sort by weight. Nearly all weights fit in 16 bits, which NumPy sorts in linear time."""
     order = np.argsort(np.minimum(weights, 0xFFFF).astype(np.uint16), kind="stable")
     heavy = order[np.count_nonzero(weights < 0xFFFF) :]
     heavy[:] = heavy[np.argsort(weights[heavy])]

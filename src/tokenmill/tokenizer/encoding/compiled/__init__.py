@@ -1,1 +1,0 @@
-"""The encoder that runs on our Numba kernels. Only a tokenizer that needs it imports this."""
