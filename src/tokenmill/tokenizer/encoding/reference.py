@@ -2,14 +2,16 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from tokenmill.settings.pattern import backtracking_refused
 from tokenmill.storage.ragged import Array, Ragged, offsets_of
-from tokenmill.tokenizer.components import Json
+from tokenmill.tokenizer.components import Json, risky_regexes
 from tokenmill.tokenizer.definition import Definition
 
 
@@ -28,6 +30,7 @@ class Reference:
     ) -> None:
         self._definition, self._model, self.dtype = definition, model, dtype
         self._controls = controls
+        self._guard = backtracking_refused if risky_regexes(definition.json) else nullcontext
 
     @cached_property
     def _tokenizer(self) -> Any:
@@ -51,7 +54,10 @@ class Reference:
 
     def encode_one(self, text: bytes) -> Array:
         """Return the ids of one text."""
-        [encoding] = self._tokenizer.encode_batch_fast([text.decode()], add_special_tokens=False)
+        with self._guard():
+            [encoding] = self._tokenizer.encode_batch_fast(
+                [text.decode()], add_special_tokens=False
+            )
         ids: Array = self._true_ids.take(encoding.ids)
         return ids
 
@@ -80,14 +86,16 @@ class Reference:
     def normalize(self, text: str) -> str:
         """Apply the tokenizer's normalizer, if it has one."""
         normalizer = self._tokenizer.normalizer
-        return text if normalizer is None else str(normalizer.normalize_str(text))
+        with self._guard():
+            return text if normalizer is None else str(normalizer.normalize_str(text))
 
     def _encodings(self, encode: Any, texts: Ragged, parallel: bool) -> Iterator[Any]:
-        if parallel:
-            yield from encode(texts.texts(), add_special_tokens=False)
-        else:
-            # A batch of one stays on this thread.
-            yield from (encode([text], add_special_tokens=False)[0] for text in texts.texts())
+        with self._guard():
+            if parallel:
+                yield from encode(texts.texts(), add_special_tokens=False)
+            else:
+                # A batch of one stays on this thread.
+                yield from (encode([text], add_special_tokens=False)[0] for text in texts.texts())
 
     def _gather(self, rows: Sequence[list[int]]) -> Ragged:
         offsets = offsets_of(np.fromiter(map(len, rows), np.int64, len(rows)))
