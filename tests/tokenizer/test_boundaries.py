@@ -173,6 +173,7 @@ def test_a_part_after_a_cut_gets_no_space(layout, tmp_path, monkeypatch):
         assert "".join(map(source.id_to_token, in_order)) == "".join(source.encode(text).tokens)
     assert mismatches(tmp_path) == []
     shutil.rmtree(tmp_path / "results")
+    shutil.rmtree(tmp_path / "manifests")
     monkeypatch.setattr(fim, "continuation", lambda definition: None)
     monkeypatch.setattr(fim, "can_cut_anywhere", lambda definition: True)
     run(tmp_path, {"from": "model"}, register={"fim": 1})

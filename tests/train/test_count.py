@@ -1,6 +1,7 @@
 import random
 from collections import Counter
 
+import make_characters
 import numpy as np
 import pytest
 from awkward_text import awkward_texts
@@ -9,7 +10,7 @@ from tokenizers import normalizers, pre_tokenizers
 from tokenmill.storage.ragged import Ragged
 from tokenmill.tokenizer import components
 from tokenmill.tokenizer.components import BYTE_SYMBOLS, PATTERNS, Split
-from tokenmill.tokenizer.kernels import characters, make_characters, split
+from tokenmill.tokenizer.kernels import characters, split
 from tokenmill.tokenizer.kernels.counts import Counts
 from tokenmill.tokenizer.kernels.word_table import WordTable
 from tokenmill.tokenizer.training import count, nfc

@@ -10,11 +10,11 @@ import numpy as np
 from tokenmill.settings.chat import Chat
 from tokenmill.settings.types import Engine
 from tokenmill.storage.ragged import Array, Ragged
+from tokenmill.tokenizer.arrays import replace_rows
 from tokenmill.tokenizer.definition import Definition
-from tokenmill.tokenizer.encoding.eligibility import split_name
 from tokenmill.tokenizer.encoding.encoder import Encoder
-from tokenmill.tokenizer.encoding.fast import replace_rows
 from tokenmill.tokenizer.encoding.reference import Reference, build, character_starts
+from tokenmill.tokenizer.encoding.shapes import split_name
 from tokenmill.tokenizer.encoding.text_model import text_model
 
 

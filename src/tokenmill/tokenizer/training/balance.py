@@ -7,8 +7,7 @@ import numpy as np
 
 from tokenmill.storage.ragged import Array
 from tokenmill.tokenizer.training.kernels import pairs
-from tokenmill.tokenizer.training.kernels.follow import follow
-from tokenmill.tokenizer.training.kernels.pairs import EMPTY
+from tokenmill.tokenizer.training.kernels.pairs import EMPTY, follow
 from tokenmill.tokenizer.training.kernels.symbol_array import SymbolArray
 from tokenmill.tokenizer.training.merge import Merger
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from tokenmill.storage.ragged import Array, offsets_of
-from tokenmill.tokenizer.training.kernels import first_pairs, pairs
+from tokenmill.tokenizer.training.kernels import pairs
 from tokenmill.tokenizer.training.kernels.pairs import (
     COUNT,
     EMPTY,
@@ -26,16 +26,12 @@ POSITIONS_PER_THREAD = 1 << 22
 def index_pairs(array: SymbolArray, floor: int, threads: int) -> Pairs:
     """List the places of each pair that reaches the floor. Each thread takes a range of words."""
     ranges = _ranges(array, threads)
-    is_first = first_pairs.suits(array)
-    count, list_places = (
-        (first_pairs.count, first_pairs.list_places) if is_first else (_count, _list_places)
-    )
     with ThreadPoolExecutor(len(ranges)) as pool:
-        counted = list(pool.map(lambda bounds: count(array, *bounds), ranges))
+        counted = list(pool.map(lambda bounds: _count(array, *bounds), ranges))
         rows = _summed(counted)
         index = _empty_index(array, rows[rows[:, COUNT] >= floor], floor)
         shares = _list_starts(index.table, counted)
-        list(pool.map(lambda own, r: list_places(array, own, index.places, *r), shares, ranges))
+        list(pool.map(lambda own, r: _list_places(array, own, index.places, *r), shares, ranges))
     return index
 
 

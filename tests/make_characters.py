@@ -1,4 +1,4 @@
-"""Reads the character tables off the pinned reference. Run it as a module to rewrite them."""
+"""Reads the character tables off the pinned reference. Run this file to rewrite them."""
 
 import textwrap
 from functools import cache
@@ -11,7 +11,7 @@ from tokenmill.storage.ragged import Array
 from tokenmill.tokenizer.kernels import characters
 
 _HEADER = """\
-# Written by `python -m tokenmill.tokenizer.kernels.make_characters` from tokenizers 0.22.2.
+# Written by `python tests/make_characters.py` from tokenizers 0.22.2.
 # Each entry is first code point:value, in hexadecimal, and holds until the next entry.
 """
 _PATTERNS = {
