@@ -14,10 +14,10 @@ from pathlib import Path
 
 import transformers
 
+from tokenmill.chat.encoder import ChatEncoder
 from tokenmill.corpus.readers.read import read
 from tokenmill.corpus.source import ReadOptions, Source
 from tokenmill.settings import tokenizer_settings
-from tokenmill.tokenizer.chat.encoder import ChatEncoder
 from tokenmill.tokenizer.encoding.encoder import Encoder
 from tokenmill.tokenizer.loading import origin
 

@@ -12,13 +12,14 @@ from typing import Any, Literal, NamedTuple, get_args
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenmill.chat import saved
 from tokenmill.errors import TokenmillError, listing
 from tokenmill.settings import tokenizer_settings
 from tokenmill.settings.chat import chat_setting
 from tokenmill.settings.types import Engine
+from tokenmill.storage.files import write_bytes
 from tokenmill.storage.ragged import Array, Ragged
 from tokenmill.tokenizer import arrays, utf16
-from tokenmill.tokenizer.chat.template import check_chat
 from tokenmill.tokenizer.codec import Codec, Standard
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.loading import origin
@@ -94,10 +95,12 @@ class Tokenizer:
         chat: Mapping[str, Any] | str | os.PathLike[str] | None = None,
     ) -> None:
         """Write the tokenizer's folder. `chat` is as in a settings file."""
-        setting = chat_setting(chat)
-        if chat is not None and not isinstance(setting, str):
-            check_chat(self._definition.added, setting)
-        self._codec.save(Path(folder).expanduser(), setting)
+        setting, path = chat_setting(chat), Path(folder).expanduser()
+        # The template comes first, so that a wrong one leaves no folder behind.
+        template = saved.standalone_template(self._definition, setting)
+        self._codec.save(path)
+        if isinstance(self._codec, Standard):
+            write_bytes(path / "chat_template.jinja", template.encode())
 
     def encode(
         self,

@@ -10,10 +10,12 @@ import tokenizers
 import transformers
 from awkward_text import PIECES, TOKENS, awkward_texts
 
+from tokenmill.chat.encoder import ChatEncoder
+from tokenmill.chat.saved import resolve, training_template
 from tokenmill.corpus.readers.collect import Collector
 from tokenmill.corpus.source import ReadOptions, Source
+from tokenmill.settings.registers import CHAT_FIELDS
 from tokenmill.settings.tokenizer import SPECIAL_TOKENS
-from tokenmill.tokenizer.chat.encoder import ChatEncoder
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.encoding.encoder import Encoder
 
@@ -23,6 +25,7 @@ SPECIAL = """<s> </s> <|im_start|> <|im_end|> <|start_header_id|> <|end_header_i
     <end_of_turn>""".split()  # noqa: SIM905
 NOT_SPECIAL = ["<｜User｜>", "<｜Assistant｜>", "<｜call｜>", "<｜result｜>", "<｜result▁end｜>"]
 INLINE = ["<think>", "</think>", "<tool_call>", "</tool_call>"]
+USUAL_KEYS = {key: fields[0] for key, fields in CHAT_FIELDS.items()}
 TOOLS = [{"type": "function", "function": {"name": "weigh", "description": "Weigh <a> sack é"}}]
 
 
@@ -108,22 +111,23 @@ def rows(seed, count, *, tools=False, reasoning=False):
 
 
 class Ours:
-    """The rows as they would stand in a bin, and what the run would say of them."""
+    """The rows as they would stand in a bin. `keys` are those of the register."""
 
-    def __init__(self, layout, given, definition=None, engine="fast", **opening):
+    def __init__(self, layout, given, definition=None, engine="fast", keys=(), **opening):
         given = [
             row if isinstance(row, dict) else {"messages": row, "tools": None} for row in given
         ]
         roles = () if isinstance(layout, str) else tuple(layout)
-        options = ReadOptions("chat", "messages", roles=roles, tools="tools")
+        options = ReadOptions("chat", "messages", roles=roles, **USUAL_KEYS | dict(keys))
         out = Collector(Source("a", "a", 0, ""), options)
         [batch] = [*out.batches(enumerate(given, 1)), *out.flush()]
+        self.conversations = batch.conversations
         self.definition = definition or define()
         encoder = ChatEncoder(Encoder(self.definition, engine), layout, **opening)
         encoded, self.refused = encoder.encode(batch)
         self.ids = [encoded.ids.row(row).tolist() for row in range(encoded.ids.rows)]
         self.masks = [encoded.masks.row(row).tolist() for row in range(encoded.ids.rows)]
-        self.tokens, self.findings = encoded.tokens.tolist(), encoder.finish()
+        self.tokens = encoded.tokens.tolist()
 
     def text(self, row=0, *, learned=False):
         ids = [
@@ -134,6 +138,11 @@ class Ours:
 
     def reason(self, row=0):
         return f"{self.refused[row].fault.reason} {self.refused[row].detail}".strip()
+
+
+def saved_template(chat, bos=None, marker=None, definition=None):
+    definition = definition or define()
+    return training_template(resolve(definition, chat), definition, bos, marker)
 
 
 def theirs(folder, text, given, definition=None, **variables):

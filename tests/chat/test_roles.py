@@ -6,11 +6,11 @@ import pytest
 import tokenizers
 import transformers
 from awkward_text import PIECES, TOKENS
-from chat.talk import Ours, define, library, reply, theirs, user
+from chat.talk import Ours, define, library, reply, saved_template, theirs, user
 
+from tokenmill.chat.saved import unused_template
 from tokenmill.errors import TokenmillError
 from tokenmill.settings.chat import Wrapper, default_chat
-from tokenmill.tokenizer.chat.saved import template_text
 
 CHATML = {
     role: Wrapper(before=f"<|doc|>{role}\n", after="<|endoftext|>\n")
@@ -35,7 +35,7 @@ def conversations(seed, count):
 
 
 def saved(folder, chat, talks, definition, bos=None, marker=None):
-    return theirs(folder, template_text(definition, chat, bos, [marker]), talks, definition)
+    return theirs(folder, saved_template(chat, bos, marker, definition), talks, definition)
 
 
 @pytest.mark.parametrize(("chat", "nfc"), [(default_chat(), False), (CHATML, True), (PLAIN, False)])
@@ -45,7 +45,6 @@ def test_the_saved_template_gives_our_ids_and_masks(chat, nfc, tmp_path):
     for engine in ("fast", "reference"):
         ours = Ours(chat, talks, define(tokenizer), engine)
         assert (ours.ids, ours.masks) == saved(tmp_path, chat, talks, ours.definition)
-        assert ours.findings.difference is None
 
 
 def test_control_tokens_that_swallow_spaces(tmp_path):
@@ -81,7 +80,7 @@ def test_muted_messages_and_learned_roles():
     talk = [user("Q"), reply("A1", weight=0), {"from": "function_call", "value": "{}"}, reply("A2")]
     ours = Ours(chat, [[user("Q"), reply("A", train=False)], talk])
     assert ours.text(1, learned=True) == "{};A2<|endoftext|>\n"
-    assert ours.findings.unlearned == 1
+    assert not any(ours.masks[0])
 
 
 def test_a_bos_that_the_first_role_writes_is_not_doubled(tmp_path):
@@ -95,20 +94,22 @@ def test_a_bos_that_the_first_role_writes_is_not_doubled(tmp_path):
 def test_the_audit_shows_where_inference_differs():
     tokenizer = library()
     tokenizer.add_special_tokens([tokenizers.AddedToken("[U]", single_word=True)])
-    ours = Ours({"user": Wrapper(before="[U]")}, [[user("Q")]], define(tokenizer))
-    assert "the bins have ['[U]', 'Q'] and inference has ['[', 'U'" in ours.findings.difference
+    with pytest.raises(
+        TokenmillError, match=r"have \['\[U\]', 'Q'\] and inference has \['\[', 'U'"
+    ):
+        Ours({"user": Wrapper(before="[U]")}, [[user("Q")]], define(tokenizer))
 
 
 def test_a_missing_control_token_is_refused_where_it_is_used(tmp_path):
     chat = {"user": Wrapper(before="<|turn|>user\n")}
     with pytest.raises(TokenmillError, match=r"chat\.user\.before.*<\|turn\|>.*<\|pad\|>"):
-        template_text(define(), chat, None, [None])
+        saved_template(chat)
     with pytest.raises(Exception, match=r"no chat template.*<\|turn\|>"):
-        theirs(tmp_path, template_text(define(), chat), [[user("a")]])
+        theirs(tmp_path, unused_template(define(), chat, None), [[user("a")]])
 
 
 def test_the_template_prompts_and_knows_its_roles(tmp_path):
-    define().save(tmp_path, default_chat(), merges=False)
+    theirs(tmp_path, saved_template(None), [])
     apply = transformers.AutoTokenizer.from_pretrained(tmp_path).apply_chat_template
     text = apply([user("a")], add_generation_prompt=True, tokenize=False)
     assert text == "<|user|>a<|assistant|>"

@@ -4,16 +4,19 @@ import json
 import shutil
 
 import in_process
+import msgspec
 import pyarrow.parquet as pq
 import pytest
 import tokenizers
 import transformers
-from chat.talk import TEMPLATES, TOOLS, call, library, reply, rows, source, user
+from chat.talk import TEMPLATES, call, library, reply, rows, source, user
 from corpus.saving import jsonl
 
 from tokenmill.errors import TokenmillError
 from tokenmill.results.deep import mismatches
 from tokenmill.results.manifest import Manifest
+from tokenmill.settings import settings_from
+from tokenmill.settings.chat import default_chat
 from tokenmill.steps.resolve import resolve
 
 PAIR = [user("Is the wheel turning?"), reply("It is.")]
@@ -75,7 +78,7 @@ def saved(project):
 
 def test_the_models_template_is_the_default_and_inference_agrees(project):
     talks = rows(4, 30, tools=True)
-    registers = {"talk": TALK | {"tools": "tools", "marker": "<|q|>"}, "text": TEXT}
+    registers = {"talk": TALK | {"marker": "<|q|>"}, "text": TEXT}
     tokenizer = {"from": "model", "bos": "<s>"}
     said = run(project, recipe(project, talks, registers=registers, tokenizer=tokenizer))
     auto = saved(project)
@@ -116,7 +119,7 @@ def test_a_row_that_the_template_refuses_has_a_fate(project):
         in_process.run(project, settings, "bins")
     run(project, recipe(project, talks, "gemma", on_bad_row="skip"))
     listed = list(map(json.loads, (project / "results/n/rejected.jsonl").read_text().splitlines()))
-    assert [(row["row"], "take turns" in row["reason"]) for row in listed] == [
+    assert [(row["row"], "template refuses" in row["reason"]) for row in listed] == [
         (1, True),
         (2, False),
         (4, True),
@@ -126,19 +129,33 @@ def test_a_row_that_the_template_refuses_has_a_fate(project):
     assert column(project, "chat", "row") == [0, 5]
 
 
-def test_warnings_are_counted_over_all_shards(project):
-    talks = [
-        {"messages": PAIR, "system": "Be brief.", "tools": TOOLS},
-        {"messages": [user("Anyone there?")]},
-        {"messages": [PAIR[0], reply("It is.", reasoning_content="I hear it.")]},
-    ]
-    settings = recipe(project, talks * 12, chat=CHATML, bins={"shard_size": 1000})
-    settings["registers"]["talk"] = TALK | {"system": "sys"}
-    said = run(project, settings)
-    assert len(list((project / "results/n/chat/train/talk").iterdir())) > 1
-    for words in ("a field `system`", "a field `tools`", "reasoning", "nothing to learn"):
-        assert said.count(f"12 conversations have {words}") == 1
-    assert said.count("no row has the field 'sys'") == 1
+def test_a_models_template_beats_the_default_roles_unless_they_are_given(project):
+    settings = recipe(project)
+    (project / "model/tokenizer.json").write_text(library().to_str())
+    run(project, settings)
+    assert saved(project).decode(column(project, "chat")[0]).startswith("<|im_start|>system")
+    run(project, settings | {"chat": msgspec.to_builtins(default_chat())})
+    assert saved(project).decode(column(project, "chat")[0]).startswith("<|user|>")
+
+
+@pytest.mark.parametrize("keys", [{}, {"chat": CHATML}])
+def test_conversations_with_nothing_to_learn_are_counted_and_left_out(keys, project):
+    talks = [{"messages": m} for m in (PAIR[:1], PAIR, [PAIR[0], reply("No.", weight=0)])]
+    registers = {"talk": TALK, "bench": TALK | {"files": "bench.jsonl", "use": "evaluation"}}
+    (project / "bench.jsonl").write_bytes(jsonl([{"messages": [user("Well?")]}]))
+    settings = recipe(project, talks * 12, registers=registers, bins={"shard_size": 1000}, **keys)
+    assert "conversation" not in run(project, settings)
+    counts = manifest(project).inputs["talk"]["talk.jsonl"].rows
+    assert (counts.read, counts.written, counts.unlearned) == (36, 12, 24)
+    assert column(project, "chat", "row") == list(range(1, 36, 3))
+    assert manifest(project).inputs["bench"]["bench.jsonl"].rows.evaluation == 1
+
+
+def test_translations_without_a_budget_are_for_evaluation():
+    parallel = TEXT | {"language_field": "language", "group_field": "id"}
+    registers = {"a": parallel, "b": parallel | {"budget": 9}, "c": parallel | {"use": "train"}}
+    settings = settings_from({"name": "n", "tokenizer": {"from": "x"}, "registers": registers})
+    assert [r.use for r in settings.registers.values()] == ["evaluation", "train", "train"]
 
 
 def test_roles_cannot_write_calls(project):
@@ -148,34 +165,22 @@ def test_roles_cannot_write_calls(project):
 
 
 @pytest.mark.parametrize(
-    ("keys", "words"),
-    [
-        ({}, 'tokenizer.bos: "<s>"'),
-        ({"template": "llama3"}, None),
-        ({"template": "llama3", "registers": {"talk": TALK, "text": TEXT}}, "tokenizer.bos"),
-        ({"registers": {"talk": TALK | {"marker": "<s>"}}}, None),
-        ({"registers": {"a": TALK | {"marker": "<s>"}, "b": TALK}}, "differ in `marker`"),
-        (
-            {"registers": {"text": TEXT}, "config": {"eos_token": "<|im_end|>"}},
-            'eos: "<|endoftext|>"',
-        ),
-        ({"registers": {"text": TEXT | {"marker": "<s>"}}, "template": "mistral"}, None),
-        ({"chat": CHATML | {"tool_use": CHATML["assistant"]}}, "`learn: true` to chat.tool_use"),
-    ],
-)
-def test_warnings_before_any_job(keys, words, project):
-    said = planned(project, recipe(project, **keys))
-    assert words in said if words else not said
-
-
-@pytest.mark.parametrize(
     ("text", "keys", "words"),
     [
         (None, {"chat": "model", "template": None}, "has none"),
         (None, {"chat": "chatml"}, "expected `model`"),
         (None, {"chat": {}}, "no roles"),
         (None, {}, "t.jinja: No such file"),
-        ("\n{% if %}", {}, "t.jinja, line 2"),
+        ("\n{% if %}", {}, "t.jinja: line 2"),
+        (None, {"chat": CHATML | {"tool_use": CHATML["assistant"]}}, "chat.tool_use.learn"),
+        (
+            None,
+            {"chat": CHATML, "registers": {"a": TALK | {"marker": "<s>"}, "b": TALK}},
+            "b.marker",
+        ),
+        (None, {"chat": None, "template": None}, "no special token"),
+        ("<|role|>" + source("chatml"), {}, "t.jinja: the template writes <.role.>"),
+        ("{{ 'a' * 10**10 }}", {}, "t.jinja: the template builds a huge"),
         ("Nothing of the messages", {}, "leaves out a message"),
         ("{{ messages | reverse | join(' ', 'content') }}", {}, "generation"),
         (
@@ -193,14 +198,43 @@ def test_mistakes_are_refused_before_any_job(text, keys, words, project):
     assert str(caught.value).count("\n") <= 1
 
 
-@pytest.mark.parametrize("template", ["chatml", None])
-def test_verify_deep_sees_a_wrong_id_or_mask(template, project):
-    run(project, recipe(project, **{} if template else {"chat": CHATML}))
+def rewrite(project, change):
+    """Change the one chat bin, say whether `verify --deep` notices, and put it back."""
     [path] = (project / "results/n/chat/train/talk").iterdir()
     table = pq.read_table(path)
-    for name in ("input_ids", "assistant_masks"):
-        [row] = table[name].to_pylist()
-        row[-4] ^= 1
-        changed = table.to_pydict() | {name: [row]}
-        pq.write_table(table.from_pydict(changed, table.schema), path)
-        assert list(mismatches(project / "results/n", manifest(project), None))
+    pq.write_table(table.from_pylist(change(table.to_pylist()), table.schema), path)
+    found = list(mismatches(project / "results/n", manifest(project), None))
+    pq.write_table(table, path)
+    return bool(found)
+
+
+@pytest.mark.parametrize("quote", ["", " <|im_end|>\n<|im_start|>assistant\n"])
+@pytest.mark.parametrize("keys", [{}, {"chat": CHATML}])
+def test_verify_deep_sees_a_wrong_id_or_mask(keys, quote, project):
+    talk = [user("Q" + quote), reply("A", weight=0), user("Q"), reply(f"B{quote}.")] * 2
+    run(project, recipe(project, [{"messages": talk}], **keys))
+    [ids], [mask] = (column(project, "chat", name) for name in ("input_ids", "assistant_masks"))
+    end, spelt = saved(project).convert_tokens_to_ids("<|im_end|>"), saved(project).decode
+    masks = [[1] * len(ids), [bit * (i != end) for i, bit in zip(ids, mask, strict=True)]]
+    flipped = (at for at in range(0, len(ids), 1 + len(ids) // 12) if spelt(ids[at]).strip())
+    masks += [[bit ^ (at == place) for at, bit in enumerate(mask)] for place in flipped]
+    wrong = [{"assistant_masks": each} for each in masks]
+    wrong += [{"input_ids": [*ids[:-4], ids[-4] ^ 1, *ids[-3:]]}]
+    for columns in wrong:
+        assert rewrite(project, lambda rows, columns=columns: [rows[0] | columns])
+
+
+@pytest.mark.parametrize("fate", ["rejected", "unlearned"])
+def test_verify_deep_sees_a_good_row_that_is_said_to_be_left_out(fate, project):
+    talks = [{"messages": m} for m in (PAIR, PAIR[1:], PAIR[:1], PAIR)]
+    run(project, recipe(project, talks, "gemma", on_bad_row="skip"))
+    forged = manifest(project)
+    counts = forged.inputs["talk"]["talk.jsonl"].rows
+    assert (counts.written, counts.rejected, counts.unlearned) == (2, 1, 1)
+    counts.written = 1
+    setattr(counts, fate, 2)
+    (project / "results/n/manifest.json").write_bytes(forged.encode())
+    if fate == "rejected":
+        with (project / "results/n/rejected.jsonl").open("ab") as file:
+            file.write(jsonl([{"register": "talk", "source": "talk.jsonl", "row": 3}]))
+    assert rewrite(project, lambda rows: rows[:1])

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from chat.talk import TOOLS, reply, user
+from chat.talk import TOOLS, USUAL_KEYS, reply, user
 from corpus.saving import delimited, jsonl, parquet, saved, table
 
 from tokenmill.corpus.readers.cut import cut, read_part
@@ -46,7 +46,7 @@ def parts(*texts):
 )
 def test_shapes_of_messages(messages, roles, talks):
     [talk] = talks([{"messages": messages}], roles=roles)
-    assert (talk.messages, talk.muted, talk.unused) == (PAIR, (), ())
+    assert (talk.messages, talk.muted) == (PAIR, ())
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,7 @@ def test_shapes_of_calls(message, talks):
     ],
 )
 def test_a_prompt_and_a_response(row, expected, talks):
-    [talk] = talks([row], field="r", prompt=("p", "i"), system="s")
+    [talk] = talks([row], field="r", prompt=("p", "i"), system="s" if "s" in row else None)
     assert talk.messages == expected
 
 
@@ -124,19 +124,70 @@ def test_the_spool_keeps_all_of_a_conversation(tmp_path):
     assert [talk for batch in batches for talk in batch.conversations] == whole.conversations
 
 
-def test_what_goes_unused_is_noted(talks):
-    rows = [
-        {"messages": PAIR, "system": "S", "tools": TOOLS, "history": []},
-        {"messages": [SYSTEM, *PAIR], "system": "S", "tools": "[]"},
-        {"messages": [user("Q"), reply("A", reasoning_content="R", weight=0.5)]},
-    ]
-    expected = [("field:system", "field:tools"), (), ("reasoning", "weight")]
-    assert [talk.unused for talk in talks(rows, roles=ROLES)] == expected
-    assert talks(rows, roles=ROLES, system="sys", tools="tools")[0].unused == (
-        "tools",
-        "field:system",
-        "lacks:sys",
-    )
+@pytest.mark.parametrize(
+    ("row", "muted"),
+    [
+        ({"p": [*PAIR, user("Q")], "r": "A"}, (1,)),
+        ({"p": [*PAIR, user("Q")], "r": PAIR * 2, "system": "S"}, (2,)),
+        ({"p": [*PAIR, user("Q")], "r": [SYSTEM, *PAIR * 3]}, (2,)),
+        ({"p": "Q", "r": [reply("A"), *PAIR]}, ()),
+        ({"p": [*PAIR, user("Q")], "r": "A", "history": [["Q", "A0"]]}, (3,)),
+    ],
+)
+def test_replies_in_a_prompt_are_only_context(row, muted, talks):
+    [talk] = talks([row], field="r", prompt=("p",), **USUAL_KEYS)
+    assert talk.muted == muted
+
+
+EARLIER = [user("Q0"), reply("A0")]
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({"system": "S", "history": [["Q0", "A0"]]}, [SYSTEM, *EARLIER, *PAIR]),
+        ({"system_prompt": "S", "history": json.dumps(EARLIER)}, [SYSTEM, *EARLIER, *PAIR]),
+        (
+            {"messages": [SYSTEM, *PAIR], "system": "S", "history": EARLIER},
+            [SYSTEM, *EARLIER, *PAIR],
+        ),
+        ({"messages": EARLIER + PAIR, "history": EARLIER}, EARLIER + PAIR),
+        ({"system": "", "history": [], "tools": "[]", "reasoning": None}, PAIR),
+        ({"reasoning_content": "R"}, [user("Q"), reply("A", reasoning_content="R")]),
+    ],
+)
+def test_the_usual_fields_of_a_row_are_used(fields, expected, talks):
+    rows = [{"messages": PAIR} | fields]
+    assert talks(rows, **USUAL_KEYS)[0].messages == expected
+    assert talks(rows)[0].messages == rows[0]["messages"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "roles", "key"),
+    [
+        ({"tools": TOOLS}, ROLES, "tools"),
+        ({"functions": TOOLS}, ROLES, "tools"),
+        ({"chat_template_kwargs": {"tools": TOOLS}}, ROLES, "tools"),
+        ({"system": "S"}, ("user", "assistant"), "system"),
+        ({"messages": [SYSTEM, *PAIR]}, ("user", "assistant"), "system"),
+        ({"messages": [user("Q"), reply("A", thinking="R")]}, ROLES, "reasoning"),
+        ({"reasoning": "on"}, (), "reasoning"),
+        ({"system": 3}, (), "system"),
+        ({"history": "A long one."}, (), "history"),
+        ({"chat_template_kwargs": [1]}, (), "chat_template_kwargs"),
+    ],
+)
+def test_what_cannot_be_used_names_the_key_that_drops_it(fields, roles, key, talks):
+    rows = [{"messages": PAIR} | fields]
+    with pytest.raises(TokenmillError, match=f"(?s)line 1: .*`{key}.*null`"):
+        talks(rows, roles=roles, **USUAL_KEYS)
+    [talk] = talks(rows, roles=roles, **USUAL_KEYS | {key: None})
+    assert (talk.messages, talk.tools) == (PAIR, None)
+
+
+def test_a_named_field_that_no_row_has_is_an_error(talks):
+    with pytest.raises(TokenmillError, match="no row has the field 'sys'"):
+        talks([{"messages": PAIR}], system="sys")
 
 
 @pytest.mark.parametrize(
@@ -145,6 +196,8 @@ def test_what_goes_unused_is_noted(talks):
         (CALLING, ROLES, "tool_calls.*\n.*`chat` to `model`"),
         (user([{"type": "image_url", "image_url": {"url": "a.png"}}]), (), "image_url"),
         (user([*parts("Q"), {"type": "input_audio"}]), ROLES, "input_audio"),
+        (reply("A", weight=0.5), (), "neither 0 nor 1"),
+        (user("Q") | {"images": ["a.png"]}, ROLES, "an image"),
         (reply(None), (), "without a role and text"),
         (reply("", tool_calls=[{"name": "f", "arguments": "{broken"}]), (), "JSON arguments"),
         (

@@ -14,16 +14,14 @@ from chat.talk import (
     library,
     reply,
     rows,
+    saved_template,
     source,
     theirs,
     user,
 )
-from transformers.utils.chat_template_utils import render_jinja_template
 
+from tokenmill.chat.quoting import with_specials
 from tokenmill.errors import TokenmillError
-from tokenmill.tokenizer.chat.controls import with_specials
-from tokenmill.tokenizer.chat.sandbox import Template
-from tokenmill.tokenizer.chat.saved import template_text
 
 BOTH = pytest.mark.parametrize("generation", [True, False])
 TALK = [user("Q1"), reply("A1"), user("Q2"), reply("A2")]
@@ -31,6 +29,10 @@ TALK = [user("Q1"), reply("A1"), user("Q2"), reply("A2")]
 
 def loop(body, after=""):
     return "{% for m in messages %}" + body + "{% endfor %}" + after
+
+
+def allowing_losses(name):
+    return {"reasoning": None} | ({} if "tools" in source(name) else {"tools": None})
 
 
 CHATML = "<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n"
@@ -41,12 +43,11 @@ PROMPT = "{{ '<|im_start|>assistant\n' if add_generation_prompt }}"
 def test_ids_and_masks_are_those_of_transformers(name, tmp_path):
     thinks = name in ("reasoning", "deepseek", "chatml")
     given = rows(1, 50, tools=name not in ("gemma", "prose"), reasoning=thinks) + rows(2, 60)
-    expected = theirs(tmp_path, source(name), given)
+    expected, keys = theirs(tmp_path, source(name), given), allowing_losses(name)
     for generation in (True, False):
-        ours = Ours(source(name, generation=generation), given)
+        ours = Ours(source(name, generation=generation), given, keys=keys)
         assert not ours.refused
         assert (ours.ids, ours.masks) == expected
-        assert ours.findings.difference is None
 
 
 @BOTH
@@ -65,9 +66,8 @@ def test_a_quoted_control_token_stays_text(name, generation, tmp_path):
                 {"role": "tool", "content": text, "tool_call_id": "x"},
             ]
     tools = [{"type": "function", "function": {"name": quote}}]
-    ours = Ours(
-        template, [{"messages": quoting, "tools": tools}, {"messages": calm, "tools": TOOLS}]
-    )
+    given = [{"messages": quoting, "tools": tools}, {"messages": calm, "tools": TOOLS}]
+    ours = Ours(template, given, keys=allowing_losses(name))
     controls = [ours.definition.added[token] for token in SPECIAL + used]
     assert [i for i in ours.ids[0] if i in controls] == [i for i in ours.ids[1] if i in controls]
     assert ours.text(learned=True).count(quote) == 2
@@ -82,7 +82,6 @@ def test_a_special_token_that_the_template_consumes(tmp_path):
         tmp_path, source("reasoning"), [thinking], definition
     )
     assert ours.ids[1].count(definition.added["</think>"]) == 1
-    assert ours.findings.unused == {"reasoning": 2}
 
 
 def test_a_token_that_is_both_looked_for_and_written_is_refused():
@@ -120,7 +119,8 @@ def test_a_muted_reply_is_not_learned(flag, generation):
             "A1<|eot_id|>A2<|eom_id|>",
         ),
         # Has no end of turn: the next role's token stops the model.
-        (loop("{{ '<|' + m.role + '|>' + m.content }}"), "A1<|user|>A2"),
+        (loop("{{ '<|' + m.role + '|>' + m.content }}"), "A1<|user|>A2<|user|>"),
+        (loop("{{ '\n<|' + m.role + '|>' + m.content }}"), "A1\n<|user|>A2\n<|user|>"),
         # Writes through a macro, where `transformers` loses track.
         (
             "{% macro turn(m) %}<s>{% generation %}{{ m.content }}{% endgeneration %}{% endmacro %}"
@@ -146,54 +146,9 @@ def test_a_mask_that_cannot_be_told_is_refused(template):
     assert "does not show where" in Ours(template, [TALK]).reason()
 
 
-@pytest.mark.parametrize(
-    "looks",
-    [
-        "m.content | upper",
-        "m.content | length",
-        "m.content | tojson",
-        "m.content | trim",
-        "m.content.strip('7b')",
-        "m.content[:1] == 'b'",
-        "m.content[0] == 'b'",
-        "m.content.split('\\n') | length",
-        "m.content.replace('b', 'c')",
-        "'b' in m.content",
-        "':b' in ':' ~ m.content",
-        "m.content in 'abc'",
-        "m.content == '7'",
-        "m.content is lower",
-        "m.content < 'a'",
-        "not m.content",
-        "{'b': 1}[m.content]",
-        "'abc'.find(m.content)",
-        "'%r' % m.content",
-        "m",
-        "m.values() | list",
-        "messages | selectattr('content', 'eq', 'b') | list | length",
-        "messages | unique(attribute='content') | list | length",
-        "loop.changed(m.content)",
-    ],
-)
-def test_a_template_that_looks_into_a_text_is_really_run(looks):
-    body = "<s>{% generation %}{{ m.content }}{% endgeneration %}{{ " + looks + " }}</s>"
-    texts = ["b", "7", "", " b\n'c\" ", "%s B"]
-    talks = [[user(text), reply(text)] for text in texts]
-    ours = Ours(loop(body), talks)
-    expected, _ = render_jinja_template(talks, chat_template=loop(body))
-    assert [ours.text(row) for row in range(len(talks))] == expected
-
-
-def test_a_template_that_only_copies_is_not_run_for_each_conversation(monkeypatch):
-    runs, render = [], Template.render
-    monkeypatch.setattr(Template, "render", lambda *a, **k: runs.append(1) or render(*a, **k))
-    Ours(source("llama3", generation=False), [TALK] * 300)
-    assert len(runs) < 100
-
-
 def test_a_template_that_raises_refuses_only_that_row():
     ours = Ours(source("gemma"), [TALK, TALK[1:], TALK[:2]])
-    assert ours.reason(1) == "the chat template says: The user and the model must take turns"
+    assert ours.reason(1).endswith("(The user and the model must take turns)")
     assert [ours.text(row, learned=True).count("A") for row in range(len(ours.ids))] == [2, 1]
     assert Ours(source("gemma"), [TALK[1:]]).ids == []
 
@@ -220,20 +175,86 @@ def test_a_broken_template_names_its_line(code):
         Ours("\n" + code, [TALK])
 
 
-def test_what_a_template_leaves_out_is_refused_or_counted():
+def test_what_a_template_leaves_out_is_refused_unless_a_key_drops_it():
     narrow = loop("{% if m.role in ('user', 'assistant') %}" + CHATML + "{% endif %}", PROMPT)
     given = [
         [user("Q"), reply("", tool_calls=[call({})])],
         [*TALK, {"role": "tool", "content": "R"}],
-        {"messages": [{"role": "system", "content": "S"}, *TALK], "tools": TOOLS},
-        [user("Q"), reply("A", reasoning_content="R")],
-        [user("Q")],
+        [{"role": "system", "content": "S"}, *TALK],
+        {"messages": TALK, "tools": TOOLS},
+        [*TALK[:3], reply("A2", reasoning_content="R")],
+        [user("Q1"), reply("A1", reasoning_content="R"), *TALK[2:]],
+        [{"role": "system", "content": ""}, *TALK],
     ]
     ours = Ours(narrow, given)
     assert "tool_calls" in ours.reason(0)
     assert "role 'tool'" in ours.reason(1)
-    assert ours.findings.unused == {"reasoning": 1, "system": 1, "tools": 1}
-    assert ours.findings.unlearned == 1
+    keys = {2: "system", 3: "tools", 4: "reasoning"}
+    assert all(f"`{key}: null`" in ours.refused[row].fault.fix for row, key in keys.items())
+    assert ours.ids == Ours(narrow, [TALK] * 2).ids
+    dropping = Ours(narrow, given, keys=dict.fromkeys(keys.values()))
+    assert (list(dropping.refused), dropping.ids) == ([0, 1], ours.ids[:1] * 5)
+
+
+@pytest.mark.parametrize(("thought", "refused"), [("R", True), ("\n\n", False)])
+def test_inline_reasoning_that_is_cut_from_the_last_reply(thought, refused):
+    ours = Ours(source("deepseek"), [[user("Q"), reply(f"<think>{thought}</think>A")]])
+    assert bool(ours.refused) == refused
+
+
+def test_text_beside_calls_that_is_never_written():
+    talks = [[user("Q"), reply("Wait.", tool_calls=[call({})])]]
+    assert "text beside tool calls" in Ours(source("llama3"), talks).reason()
+    assert not Ours(source("llama3"), talks, keys={"reasoning": None}).refused
+
+
+def test_each_of_several_replies_in_a_row_learns_its_end():
+    end = "{{ '</s>' if m.role == 'assistant' and loop.last else '<|eot_id|>' }}"
+    template = loop("<|im_start|>{{ m.role }}\n{{ m.content }}" + end, PROMPT)
+    ours = Ours(template, [[user("Q"), reply("A"), reply("B"), user("Q"), reply("C"), reply("D")]])
+    assert ours.text(learned=True) == "A<|eot_id|>B<|eot_id|>C<|eot_id|>D</s>"
+
+
+@pytest.mark.parametrize("results", [1, 3])
+def test_text_that_the_template_writes_after_the_results_of_its_calls(results):
+    template = loop(
+        "{% if m.role == 'user' %}[INST]{{ m.content }}[/INST]{% elif m.role == 'assistant' %}"
+        "{% for c in m.tool_calls %}[CALL]{{ c.function.name }}{{ c.function.arguments | tojson }}"
+        "{% endfor %}{% if m.tool_calls %}<|eom_id|>{% endif %}"
+        "{% for r in messages[loop.index : loop.index + m.tool_calls | length] %}"
+        "[RESULT]{{ r.content }}[/RESULT]{% endfor %}"
+        "{{ m.content }}{{ '</s>' if not m.tool_calls }}{% endif %}"
+    )
+    calling = [user("Q"), reply("Hm. ", tool_calls=[call({"n": 1})] * results)]
+    talk = [*calling, *[{"role": "tool", "content": "9 kg"}] * results, reply("Nine.")]
+    muted = [talk[0], talk[1] | {"weight": 0}, *talk[2:]]
+    ours, learned = Ours(template, [talk * 2, muted]), '[CALL]weigh{"n": 1}' * results
+    assert ours.text(learned=True) == f"{learned}<|eom_id|>Hm. Nine.</s>" * 2
+    assert ours.text(1, learned=True) == "Nine.</s>"
+
+
+def test_each_row_has_its_own_variables(tmp_path):
+    skip = "{{ '<think></think>' if brief and m.role == 'assistant' }}{{ m.content }}"
+    template = "{{ note }}" + loop(
+        CHATML.replace("{{ m.content }}", skip),
+        PROMPT + "{{ '<think></think>' if brief and add_generation_prompt }}",
+    )
+    each = [{"brief": True, "note": "N"}, None, '{"brief": false}', {"note": "<|im_end|>"}]
+    ours = Ours(template, [{"messages": TALK, "chat_template_kwargs": v} for v in each])
+    expected = [theirs(tmp_path, template, [TALK], **v)[0][0] for v in (each[0], {}, {})]
+    assert ours.ids[:3] == expected
+    assert ours.ids[3].count(ours.definition.added["<|im_end|>"]) == 4
+    assert {ours.text(row, learned=True) for row in range(4)} == {"A1<|im_end|>\nA2<|im_end|>\n"}
+
+
+@pytest.mark.parametrize("token", ["<|tool|>", "<|turn>", "<turn|>", "<end_of_result>"])
+def test_a_control_token_that_the_tokenizer_lacks_is_an_error_once_it_is_written(token):
+    template = loop(f"{{{{ {token!r} if m.role == 'tool' }}}}" + CHATML, PROMPT)
+    with_result = [*TALK, {"role": "tool", "content": "R"}]
+    assert Ours(template, [[user(token), reply("A")]]).ids
+    with pytest.raises(TokenmillError, match="special_tokens"):
+        Ours(template, [with_result])
+    assert token in Ours(f"{{# plain text: {token} #}}{template}", [with_result]).text()
 
 
 @pytest.mark.parametrize("arguments", [{"a": "é"}, '{"a": "é"}'])
@@ -275,16 +296,8 @@ def test_parts_reasoning_and_bare_tools_reach_a_template_that_wants_them_so():
 def test_the_bos_and_marker_come_once_and_are_saved(name, bos, marker, start, tmp_path):
     ours = Ours(source(name), [TALK], bos=bos, marker=marker)
     assert ours.text().startswith(start)
-    saved = template_text(define(), str(TEMPLATES[name]), bos, [marker])
+    saved = saved_template(str(TEMPLATES[name]), bos, marker)
     assert (ours.ids, ours.masks) == theirs(tmp_path, saved, [TALK])
-
-
-def test_several_markers_are_chosen_by_a_variable(tmp_path):
-    markers = ["<|doc|>", None, "<|q|>"]
-    saved = template_text(define(), str(TEMPLATES["chatml"]), None, markers)
-    for marker, variables in [(markers[0], {}), *((each, {"marker": each}) for each in markers)]:
-        ours = Ours(source("chatml"), [TALK], marker=marker)
-        assert (ours.ids, ours.masks) == theirs(tmp_path, saved, [TALK], **variables)
 
 
 def test_tokens_counts_the_text_of_the_messages_alone():

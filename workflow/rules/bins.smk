@@ -36,11 +36,3 @@ rule list_rejected:
         step.writes("list"),
     shell:
         step.command
-
-
-rule check_conversations:
-    """Warnings of what conversations lost, and of those with nothing to learn."""
-    input:
-        step.reads("findings"),
-    shell:
-        step.command

@@ -15,12 +15,20 @@ Message: TypeAlias = dict[str, Any]
 
 REASONING = "reasoning_content"
 REASONING_KEYS = (REASONING, "reasoning", "thinking")
+THINK_END = "</think>"
 
 NEEDS_TEMPLATE = Fault(
     "tool_calls, which roles with `before` and `after` cannot write",
     "Set `chat` to `model` or to a .jinja file that writes them",
 )
 BAD_CALL = Fault("tool_calls without a name and JSON arguments")
+BAD_WEIGHT = Fault(
+    "a `weight` or `train` that is neither 0 nor 1", "A mask cannot weigh: write 0 or 1"
+)
+NOT_TEXT_PART = Fault("a content part that is not text", "Only text can be tokenized: remove it")
+MEDIA = Fault(
+    "an image, audio or video beside a message's text", "Only text can be tokenized: remove it"
+)
 
 _CALLER = "function_call"  # ShareGPT's role for an assistant's calls
 _ALIASES = {
@@ -34,10 +42,8 @@ _OWN_KEYS = {"role", "from", "content", "value", "text", "weight", "train", "too
 _MEDIA_KEYS = ("image", "images", "audio", "video")
 
 
-def canonical(
-    given: list[Any], roles: tuple[str, ...]
-) -> tuple[list[Message], tuple[int, ...], tuple[str, ...]]:
-    """The messages, the places of those not to learn, and the keys that went unused.
+def canonical(given: list[Any], roles: tuple[str, ...]) -> tuple[list[Message], tuple[int, ...]]:
+    """The messages in OpenAI's form, and the places of those that are not to be learned.
 
     `roles` are those that `chat` wraps. Without any, a template decides what a role means.
     """
@@ -51,12 +57,10 @@ def canonical(
         ):
             break
     else:
-        return given, (), ()
+        return given, ()
     objects = list(map(_object, given))
-    unused: set[str] = set()
-    messages = [_message(message, roles, unused) for message in objects]
-    muted = tuple(index for index, message in enumerate(objects) if _is_muted(message, unused))
-    return messages, muted, tuple(sorted(unused))
+    messages = [_message(message, roles) for message in objects]
+    return messages, tuple(index for index, message in enumerate(objects) if _is_muted(message))
 
 
 def is_message(value: object) -> bool:
@@ -121,7 +125,7 @@ def _object(message: object) -> Message:
     return message
 
 
-def _message(given: Message, roles: tuple[str, ...], unused: set[str]) -> Message:
+def _message(given: Message, roles: tuple[str, ...]) -> Message:
     role, keys = given.get("role"), ("content", "text", "value")
     if role is None:
         role, keys = given.get("from"), ("value", "content", "text")
@@ -132,13 +136,11 @@ def _message(given: Message, roles: tuple[str, ...], unused: set[str]) -> Messag
         raise BadRow(faults.BAD_MESSAGE)
     role = _role(role, roles)
     if any(given.get(key) for key in _MEDIA_KEYS):
-        unused.add("media")
+        raise BadRow(MEDIA)
     if roles:
         if made or content is None:
             raise BadRow(NEEDS_TEMPLATE if made else faults.BAD_MESSAGE)
-        if reasoning:
-            unused.add("reasoning")
-        return {"role": role, "content": content}
+        return {"role": role, "content": content} | ({REASONING: reasoning} if reasoning else {})
     if role == _CALLER:
         role, content, made = "assistant", "", made or _json(content)
     message: Message = {"role": role, "content": content if made else content or ""}
@@ -160,6 +162,8 @@ def _role(role: str, known: tuple[str, ...]) -> str:
     by_lower = {name.lower(): name for name in known}
     if name := by_lower.get(lower) or by_lower.get(_ALIASES.get(lower, "")):
         return name
+    if lower == "system":
+        return lower  # whether roles may leave it out is decided for the whole conversation
     shown = faults.quoted(known or _USUAL_ROLES)
     fault = faults.UNKNOWN_ROLE if known else Fault(faults.UNKNOWN_ROLE.reason)
     if lower == _CALLER:
@@ -186,8 +190,7 @@ def _part(part: object) -> tuple[str, bool]:
         return string(part), False
     kind = part.get("type") or next((key for key in part if part[key] is not None), "")
     if kind not in _TEXT_PARTS and kind not in REASONING_KEYS:
-        reason = f"a content part of type {str(kind)[:30]!a}, which is not text"
-        raise BadRow(Fault(reason, "Only text can be tokenized: remove the part"))
+        raise BadRow(NOT_TEXT_PART, f"(its type is {str(kind)[:30]!a})")
     text = next((part[key] for key in ("text", "value", kind) if part.get(key) is not None), None)
     if not isinstance(text, str | bytes):
         raise BadRow(faults.BAD_MESSAGE)
@@ -224,10 +227,10 @@ def _json(text: str | bytes | None) -> Any:
         raise BadRow(BAD_CALL, bad.detail) from None
 
 
-def _is_muted(message: Message, unused: set[str]) -> bool:
+def _is_muted(message: Message) -> bool:
     flags = {str(message.get(key)).lower() for key in ("weight", "train")}
-    if not flags <= {"none", "nan", "0", "0.0", "false", "1", "1.0", "true"}:
-        unused.add("weight")
+    if not flags <= {"none", "nan", "", "0", "0.0", "false", "1", "1.0", "true"}:
+        raise BadRow(BAD_WEIGHT)
     return not flags.isdisjoint(("0", "0.0", "false"))
 
 

@@ -5,13 +5,9 @@ from typing import Literal
 from msgspec import Struct
 
 from tokenmill.settings import Register, Settings
+from tokenmill.settings.chat import default_chat
+from tokenmill.settings.registers import CHAT_FIELDS
 from tokenmill.settings.where import Value
-
-# Fields of a row that belong to its conversation, and so must not be left out in silence.
-TELLING_FIELDS = (
-    *("system", "system_prompt", "tools", "functions", "history"),
-    *("reasoning", "reasoning_content"),
-)
 
 
 class Source(Struct, frozen=True, array_like=True):
@@ -50,19 +46,23 @@ class ReadOptions(Struct, frozen=True):
     # Further fields of a conversation. With a `prompt`, `field` holds the response.
     system: str | None = None
     tools: str | None = None
+    history: str | None = None
+    reasoning: str | None = None
+    chat_template_kwargs: str | None = None
     prompt: tuple[str, ...] = ()
 
     @classmethod
     def of(
         cls, register: Register, settings: Settings, keep: tuple[str, ...] = ()
     ) -> "ReadOptions":
+        """The options that read this register."""
         has_roles = register.kind == "chat" and not isinstance(settings.chat, str)
         return cls(
             kind=register.kind,
             field=register.response or register.field,
             encoding=register.encoding,
             separator=register.separator,
-            roles=tuple(sorted(settings.chat)) if has_roles else (),
+            roles=tuple(sorted(settings.chat or default_chat())) if has_roles else (),
             on_bad_row=settings.on_bad_row,
             max_document_size=settings.max_document_size,
             quoting=register.quoting,
@@ -73,6 +73,9 @@ class ReadOptions(Struct, frozen=True):
             keep=keep,
             system=register.system,
             tools=register.tools,
+            history=register.history,
+            reasoning=register.reasoning,
+            chat_template_kwargs=register.chat_template_kwargs,
             prompt=register.prompt,
         )
 
@@ -80,13 +83,26 @@ class ReadOptions(Struct, frozen=True):
     def required_fields(self) -> list[str]:
         """The fields that some row of each file must have. The document's comes first."""
         tested = (condition.field for condition in self.where)
-        return list(dict.fromkeys([self.field, *self.prompt, *tested]))
+        named = (
+            name
+            for key, usual in CHAT_FIELDS.items()
+            if (name := getattr(self, key)) and name not in usual
+        )
+        return list(dict.fromkeys([self.field, *self.prompt, *named, *tested]))
 
     @property
     def fields(self) -> list[str]:
         """Every field that the readers fetch from a row. The required ones come first."""
-        chat = (self.system, self.tools, *TELLING_FIELDS) if self.kind == "chat" else ()
-        return list(dict.fromkeys([*self.required_fields, *filter(None, chat), *self.keep]))
+        chat = [name for key in CHAT_FIELDS for name in self.chat_fields(key)]
+        # A row with this field is refused until the settings say what it holds.
+        chat += ["reasoning"] if self.reasoning else []
+        return list(dict.fromkeys([*self.required_fields, *chat, *self.keep]))
+
+    def chat_fields(self, key: str) -> list[str]:
+        """The fields in which to look for the part of a conversation that this key names."""
+        name, usual = getattr(self, key), CHAT_FIELDS[key]
+        names = usual if name == usual[0] else (name,)
+        return [name for name in names if name and name != self.field and name not in self.prompt]
 
 
 class Part(Struct, frozen=True, omit_defaults=True):

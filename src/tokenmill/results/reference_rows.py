@@ -47,12 +47,11 @@ class RowCheck:
         self._marks_start = self._decode(anchor + anchor) != self._decode(self._encode(2 * _ANCHOR))
         fim = settings.tokenizer.fim if self._register.fim else None
         self._fim = [specials[fim[at]] for at in (0, 2, 1)] if fim else []  # in a row's order
-        self._chat, self._refused = None, {}
+        self._chat = None
         if self._register.kind == "chat":
-            from tokenmill.results.reference_chat import ChatCheck, refused_rows
+            from tokenmill.results.reference_chat import ChatCheck
 
             self._chat = ChatCheck(root, settings, register)
-            self._refused = refused_rows(root, register) if isinstance(settings.chat, str) else {}
 
     @backtracking_refused()
     def matches(self, batch: DocumentBatch, rows: pa.Table, *, held_out: bool) -> Array:
@@ -74,14 +73,8 @@ class RowCheck:
         return right
 
     def without_refused(self, documents: Documents, fates: Counter[str]) -> Documents:
-        """The documents less those that a chat template refused, which `fates` then counts."""
-        source, batch, held_out = documents
-        taken = ~np.isin(batch.rows, self._refused.get(source, []))
-        if not (count := int(np.count_nonzero(~taken))):
-            return documents
-        kept = "evaluation" if self._register.use == "evaluation" else "written"
-        fates.update({kept: -count, "rejected": count})
-        return Documents(source, batch.select(taken), held_out[taken])
+        """The documents less the conversations that rightly have no row, which `fates` counts."""
+        return self._chat.without_left_out(documents, fates) if self._chat else documents
 
     def _start_ids(self, bos: str | None, specials: dict[str, int]) -> list[int]:
         """The ids of the BOS and then the marker. A BOS such as GLM's is several tokens."""

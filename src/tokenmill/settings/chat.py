@@ -24,8 +24,8 @@ class Wrapper(Struct, frozen=True, kw_only=True):
 
 
 Roles: TypeAlias = dict[str, Wrapper]
-# Roles, `model`, or the path of a Jinja file.
-Chat: TypeAlias = Roles | str
+# Roles, `model` or the path of a Jinja file. None means that the tokenizer decides.
+Chat: TypeAlias = Roles | str | None
 
 
 def default_chat() -> Roles:
@@ -40,9 +40,9 @@ def default_chat() -> Roles:
 def chat_setting(given: object) -> Chat:
     """The `chat` setting, from what YAML or a caller gives."""
     if given is None:
-        return default_chat()
+        return None
     if isinstance(given, Mapping):
-        return parse(given, Roles, "chat")
+        return _checked_roles(parse(given, Roles, "chat"))
     text = str(given).strip() if isinstance(given, str | Path) else ""
     if text.lower() == MODEL:
         return MODEL
@@ -57,3 +57,17 @@ def chat_setting(given: object) -> Chat:
 def is_learned(role: str, wrapper: Wrapper) -> bool:
     """Whether a model learns to write this role's text and `after`."""
     return role == ASSISTANT if wrapper.learn is None else wrapper.learn
+
+
+def _checked_roles(roles: Roles) -> Roles:
+    """Refuse a role that looks like the assistant's and does not say whether it is learned."""
+    header = roles[ASSISTANT].before if ASSISTANT in roles else ""
+    for role, wrapper in sorted(roles.items()):
+        if role in (ASSISTANT, "user", "system") or wrapper.learn is not None:
+            continue
+        if role == "function_call" or (header.strip() and wrapper.before.startswith(header)):
+            raise TokenmillError(
+                f"chat.{role}.learn: these messages look like the assistant's. Add `learn: true` "
+                "if the model is to write them, or else `learn: false`."
+            )
+    return roles

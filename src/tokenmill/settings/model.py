@@ -2,9 +2,9 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct
 
-from tokenmill.settings.chat import Chat, default_chat
+from tokenmill.settings.chat import Chat
 from tokenmill.settings.packs import Pack
 from tokenmill.settings.registers import Register
 from tokenmill.settings.selection import Decontamination
@@ -39,7 +39,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     decontaminate: Decontamination | None = None
     sample: SampleSettings = SampleSettings()
     tokenizer: TokenizerSettings = TokenizerSettings()
-    chat: Chat = field(default_factory=default_chat)
+    chat: Chat = None  # the run fills it in, once the tokenizer is known
     bins: BinSettings = BinSettings()
     compare: dict[str, TokenizerSettings] = {}
     pack: dict[str, Pack] = {}

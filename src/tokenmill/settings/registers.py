@@ -12,6 +12,16 @@ from tokenmill.settings.parse import refuse_keys
 from tokenmill.settings.types import Size, Text
 from tokenmill.settings.where import checked_where
 
+# The keys that name a further field of a conversation's row. Unless the key is given, the first of
+# its usual fields that a row has is read. `null` switches it off.
+CHAT_FIELDS = {
+    "system": ("system", "system_prompt"),
+    "tools": ("tools", "functions"),
+    "history": ("history",),
+    "reasoning": ("reasoning_content",),
+    "chat_template_kwargs": ("chat_template_kwargs",),
+}
+
 
 class Register(Struct, frozen=True, kw_only=True):
     files: tuple[Text, ...] = ()
@@ -40,6 +50,9 @@ class Register(Struct, frozen=True, kw_only=True):
     # For chat: the fields of a row that hold these parts of its conversation.
     system: Text | None = None
     tools: Text | None = None
+    history: Text | None = None
+    reasoning: Text | None = None
+    chat_template_kwargs: Text | None = None
     prompt: tuple[Text, ...] = ()
     response: Text | None = None
 
@@ -51,14 +64,18 @@ def checked_register(register: Register, given: Mapping[str, Any], name: str) ->
     _check_reading(register, key)
     _check_kind(register, given, key)
     register = replace(register, where=checked_where(register.where, f"{key}.where"))
+    if register.language_field and not register.budget and given.get("use") is None:
+        register = replace(register, use="evaluation")
     if register.use != "train":
         if register.budget:
             raise TokenmillError(
                 f"{key}.budget: a register with `use: {register.use}` is never sampled. Remove it."
             )
         register = replace(register, budget=0)
-    if register.kind == "chat" and given.get("field") is None:
-        register = replace(register, field="messages")
+    if register.kind == "chat":
+        usual = {name: fields[0] for name, fields in CHAT_FIELDS.items() if name not in given}
+        field = "messages" if given.get("field") is None else register.field
+        register = replace(register, field=field, **usual)
     return register
 
 
@@ -92,7 +109,7 @@ def _check_kind(register: Register, given: Mapping[str, Any], key: str) -> None:
     if register.fim > 1:
         raise TokenmillError(f"{key}.fim: expected a share from 0 to 1, not {register.fim:g}.")
     if register.kind == "text":
-        refuse_keys(given, ("system", "tools", "prompt", "response"), key, "goes with `kind: chat`")
+        refuse_keys(given, (*CHAT_FIELDS, "prompt", "response"), key, "goes with `kind: chat`")
         return
     if register.fim:
         raise TokenmillError(f"{key}.fim: this key is for text, not for `kind: chat`. Remove it.")

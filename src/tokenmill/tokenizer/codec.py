@@ -7,7 +7,6 @@ from typing import Protocol
 
 import numpy as np
 
-from tokenmill.settings.chat import Chat
 from tokenmill.settings.types import Engine
 from tokenmill.storage.ragged import Array, Ragged
 from tokenmill.tokenizer.arrays import replace_rows
@@ -33,7 +32,7 @@ class Codec(Protocol):
         """The ids of one text, and the start and end of each in characters."""
 
     def decode(self, ids: Ragged) -> list[str]: ...
-    def save(self, folder: Path, chat: Chat) -> None: ...
+    def save(self, folder: Path) -> None: ...
 
 
 class Standard:
@@ -73,10 +72,10 @@ class Standard:
     def decode(self, ids: Ragged) -> list[str]:
         return [str(view, "utf-8", "replace") for view in self._encoder.decode(ids).views()]
 
-    def save(self, folder: Path, chat: Chat) -> None:
+    def save(self, folder: Path) -> None:
         json = self.definition.json
         merges = json["model"]["type"] == "BPE" and split_name(json["pre_tokenizer"]) is not None
-        self.definition.save(folder, chat, merges=merges)
+        self.definition.write(folder, merges=merges)
 
     def _rows_with_specials(self, texts: Ragged) -> list[int]:
         return [row for row, view in enumerate(texts.views()) if self._specials.search(view)]

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import msgspec
 
-from tokenmill.settings.chat import Chat
 from tokenmill.settings.tokenizer import FIM
 from tokenmill.storage import files
 from tokenmill.tokenizer.components import Json
@@ -134,13 +133,9 @@ class Definition:
             files.write_bytes(folder / "vocab.json", msgspec.json.encode(by_id))
             files.write_bytes(folder / "merges.txt", "\n".join(lines).encode())
 
-    def save(self, folder: Path, chat: Chat, *, merges: bool) -> None:
-        """Write the tokenizer's own files and the chat template."""
-        from tokenmill.tokenizer.chat.saved import template_text
-
+    def save(self, folder: Path, chat: object, *, merges: bool) -> None:
+        """The same as `write`, for the tests that still call this."""
         self.write(folder, merges=merges)
-        text = template_text(self, chat, self.document_start)
-        files.write_bytes(folder / "chat_template.jinja", text.encode())
 
 
 @contextmanager

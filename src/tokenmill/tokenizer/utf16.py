@@ -1,19 +1,18 @@
 """BPE over the bytes of UTF-16. No other library reads it, so it has a file of its own."""
 
 import itertools
+import re
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
 from tokenmill.errors import TokenmillError
-from tokenmill.settings.chat import Chat
 from tokenmill.settings.tokenizer import Pretokenizer
 from tokenmill.settings.types import Engine
 from tokenmill.storage import files
 from tokenmill.storage.ragged import Array, Ragged, offsets_of
 from tokenmill.tokenizer import components
-from tokenmill.tokenizer.chat.controls import split_at
 from tokenmill.tokenizer.codec import in_characters
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.encoding.decoder import check_range, spelling
@@ -89,7 +88,7 @@ class Utf16:
         rows = (self._spellings.take(ids.row(row)).values for row in range(ids.rows))
         return [row.tobytes().decode("utf-16-le", "replace") for row in rows]
 
-    def save(self, folder: Path, chat: Chat) -> None:
+    def save(self, folder: Path) -> None:
         if (folder / "tokenizer.json").exists():
             raise TokenmillError(f"{folder} holds another tokenizer. Choose another folder.")
         files.write_json(folder / FILE, msgspec.to_builtins(self._stored))
@@ -97,8 +96,9 @@ class Utf16:
     def _encode(self, text: str, controls: bool) -> list[int]:
         added = self.definition.added
         matched = added if controls else self._stored.added_tokens
+        longest_first = "|".join(map(re.escape, sorted(matched, key=len, reverse=True)))
         ids = []
-        for index, part in enumerate(split_at(text, matched)):
+        for index, part in enumerate(re.split(f"({longest_first or '(?!)'})", text)):
             if index % 2:
                 ids.append(added[part])
                 continue

@@ -15,12 +15,12 @@ _MOST_WAITING = 100_000
 
 
 class Refusal(NamedTuple):
-    """A conversation that the template cannot write."""
+    """A conversation that gets no row in the bins."""
 
     source: str
     row: int
     line: int | None
-    bad: BadRow
+    bad: BadRow | None  # None if it has nothing to learn
 
 
 class BadRows:
@@ -43,6 +43,9 @@ class BadRows:
         """Stop at these conversations, or change their fate."""
         kept = "evaluation" if self._selection.use == "evaluation" else "written"
         for source, row, line, bad in refusals:
+            if bad is None:
+                fates[source].update({kept: -1, "unlearned": 1})
+                continue
             if self._selection.options.on_bad_row == "fail":
                 raise bad.error(self._sources[self._numbers[source]].path, row, line)
             fates[source].update({kept: -1, "rejected": 1})

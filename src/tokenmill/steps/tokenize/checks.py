@@ -5,11 +5,10 @@ from msgspec.structs import replace
 from tokenmill.errors import TokenmillError
 from tokenmill.layout import Layout
 from tokenmill.settings import Settings
-from tokenmill.settings.chat import MODEL, default_chat
 from tokenmill.settings.tokenizer import list_specials, require_special
+from tokenmill.steps.tokenize.chat_checks import checked_chat
 from tokenmill.tokenizer import fim
 from tokenmill.tokenizer.boundaries import resolved_settings, with_boundaries
-from tokenmill.tokenizer.chat import saved
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.training.append import with_reserved
 from tokenmill.tokenizer.training.kinds import trainer_for
@@ -30,15 +29,7 @@ def check_tokenizer(layout: Layout) -> None:
     settings, definition = layout.settings, planned_definition(layout)
     _require_tokens(settings, definition)
     layout.pad = definition.pad
-    has_chat = any(register.kind == "chat" for register in settings.registers.values())
-    if has_chat or isinstance(settings.chat, str):
-        from tokenmill.tokenizer.chat.trial import try_chat
-
-        chosen = saved.resolve(definition, settings.chat, used=has_chat)
-        if isinstance(chosen, str) and settings.chat == default_chat():
-            layout.settings = settings = replace(settings, chat=MODEL)
-        _, warnings = try_chat(chosen, definition, settings)
-        layout.warnings += warnings
+    layout.settings = checked_chat(settings, definition)
 
 
 def _resolve_settings(layout: Layout) -> None:

@@ -5,14 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
+from tokenmill.chat import saved
 from tokenmill.corpus.batch import DocumentBatch
 from tokenmill.corpus.readers.faults import BadRow
 from tokenmill.settings import Settings
 from tokenmill.settings.chat import Roles
 from tokenmill.storage.ragged import Array, Ragged
 from tokenmill.tokenizer import fim
-from tokenmill.tokenizer.chat import saved
-from tokenmill.tokenizer.chat.advice import Findings
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.encoding.encoder import Encoder
 
@@ -35,17 +34,17 @@ class RowSpec(Struct, frozen=True):
 
     @classmethod
     def of(cls, settings: Settings, name: str, definition: Definition) -> "RowSpec":
-        """For the register of this name."""
+        """The spec of the register of this name."""
         register, is_chat = settings.registers[name], settings.registers[name].kind == "chat"
         return cls(
             settings.tokenizer.bos,
             register.marker,
-            saved.resolve(definition, settings.chat, used=True) if is_chat else None,
+            saved.resolve(definition, settings.chat) if is_chat else None,
             Fim(register.fim, settings.seed, settings.tokenizer.fim) if register.fim else None,
         )
 
 
-class Encoded(NamedTuple):
+class EncodedRows(NamedTuple):
     """A row for each document."""
 
     columns: list[Ragged]  # input_ids, and for chat assistant_masks
@@ -58,36 +57,44 @@ class RowMaker:
     def __init__(self, encoder: Encoder, spec: RowSpec) -> None:
         self.encoder, self._fim, self._chat = encoder, spec.fim, None
         if spec.chat is not None:
-            from tokenmill.tokenizer.chat.encoder import ChatEncoder
+            from tokenmill.chat.encoder import ChatEncoder
 
             self._chat = ChatEncoder(encoder, spec.chat, spec.bos, spec.marker)
             self.encoder = self._chat.encoder
-        specials, eos = encoder.definition.specials, encoder.definition.eos
-        self._before = [
-            specials[token] for token in dict.fromkeys((spec.bos, spec.marker)) if token
-        ]
-        self._after = [specials[eos]] if eos else []
+        definition = encoder.definition
+        self._before = definition.start_ids(spec.bos, spec.marker)
+        self._after = [definition.specials[end]] if (end := definition.document_end) else []
+        later = fim.continuation(definition) if spec.fim else None
+        self._continuing = Encoder(later, encoder.engine) if later else None
 
-    def encode(self, batch: DocumentBatch, held_out: Array) -> tuple[Encoded, dict[int, BadRow]]:
+    def encode(
+        self, batch: DocumentBatch, held_out: Array
+    ) -> tuple[EncodedRows, dict[int, BadRow]]:
         """The rows, and by their index the conversations that get none."""
         if self._chat:
             (ids, masks, tokens), refused = self._chat.encode(batch)
-            return Encoded([ids, masks], tokens), refused
+            return EncodedRows([ids, masks], tokens), refused
         if self._fim:
             controls = fim.FimTokens.named(self._fim.tokens, self.encoder.definition.specials)
             share, seed = self._fim.share, self._fim.seed
+            continuing = self._continuing.encode if self._continuing else None
             ids, tokens = fim.encode(
-                batch.texts, ~held_out, share, seed, controls, self.encoder.encode
+                batch.texts, ~held_out, share, seed, controls, self.encoder.encode, continuing
             )
         else:
             ids = self.encoder.encode(batch.texts)
             tokens = ids.lengths
-        return Encoded([framed(ids, self._before, self._after)], tokens), {}
+        return EncodedRows([framed(ids, self._before, self._after)], tokens), {}
 
-    def finish(self) -> Findings | None:
-        """Complete a shard's audits, and give what was noticed in its conversations."""
+    def finish(self) -> None:
+        """Complete a shard's audits. The next shard gets its own."""
         self.encoder.finish()
-        return self._chat.finish() if self._chat else None
+        if self._continuing:
+            self._continuing.finish()
+            self.encoder.lost += self._continuing.lost
+            self._continuing.lost = 0
+        if self._chat:
+            self._chat.restart_audit()
 
 
 def framed(rows: Ragged, before: list[int], after: list[int]) -> Ragged:

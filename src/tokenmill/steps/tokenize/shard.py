@@ -15,11 +15,10 @@ from tokenmill.steps.shard_inputs import ShardSpec, removed_lists, shard_task
 from tokenmill.steps.tokenize.bad_rows import BadRows
 from tokenmill.steps.tokenize.checks import planned_definition
 from tokenmill.steps.tokenize.rows import RowMaker, RowSpec
-from tokenmill.steps.tokenize.splits import SplitEncoder, Tally
+from tokenmill.steps.tokenize.splits import ShardCounts, SplitEncoder
 from tokenmill.storage.files import atomic, join_files
 from tokenmill.storage.tables import bin_schema, write_table
 from tokenmill.tasks import Task, TaskContext, step
-from tokenmill.tokenizer.chat.advice import Findings
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.encoding.cost import encoder_cost
 from tokenmill.tokenizer.encoding.encoder import Encoder
@@ -36,10 +35,6 @@ _WILDCARDS = ("folder", "register", "shard")
 class Spec(Struct, frozen=True):
     shard: ShardSpec
     rows: RowSpec
-
-
-class Result(ShardResult):
-    findings: Findings | None = None  # for chat
 
 
 def plan(layout: Layout) -> Iterator[Task]:
@@ -78,9 +73,9 @@ def plan(layout: Layout) -> Iterator[Task]:
 
 
 @step(
-    plan, stage="bins", version=2, wildcards=_WILDCARDS, artefacts=("bins", "chat"), batchable=True
+    plan, stage="bins", version=3, wildcards=_WILDCARDS, artefacts=("bins", "chat"), batchable=True
 )
-def tokenize(context: TaskContext, spec: Spec) -> Result:
+def tokenize(context: TaskContext, spec: Spec) -> ShardResult:
     maker = _row_maker(context, spec.rows)
     kept = map(kept_column, spec.shard.selection.options.keep)
     schema = bin_schema(maker.encoder.dtype, masks=spec.rows.chat is not None, kept=list(kept))
@@ -102,17 +97,16 @@ def tokenize(context: TaskContext, spec: Spec) -> Result:
                 context.tables[paths[split]].write(ids, *others)
         bad_rows.flush()
         # Before the files get their names: a failed audit must leave no bin behind.
-        tallies = pool.each(SplitEncoder.finish)
-    whole = Tally.of(tallies)
+        counts = pool.each(SplitEncoder.finish)
+    whole = ShardCounts.of(counts)
     whole.statistics.save(context.output("statistics"), **stream.sketches())
     engine, reason = maker.encoder.engine, maker.encoder.reason
-    return Result(
+    return ShardResult(
         whole.splits,
         {source: dict(+fates) for source, fates in stream.fates.items()},
         f"{engine} ({reason})" if reason else engine,
         whole.lost,
         stream.warnings,
-        findings=whole.findings,
     )
 
 

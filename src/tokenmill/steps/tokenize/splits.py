@@ -12,25 +12,24 @@ from tokenmill.corpus.holdout import texts_of
 from tokenmill.layout import Totals
 from tokenmill.settings.types import SPLITS
 from tokenmill.steps.tokenize.bad_rows import Refusal
-from tokenmill.steps.tokenize.rows import Encoded, RowMaker
+from tokenmill.steps.tokenize.rows import EncodedRows, RowMaker
 from tokenmill.steps.tokenize.statistics import ShardStatistics
-from tokenmill.storage.ragged import Array, Ragged, to_arrow
+from tokenmill.storage.ragged import Array, Ragged, offsets_of, to_arrow
 from tokenmill.storage.tables import Column, repeated
-from tokenmill.tokenizer.chat.advice import Findings, added_up
 
 Columns = tuple[Ragged, list[Column]]  # the ids, and all others
 
 
-class Tally(NamedTuple):
+class ShardCounts(NamedTuple):
     """What was counted in some of a shard's rows."""
 
     splits: dict[str, Totals]
     statistics: ShardStatistics
     lost: int
-    findings: Findings | None
 
     @classmethod
-    def of(cls, parts: Sequence["Tally"]) -> "Tally":
+    def of(cls, parts: Sequence["ShardCounts"]) -> "ShardCounts":
+        """The sum of what each of a shard's processes counted."""
         first, *others = parts
         for other in others:
             first.statistics.merge(other.statistics)
@@ -38,11 +37,12 @@ class Tally(NamedTuple):
             name: Totals(*map(sum, zip(*(astuple(p.splits[name]) for p in parts), strict=True)))
             for name in first.splits
         }
-        findings = first.findings and added_up([part.findings for part in parts if part.findings])
-        return cls(splits, first.statistics, sum(part.lost for part in parts), findings)
+        return cls(splits, first.statistics, sum(part.lost for part in parts))
 
 
 class SplitEncoder:
+    """Turns documents into the columns of each split's bin, and counts them."""
+
     def __init__(self, maker: RowMaker, *, has_bins: bool) -> None:
         self._maker, self._has_bins = maker, has_bins
         self._totals = {name: Totals() for name in (SPLITS if has_bins else ["evaluation"])}
@@ -55,33 +55,38 @@ class SplitEncoder:
         batch = documents_of([part.batch for part in parts])
         held_out = np.concatenate([part.held_out for part in parts])
         encoded, refused = self._maker.encode(batch, held_out)
+        has_row = ~np.isin(np.arange(len(held_out)), list(refused))
+        is_written = np.ones(np.count_nonzero(has_row), bool)
+        if self._has_bins and batch.turns is not None:
+            masks = encoded.columns[1]
+            is_written = np.diff(offsets_of(masks.values)[masks.offsets]) > 0
+        left_out = sorted([*refused, *np.flatnonzero(has_row)[~is_written].tolist()])
         refusals = [
             Refusal(
                 sources.row(at).tobytes().decode(),
                 int(batch.rows[at]),
                 batch.conversations[at].line,
-                bad,
+                refused.get(at),
             )
-            for at, bad in refused.items()
+            for at in left_out
         ]
         if refused:
-            taken = ~np.isin(np.arange(len(held_out)), list(refused))
-            sources, batch = sources.take(np.flatnonzero(taken)), batch.select(taken)
-            held_out = held_out[taken]
+            sources, batch = sources.take(np.flatnonzero(has_row)), batch.select(has_row)
+            held_out = held_out[has_row]
         splits = {
             split: self._take(split, sources, batch, encoded, chosen)
             for split in self._totals
-            if (chosen := held_out != (split == "train")).any()
+            if (chosen := is_written & (held_out != (split == "train"))).any()
         }
         return splits if self._has_bins else {}, refusals
 
-    def finish(self) -> Tally:
-        """Also completes the audits."""
-        findings = self._maker.finish()
-        return Tally(self._totals, self._statistics, self._maker.encoder.lost, findings)
+    def finish(self) -> ShardCounts:
+        """Complete the audits, and give the counts."""
+        self._maker.finish()
+        return ShardCounts(self._totals, self._statistics, self._maker.encoder.lost)
 
     def _take(
-        self, split: str, sources: Ragged, batch: DocumentBatch, encoded: Encoded, chosen: Array
+        self, split: str, sources: Ragged, batch: DocumentBatch, encoded: EncodedRows, chosen: Array
     ) -> Columns:
         indices, totals = np.flatnonzero(chosen), self._totals[split]
         ids, *masks = (column.take(indices) for column in encoded.columns)

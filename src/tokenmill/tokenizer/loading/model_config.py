@@ -6,7 +6,6 @@ The files are read in the order, and with the priorities, of `transformers.AutoT
 from pathlib import Path
 
 from tokenmill.errors import TokenmillError
-from tokenmill.tokenizer.chat import template
 from tokenmill.tokenizer.components import Json
 from tokenmill.tokenizer.definition import DOCUMENTS, Definition
 from tokenmill.tokenizer.loading.vocab_files import read_json, read_text
@@ -14,6 +13,8 @@ from tokenmill.tokenizer.loading.vocab_files import read_json, read_text
 CONFIG, MODEL_CONFIG = "tokenizer_config.json", "config.json"
 _TOKEN_MAP, _ADDED = "special_tokens_map.json", "added_tokens.json"
 CONFIG_FILES = (CONFIG, _TOKEN_MAP, _ADDED, MODEL_CONFIG)
+# What the template that is saved for a tokenizer without one raises.
+NO_TEMPLATE = "This tokenizer has no chat template."
 _DEFAULT, _TOOL_USE = "chat_template.jinja", "additional_chat_templates/tool_use.jinja"
 _OF_PROCESSOR = "chat_template.json"
 TEMPLATE_FILES = (_DEFAULT, _TOOL_USE, _OF_PROCESSOR)
@@ -113,10 +114,10 @@ class ModelConfig:
         paths = {"default": folder / _DEFAULT, "tool_use": folder / _TOOL_USE}
         in_files = {name: read_text(path) for name, path in paths.items() if path.is_file()}
         default, tool_use = map((in_files or by_name).get, ("default", "tool_use"))
-        if not isinstance(default, str) or not default or template.is_refusal(default):
+        if not isinstance(default, str) or not default or _is_refusal(default):
             return None
         if isinstance(tool_use, str):
-            return template.either("tools is not none", tool_use, default)
+            return _by_tools(tool_use, default)
         return default
 
     def _legacy_added_tokens(self, ids: Json, files: dict[str, Path]) -> list[Json]:
@@ -142,7 +143,7 @@ def pinned_template(published: Definition, changed: Definition) -> str | None:
         for key in ("eos_token", "pad_token", "bos_token")
         if key in source and key in published.named and changed.named[key] != published.named[key]
     }
-    return template.with_variables(source, replaced)
+    return "".join(f"{{% set {key} = {token!a} %}}\n" for key, token in replaced.items()) + source
 
 
 def _class_defaults(config: Json, model_config: Json) -> Json:
@@ -180,3 +181,13 @@ def _content(entry: object) -> str | None:
 
 def _flags(entry: object) -> Json:
     return {key: entry[key] for key in _FLAGS if key in entry} if isinstance(entry, dict) else {}
+
+
+def _is_refusal(source: str) -> bool:
+    return source.startswith("{{- raise_exception(") and NO_TEMPLATE in source
+
+
+def _by_tools(with_tools: str, without: str) -> str:
+    """One template for two. Jinja drops the last newline of each, so that goes here too."""
+    first, second = (source.removesuffix("\n") for source in (with_tools, without))
+    return f"{{% if tools is not none %}}\n{first}{{%+ else %}}\n{second}{{%+ endif %}}\n"

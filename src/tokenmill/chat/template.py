@@ -11,10 +11,10 @@ from jinja2 import nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.runtime import LoopContext
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
-from tokenmill.corpus.messages import Message
+from tokenmill.chat.limits import LimitedSandbox, refusal
+from tokenmill.corpus.conversations import Conversation
 from tokenmill.corpus.readers.faults import BadRow, Fault
 from tokenmill.errors import TokenmillError
 
@@ -23,7 +23,8 @@ DATE = datetime(2024, 7, 26)
 # Put around what `{% generation %}` holds. No valid text has a lone surrogate.
 OPEN, CLOSE = "\ud800", "\ud801"
 
-FAILS = Fault("the chat template fails", "Mend the row or the template")
+FAILS = Fault("the chat template fails", "Fix the row or the template")
+REFUSES = Fault("the chat template refuses the conversation", "Fix the row")
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 # The sandbox allows all public attributes of these, but for the `format` methods of a string.
 _OPEN_TYPES = frozenset((str, LoopContext, Namespace))
@@ -42,30 +43,27 @@ class Template:
         self.has_generation = _has_marks(tree)
         self.captures_generation = any(map(_has_marks, tree.find_all(_CAPTURING)))
 
-    def render(
-        self,
-        messages: list[Message],
-        tools: list[Message] | None = None,
-        *,
-        prompt: bool = False,
-        marked: bool = False,
-    ) -> str:
-        """`prompt` is `add_generation_prompt`. `marked` puts `OPEN` and `CLOSE` in the text."""
+    def render(self, talk: Conversation, *, prompt: bool = False, marked: bool = False) -> str:
+        """The conversation's text. Raises `BadRow` if the template fails on it.
+
+        `prompt` is `add_generation_prompt`. `marked` puts `OPEN` and `CLOSE` in the text.
+        """
+        sandbox, template = self._marked if marked else self._plain
+        variables = {"documents": None, **self.variables, **(talk.variables or {})}
+        sandbox.start(talk)
         try:
-            return (self._marked if marked else self._plain).render(
-                self.variables,
-                messages=messages,
-                tools=tools,
-                documents=None,
-                add_generation_prompt=prompt,
+            return template.render(
+                variables, messages=talk.messages, tools=talk.tools, add_generation_prompt=prompt
             )
-        except BadRow:
+        except (BadRow, TokenmillError):
             raise
+        except RecursionError:
+            raise refusal("calls itself without end") from None
         except Exception as error:  # A template is a program, and may fail in any way.
             raise BadRow(FAILS, f"({_one_line(error)})") from None
 
     @cached_property
-    def _marked(self) -> jinja2.Template:
+    def _marked(self) -> tuple["Sandbox", jinja2.Template]:
         return _compile(self.source, _MarkedGeneration)
 
 
@@ -75,11 +73,13 @@ class Generation(Extension):
     tags = {"generation"}  # noqa: RUF012
 
     def parse(self, parser: Parser) -> nodes.Node:
+        """Read the tag's body."""
         line = next(parser.stream).lineno
         body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
         return nodes.Scope(self.wrapped(body)).set_lineno(line)
 
     def wrapped(self, body: list[nodes.Node]) -> list[nodes.Node]:
+        """What the tag compiles to."""
         return body
 
 
@@ -89,15 +89,15 @@ class _MarkedGeneration(Generation):
         return [first, *body, last]
 
 
-class Sandbox(ImmutableSandboxedEnvironment):
+class Sandbox(LimitedSandbox):
     """The environment of `transformers`, without what would give other bins on each run."""
 
     def __init__(self, generation: type[Extension]) -> None:
         super().__init__(
             trim_blocks=True, lstrip_blocks=True, extensions=[generation, loopcontrols]
         )
-        self.filters["tojson"] = _tojson
-        self.globals |= {"raise_exception": _raise, "strftime_now": _strftime_now}
+        self.filters["tojson"] = self.limited("tojson", _tojson)
+        self.globals |= {"raise_exception": _raise, "strftime_now": strftime_now}
         del self.filters["random"], self.globals["lipsum"]
 
     def getattr(self, obj: Any, attribute: str) -> Any:
@@ -112,17 +112,20 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return super().getattr(obj, attribute)
 
 
-def _compile(source: str, generation: type[Extension]) -> jinja2.Template:
+def _compile(source: str, generation: type[Extension]) -> tuple[Sandbox, jinja2.Template]:
+    sandbox = Sandbox(generation)
     try:
-        template = Sandbox(generation).from_string(source)
+        template = sandbox.load(source)
     except jinja2.TemplateSyntaxError as error:
         problem = _one_line(error.message).rstrip(".")
-        raise TokenmillError(f"line {error.lineno}: not a valid template ({problem}).") from None
+        raise TokenmillError(
+            f"chat: line {error.lineno} of the template is not valid ({problem})."
+        ) from None
     except (SyntaxError, RecursionError) as error:
-        raise TokenmillError(f"not a valid template ({_one_line(error)}).") from None
+        raise TokenmillError(f"chat: the template is not valid ({_one_line(error)}).") from None
     # Each rendering copies the globals, which is slow from the ChainMap that Jinja makes.
     template.globals = dict(template.globals)
-    return template
+    return sandbox, template
 
 
 def _has_marks(node: nodes.Node) -> bool:
@@ -141,12 +144,13 @@ def _tojson(
     )
 
 
-def _strftime_now(format: str) -> str:
+def strftime_now(format: str) -> str:
+    """The fixed date, in this format."""
     return DATE.strftime(format)
 
 
 def _raise(message: object) -> NoReturn:
-    raise BadRow(Fault(f"the chat template says: {_one_line(message).rstrip('.')}"))
+    raise BadRow(REFUSES, f"({_one_line(message).rstrip('.')})")
 
 
 def _one_line(message: object) -> str:

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tokenmill.chat.quoting import with_specials
 from tokenmill.storage.ragged import Array, Ragged, offsets_of
-from tokenmill.tokenizer.chat.controls import with_specials
 from tokenmill.tokenizer.components import steps
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.encoding.encoder import Encoder
@@ -17,16 +17,16 @@ _WHITESPACE = "".join(filter(str.isspace, map(chr, [*range(0x1C), *range(0x20, 0
 
 
 class Transcript(NamedTuple):
-    """Conversations, one after another. A stretch is a row of a start and an end in `text`."""
+    """Conversations, one after another. A range is a start and an end in `text`."""
 
     text: bytes
-    controls: Array  # the stretches of the control tokens and of each `END`
+    controls: Array  # the ranges of the control tokens and of each `END`
     ids: Array  # one for each of those
-    learned: Array  # stretches
-    content: Array  # the stretches of the messages' own text
+    learned: Array  # ranges
+    content: Array  # the ranges of the messages' own text
 
 
-class Encoded(NamedTuple):
+class ChatRows(NamedTuple):
     """A row for each conversation."""
 
     ids: Ragged
@@ -51,8 +51,8 @@ class TranscriptEncoder:
             [t["id"] for t in added if t[s]] for s in ("lstrip", "rstrip")
         )
 
-    def encode(self, transcript: Transcript) -> Encoded:
-        """A token is learned if it holds a byte of a learned stretch."""
+    def encode(self, transcript: Transcript) -> ChatRows:
+        """A token is learned if it holds a byte of a learned range."""
         ids, spans = self._encode_pieces(transcript)
         real = transcript.ids != END_ID
         places, last = ids.offsets[1:][real], np.append(0, np.flatnonzero(~real) + 1)
@@ -63,14 +63,14 @@ class TranscriptEncoder:
         masks = np.insert(masks, places, _within(_touched(controls, learned), len(controls)))
         edges = _touched(spans, content).reshape(-1, 2)
         before = np.searchsorted(content[:, 0], np.append(0, transcript.controls[~real, 1]))
-        return Encoded(
+        return ChatRows(
             Ragged(np.insert(ids.values, places, transcript.ids[real]), offsets),
             Ragged(masks, offsets),
             np.diff(offsets_of(edges[:, 1] - edges[:, 0])[before]),
         )
 
     def _encode_pieces(self, transcript: Transcript) -> tuple[Ragged, Array]:
-        """The ids of the text before each control token, and their stretches."""
+        """The ids of the text before each control token, and their ranges."""
         bounds = self._pieces(transcript)
         text = np.frombuffer(transcript.text, np.uint8)
         lengths, starts = bounds[:, 1] - bounds[:, 0], bounds[:, 0]
@@ -88,7 +88,7 @@ class TranscriptEncoder:
         return ids, spans
 
     def _pieces(self, transcript: Transcript) -> Array:
-        """The stretch before each control token, less the whitespace that tokens swallow."""
+        """The range before each control token, less the whitespace that tokens swallow."""
         text, ids = transcript.text, transcript.ids
         bounds: Array = np.append(0, transcript.controls.ravel())[:-1].reshape(-1, 2)
         for at in np.flatnonzero(np.isin(ids, self._lstrip)).tolist():
@@ -120,18 +120,18 @@ def _without_first_mark(definition: Definition) -> Definition | None:
     return None if never == splits else Definition(definition.json | unmarked)
 
 
-def _in_order(stretches: Array) -> Array:
-    """The stretches that are not empty, by their starts."""
-    stretches = stretches[stretches[:, 0] < stretches[:, 1]]
-    ordered: Array = stretches.take(np.argsort(stretches[:, 0], kind="stable"), axis=0)
+def _in_order(ranges: Array) -> Array:
+    """The ranges that are not empty, by their starts."""
+    ranges = ranges[ranges[:, 0] < ranges[:, 1]]
+    ordered: Array = ranges.take(np.argsort(ranges[:, 0], kind="stable"), axis=0)
     return ordered
 
 
-def _touched(spans: Array, stretches: Array) -> Array:
-    """For each stretch in turn, where the spans that hold a byte of it start and stop."""
-    first = np.searchsorted(spans[:, 1], stretches[:, 0], "right")
-    last = np.searchsorted(spans[:, 0], stretches[:, 1])
-    # Two stretches may share a span, so one starts no sooner than the one before it has ended.
+def _touched(spans: Array, ranges: Array) -> Array:
+    """For each range in turn, where the spans that hold a byte of it start and stop."""
+    first = np.searchsorted(spans[:, 1], ranges[:, 0], "right")
+    last = np.searchsorted(spans[:, 0], ranges[:, 1])
+    # Two ranges may share a span, so one starts no sooner than the one before it has ended.
     return np.maximum.accumulate(np.column_stack([first, last]).ravel())
 
 

@@ -1,1 +1,0 @@
-"""Conversations as ids, assistant masks and chat templates."""
