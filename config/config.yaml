@@ -32,4 +32,4 @@ tokenizer:
 
 pack:
   base: { sequence_length: 256 }
-  sft: { sequence_length: 2048, mode: fit, mix: { dialogues: 1 } }
+  sft: { sequence_length: 2048, mix: { dialogues: 1 } }

@@ -37,7 +37,6 @@ pack:
     mix: {speeches: 49, code: 50, messages: 1}
   sft:
     sequence_length: 512
-    mode: fit
     tokens: 100k
     mix: {dialogues: 1}
 

@@ -1,9 +1,13 @@
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace
 from typing import get_args
 
 import numpy as np
 import pytest
 from pack import made
 from pack.made import EOS, Document, documents
+from trainers.manual import blocks
 
 from tokenmill.errors import TokenmillError
 from tokenmill.settings.packs import Pack
@@ -124,3 +128,39 @@ def test_a_fit_pack_exports_whole_documents_if_it_has_no_masks(tmp_path):
     path = tmp_path / "packed/p/export/datatrove/train/00000.ds"
     found = np.split(np.fromfile(path, "<u2"), np.fromfile(f"{path}.index", "<i8")[:-1])
     assert sorted(map(tuple, found)) == sorted(doc.ids for doc in made.drawn(tmp_path, docs))
+
+
+def test_megatron_never_reuses_the_indices_of_an_earlier_run(tmp_path):
+    gpt = pytest.importorskip("megatron.core.datasets.gpt_dataset")
+    pack, prefix = tmp_path / "packed/p", str(tmp_path / "packed/p/export/megatron/train/00000")
+    # A function stands in for the launcher, and prints the arguments of the documented command.
+    script = f"PACK='{pack}'\ntorchrun() {{ printf '%s\\n' \"$@\"; }}\n" + blocks("Megatron")[0]
+    tokenizer = SimpleNamespace(vocab_size=258, eod=EOS, unique_identifiers="same")
+
+    def samples(cache):
+        config = gpt.GPTDatasetConfig(
+            random_seed=1,
+            sequence_length=16,
+            blend=([prefix], None),
+            split="1,0,0",
+            path_to_cache=cache and str(tmp_path / cache),
+            tokenizer=tokenizer,
+            reset_position_ids=False,
+            reset_attention_mask=False,
+            eod_mask_loss=False,
+        )
+        files = gpt.GPTDataset.build_low_level_dataset(prefix, config)
+        documents = np.arange(len(files), dtype=np.int32)
+        dataset = gpt.GPTDataset(files, prefix, documents, None, gpt.Split.train, config)
+        return [dataset[index]["tokens"].tolist() for index in range(len(dataset))]
+
+    notes = Path(prefix, "cache/GPTDataset_indices/notes.txt")
+    notes.parent.mkdir(parents=True)
+    notes.write_text("mine")
+    for count in (40, 90):
+        made.build(tmp_path, documents("a", count), Pack(sequence_length=16, export=("megatron",)))
+        words = subprocess.check_output(["bash", "-ec", script], text=True).splitlines()
+        assert words[words.index("--train-data-path") + 2] == prefix
+        fresh = samples(f"fresh-{count}")
+        assert samples(None) == samples(words[words.index("--data-cache-path") + 1]) == fresh
+    assert notes.read_text() == "mine"

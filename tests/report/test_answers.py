@@ -216,3 +216,24 @@ def test_every_row_has_its_fate(root, tmp_path, open_page):
     assert found == {
         name: str(n) for name, n in (expected | {"Contaminated": 4, "Evaluation": 0}).items()
     }
+
+
+def test_no_file_of_the_result_quotes_evaluation_text(tmp_path):
+    bpe().save(str(tmp_path / "main.json"))
+    write_jsonl(tmp_path / "web.jsonl", [f"open words {n}" for n in range(40)])
+    write_jsonl(tmp_path / "exam.jsonl", ["zqxjk wvzqx"])
+    write_jsonl(
+        tmp_path / "p.jsonl", [{"text": "zqxjk", "l": name, "g": 1} for name in ("en", "de")]
+    )
+    registers = {
+        "web": {"files": "web.jsonl"},
+        "exam": {"files": "exam.jsonl", "use": "evaluation"},
+        "p": {"files": "p.jsonl", "use": "evaluation", "language_field": "l", "group_field": "g"},
+    }
+    tokenizer = {"from": "main.json", "eos": EOS}
+    in_process.run(tmp_path, {"name": "n", "registers": registers, "tokenizer": tokenizer})
+    root = tmp_path / "results/n"
+    files = [root / "report.html", root / "README.md", *root.glob("stats/*.json")]
+    # The page puts each token in an element of its own.
+    text = "".join(re.sub(r"<[^>]*>", "", path.read_text("utf-8")) for path in files)
+    assert "open words" in text and "zqxjk" not in text

@@ -1,7 +1,11 @@
 import re
 
+import in_process
 import mill
+import pytest
 from stats.small_run import EOS, bpe, read, wordpiece
+
+from tokenmill import TokenmillError
 
 
 def test_the_figures_agree_with_the_bins_of_a_real_run(tmp_path):
@@ -48,3 +52,12 @@ def test_the_figures_agree_with_the_bins_of_a_real_run(tmp_path):
     )
     assert read(root, "compression")["in_total"] == ["a"]
     assert 'id="examples"' not in page
+
+
+def test_a_register_that_where_empties_stops_the_run(tmp_path):
+    bpe().save(str(tmp_path / "main.json"))
+    mill.write_jsonl(tmp_path / "a.jsonl", [{"text": "ab", "lang": "en"}])
+    registers = {"a": {"files": "a.jsonl"}, "b": {"files": "a.jsonl", "where": {"lang": "eng"}}}
+    settings = {"name": "n", "registers": registers, "tokenizer": {"from": "main.json", "eos": EOS}}
+    with pytest.raises(TokenmillError, match=r"registers\.b\.where: no row passes"):
+        in_process.run(tmp_path, settings, "stats")
