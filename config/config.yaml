@@ -26,6 +26,7 @@ registers:
     group_field: message
 
 validation: 0.02
+dedup: exact # 8% of these documents are copies
 
 tokenizer:
   vocab_size: 8192

@@ -35,9 +35,9 @@ pack:
     sequence_length: 512
     tokens: 100k
     mix: {speeches: 49, code: 50, messages: 1}
-  sft:
-    sequence_length: 512
-    tokens: 100k
+  sft: # rows that hold the longest conversation
+    sequence_length: 3072
+    tokens: 200k
     mix: {dialogues: 1}
 
 export: [tiktoken]

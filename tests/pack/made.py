@@ -92,7 +92,7 @@ def make_bins(root, docs, *, per_shard=50, vocab_size=258, pad="<|pad|>", parts=
         own = [doc for doc in docs if doc.register == name]
         chat = own[0].masks is not None
         registers[name] = Register(kind="chat" if chat else "text")
-        sources[name] = [Source(s, s, 1, "") for s in sorted({doc.source for doc in own})]
+        sources[name] = [Source(s, s, 10**6, "") for s in sorted({doc.source for doc in own})]
         shards[name] = []
         for start in range(0, len(own), per_shard):
             part = own[start : start + per_shard]
