@@ -11,7 +11,7 @@ from tokenmill.runner.plan import make_plan
 from tokenmill.runner.record import Record
 from tokenmill.steps.catalogue import all_steps, step_of
 from tokenmill.steps.resolve import resolve
-from tokenmill.storage.files import write_bytes
+from tokenmill.store import Store
 from tokenmill.tasks import Outcome, TaskContext, record_path
 
 
@@ -35,11 +35,11 @@ def run(folder, settings, *stages, threads=1):
     root = Path("results", settings["name"])
     with chdir(folder):
         plan = make_plan(resolve(settings, root, True), all_steps())
-        write_bytes(root / PLAN, msgspec.json.encode(plan))
+        Store(root).write(PLAN, msgspec.json.encode(plan))
         wanted = {task.id for task in plan.tasks.values() if not stages or task.stage in stages}
         for task in reversed(plan.tasks.values()):
             wanted.update(task.after if task.id in wanted else ())
         job, names = Job(root, threads), [name for name in plan.tasks if name in wanted]
         for name in names:
             job.run(name)
-        return {name: Record.load(root / record_path(name)).outcome for name in names}
+        return {name: Record.load(Store(root).file(record_path(name))).outcome for name in names}

@@ -58,7 +58,7 @@ def changed(settings, **changes):
 
 def finished_at(folder):
     """When each task last ran."""
-    done = folder / "results/t/.work/done"
+    done = folder / "results/.work/t/done"
     return {str(p.relative_to(done))[:-5]: p.stat().st_mtime_ns for p in done.rglob("*.json")}
 
 

@@ -60,7 +60,7 @@ def test_an_error_comes_after_all_earlier_results(count, items, error):
 def test_a_killed_process_is_an_error_and_the_others_end():
     with ProcessPool([], 2) as pool:
         ids = pool.each(process_id)
-        with pytest.raises(TokenmillError, match="was killed"):
+        with pytest.raises(MemoryError, match="was killed"):
             list(pool.map(note, [1, "fatal", 2, 3]))
     for each in ids:
         with pytest.raises(ProcessLookupError):

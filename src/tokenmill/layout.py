@@ -10,16 +10,13 @@ from msgspec import Struct
 from tokenmill.corpus.selection import Selection
 from tokenmill.corpus.source import Source
 from tokenmill.settings.model import Settings
+from tokenmill.store import WORK as WORK
 
 if TYPE_CHECKING:
     from tokenmill.tasks import Task
     from tokenmill.tokenizer.definition import Definition
 
-# What lies below this folder of a result is intermediate: no artefact, and safe to delete.
-WORK = ".work"
 PLAN = f"{WORK}/plan.json"
-# A file outside the manifest that a user might write too, such as a README, is ours if it says so.
-SIGNATURE = "Written by Tokenmill. The next run replaces this file."
 
 
 class Shard(NamedTuple):
@@ -79,6 +76,7 @@ class Layout:
     file_hashes: dict[str, dict[str, str]] = field(default_factory=dict)
     # With `locked: true`, each input's sha256 in the lock, by path.
     locked: dict[str, str] = field(default_factory=dict)
+    settings_files: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)  # found while planning
     tasks: dict[str, "Task"] = field(default_factory=dict)  # those of the steps planned so far
 

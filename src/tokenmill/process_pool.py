@@ -16,8 +16,6 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any, Generic, NoReturn, Self, TypeVar
 
-from tokenmill.errors import TokenmillError
-
 Target = TypeVar("Target")
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -117,10 +115,7 @@ class _Process:
             result: Result
             result, error = pickle.load(self._reader)
         except (EOFError, OSError, pickle.UnpicklingError):
-            raise TokenmillError(
-                "One of the job's processes was killed, most likely for lack of memory.\n"
-                "Run again with fewer `--cores`."
-            ) from None
+            raise MemoryError("One of the job's processes was killed.") from None
         if error:
             raise error
         return result

@@ -6,6 +6,7 @@ The Snakemake rule, the plan, the cache and the clean-up all read this one decla
 import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -17,6 +18,7 @@ from tokenmill.corpus.stamps import source_sha256
 from tokenmill.errors import TokenmillError
 from tokenmill.layout import WORK, Layout
 from tokenmill.settings.types import Engine
+from tokenmill.store import Store
 
 if typing.TYPE_CHECKING:
     from tokenmill.storage.tables import TableWriter
@@ -27,6 +29,7 @@ Stage = Literal[
 ]
 STAGES: tuple[Stage, ...] = typing.get_args(Stage)
 RECORDS = f"{WORK}/done/"
+CLAIMS = f"{WORK}/claims/"
 
 Result = TypeVar("Result")
 
@@ -102,6 +105,7 @@ class Outcome(Struct, kw_only=True):
     sha256: dict[str, str] = {}  # of the sources that it hashed, by name
     warnings: list[str] = []  # for the summary and the report; each says what to change
     messages: list[str] = []  # further lines for the summary
+    notices: list[str] = []  # warnings that only the run which did the task shows
 
 
 @dataclass
@@ -116,9 +120,11 @@ class TaskContext:
     locked: Mapping[str, str] = field(default_factory=dict)  # the lock's sha256, by source path
     shared: dict[str, Any] = field(default_factory=dict)  # between the tasks of one job
     advance: Callable[[int], None] = lambda size: None  # reports further bytes as done
+    address: str = ""  # of the result, if it lies in S3
     # The function fills in the rest, as far as it applies.
     warnings: list[str] = field(default_factory=list)
     messages: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
     sha256: dict[str, str] = field(default_factory=dict)
     # If it stopped after the first files of its corpus: how many. Later ones no longer matter.
     corpus_used: int | None = None
@@ -127,15 +133,22 @@ class TaskContext:
     # Files outside the result on which it depends, with their sha256 as the run leaves them.
     watched: dict[str, str] = field(default_factory=dict)
 
+    # Files of the result that it writes beside its outputs. It is due again if one is missing.
+    installed: list[str] = field(default_factory=list)
+
+    @cached_property
+    def store(self) -> Store:
+        return Store(self.root, self.address)
+
     @property
     def corpus(self) -> Sequence[Source]:
         return self.task.sources["corpus"]
 
     def inputs(self, role: str) -> list[Path]:
-        return [self.root / path for path in self.task.inputs.get(role, ())]
+        return [self.store.file(path) for path in self.task.inputs.get(role, ())]
 
     def outputs(self, role: str) -> list[Path]:
-        return [self.root / path for path in self.task.outputs.get(role, ())]
+        return [self.store.file(path) for path in self.task.outputs.get(role, ())]
 
     def output(self, role: str) -> Path:
         (path,) = self.outputs(role)
@@ -169,6 +182,10 @@ def flatten(roles: Mapping[str, Sequence[Result]]) -> list[Result]:
 
 def record_path(task: str) -> str:
     return f"{RECORDS}{task}.json"
+
+
+def claim_path(task: str) -> str:
+    return f"{CLAIMS}{task}.json"
 
 
 def log_path(task: str) -> str:

@@ -12,9 +12,9 @@ from project import SETTINGS, changed, finished_at, redone, sentences, write_cor
 from tokenmill.runner.cache import Cache
 from tokenmill.runner.digests import Digests
 from tokenmill.runner.plan import make_plan
-from tokenmill.runner.store import Store
 from tokenmill.steps import resolve
 from tokenmill.steps.catalogue import all_steps
+from tokenmill.store import Store
 
 ROOT = Path("results/t")
 LATE = {"stats", "manifest", "report", "lock"}

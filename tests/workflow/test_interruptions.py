@@ -23,6 +23,7 @@ from tokenmill import TokenmillError
 from tokenmill.corpus.readers import json_file
 from tokenmill.layout import PLAN
 from tokenmill.runner.job import Job
+from tokenmill.store import Store
 from tokenmill.tasks import flatten, record_path
 from tokenmill.tokenizer.encoding.fast import Fast
 
@@ -111,9 +112,11 @@ def bin_task(clean):
     """The name of a task of the clean run, as if it had not been run."""
     with chdir(clean):
         root = Path("results/t")
-        tasks = msgspec.json.decode((root / PLAN).read_bytes())["tasks"]
+        tasks = msgspec.json.decode(Store(root).file(PLAN).read_bytes())["tasks"]
         name = next(name for name in tasks if name.startswith("tokenize/bins/web/"))
-        files = [root / path for path in (record_path(name), *flatten(tasks[name]["outputs"]))]
+        files = [
+            Store(root).file(path) for path in (record_path(name), *flatten(tasks[name]["outputs"]))
+        ]
         for file in files:
             file.unlink(missing_ok=True)
         yield name
@@ -142,4 +145,21 @@ def test_an_input_that_changes_while_it_is_read_fails_the_job(bin_task, monkeypa
 
     monkeypatch.setattr(json_file, "read", read_and_rewrite)
     with pytest.raises(TokenmillError, match="changed during the run"):
+        Job(Path("results/t")).run(bin_task)
+
+
+def test_a_killed_job_says_so_and_names_the_flag(tmp_path):
+    write_corpus(tmp_path)
+    run, claims = start(tmp_path), tmp_path / "results/.work/t/claims"
+    wait_for(lambda: (claims / "train_tokenizer.json").exists(), run)
+    for job in jobs_of(run):
+        job.kill()
+    assert run.wait()
+    said = (tmp_path / "output").read_text()
+    assert "was killed" in said and "--set-resources train_tokenizer:mem_mb=" in said
+
+
+def test_a_job_that_runs_out_of_memory_names_the_flag(bin_task, monkeypatch):
+    monkeypatch.setattr(json_file, "read", lambda *_: bytes(1 << 60))
+    with pytest.raises(TokenmillError, match=r"(?s)out of memory.*--set-resources tokenize:mem_mb"):
         Job(Path("results/t")).run(bin_task)

@@ -1,6 +1,7 @@
 """A mistake ends the run with its message, last on the terminal, and no traceback."""
 
 import json
+import subprocess
 from collections import Counter
 
 import mill
@@ -61,3 +62,18 @@ def test_a_run_cannot_overwrite_its_own_input(folder):
     settings = changed(SETTINGS, registers__web__files="**/*.jsonl")
     assert "an input inside results/t" in last_words(folder, settings)
     assert source.exists()
+
+
+def test_a_files_name_cannot_steer_the_terminal(folder):
+    (folder / "b\x1b[2J\nc.jsonl").write_text('{"text": "a"}\n{"text": "b\n')
+    assert last_words(folder, SETTINGS).startswith(r"b\x1b[2J\nc.jsonl, line 2")
+
+
+@pytest.mark.parametrize("level", ["[{}]", "{{<<: [{}]}}"])
+def test_nested_aliases_are_refused_quickly(tmp_path, level):
+    lines = ["keep:", "  k0: &a0 {x: y}"]
+    lines += [f"  k{n}: &a{n} " + level.format(f"*a{n - 1}, " * 9) for n in range(1, 30)]
+    (tmp_path / "bomb.yaml").write_text("\n".join(lines))
+    capped = ["prlimit", "--cpu=10", "--as=1000000000", *mill.TOKENMILL, "run", "bomb.yaml"]
+    done = subprocess.run(capped, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 1 and "aliases make `keep.k" in done.stderr

@@ -145,10 +145,10 @@ def test_verify_names_what_is_wrong(copy):
     assert mill.tokenmill(copy, "lock", "--accept", "results/t", check=False).returncode == 1
 
 
-@pytest.mark.parametrize("name", [".work/plan.json", "manifest.json"])
+@pytest.mark.parametrize("name", [".work/t/plan.json", "t/manifest.json"])
 @pytest.mark.parametrize("data", [b"", b'{"settings": 3}', b"\xff["])
 def test_deep_verify_names_a_damaged_plan_or_manifest(copy, name, data):
-    (copy / "results/t" / name).write_bytes(data)
+    (copy / "results" / name).write_bytes(data)
     done = mill.tokenmill(copy, "verify", "--deep", "results/t", check=False)
     assert done.returncode == 1 and name in done.stdout and "Traceback" not in done.stdout
 

@@ -25,10 +25,10 @@ def test_the_notice_comes_first_and_the_tokenizer_can_be_kept(tmp_path):
     assert "copy results/t/tokenizer out" in mill.run(tmp_path, SETTINGS, "--dry-run").stdout
     said = mill.run(tmp_path, SETTINGS).stdout
     assert said.count(NOTICE) == 1 and said.index(NOTICE) < said.index("\nsample")
-    assert "copy results/t/.work/locked-tokenizer out" in said
+    assert "copy results/.work/t/locked-tokenizer out" in said
     assert (root / "tokenizer/tokenizer.json").read_bytes() != locked
 
-    shutil.copytree(root / ".work/locked-tokenizer", tmp_path / "kept")
+    shutil.copytree(tmp_path / "results/.work/t/locked-tokenizer", tmp_path / "kept")
     said = mill.run(tmp_path, changed(SETTINGS, tokenizer={"from": "kept"})).stdout
     assert NOTICE not in said
     assert (root / "tokenizer/tokenizer.json").read_bytes() == locked

@@ -24,7 +24,7 @@ SETTINGS = {
 
 
 def snapshot(root):
-    return {p: (root / p).read_bytes() for p in files_below(root) if not p.startswith(".work")}
+    return {p: (root / p).read_bytes() for p in files_below(root)}
 
 
 @pytest.fixture(scope="module")
@@ -37,8 +37,10 @@ def linked(tmp_path_factory):
     for path in (*mine, note := root / "tokenizer/README.md"):
         path.parent.mkdir(parents=True)
         path.write_text("precious")
-    for name in ("bins", "export", ".work"):
+    for name in ("bins", "export"):
         (root / name).symlink_to(folder / "disk" / name)
+    (folder / "results/.work").mkdir()
+    (folder / "results/.work/t").symlink_to(folder / "disk/.work")
     (folder / "disk/bins/theirs/up").symlink_to(folder / "disk")
     return folder, [*mine, note], mill.run(folder, SETTINGS).stdout
 

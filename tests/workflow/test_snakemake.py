@@ -85,7 +85,7 @@ def test_flags_that_name_a_rule_hold_for_its_batches(batched):
 def test_a_rule_shows_its_inputs_and_a_log_what_was_done(batched):
     folder, _, output = batched
     assert re.search(r"rule draw_sample:\s+input: a\.jsonl", output)
-    log = (folder / "results/t/.work/logs/draw_sample/web.log").read_text()
+    log = (folder / "results/.work/t/logs/draw_sample/web.log").read_text()
     assert re.fullmatch(
         r"read a\.jsonl .*\nwrote sample/web\.parquet .*\n.* took [\d.]+ s.*\n", log
     )

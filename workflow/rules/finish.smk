@@ -13,8 +13,6 @@ rule write_card:
     """README.md, a data set card, and settings.yaml, which rebuilds the result."""
     input:
         step.reads("manifest", "figures"),
-    output:
-        step.writes("card", "settings"),
     localrule: True
     shell:
         step.command

@@ -5,5 +5,5 @@ if step.named_inputs:
         input:
             step.produced_inputs,
         output:
-            touch(f"{step.files.folder}/.work/inputs.ready"),
+            touch(step.files.result(".work/inputs.ready")),
         localrule: True

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from tokenmill.errors import printable
+
 Either = Annotated[Path, typer.Argument(help="A manifest, a lock or a result's folder.")]
 
 
@@ -14,5 +16,5 @@ def diff(old: Either, new: Either) -> None:
     from tokenmill.results.manifest import Manifest
 
     lines = differences(Manifest.load(old), Manifest.load(new))
-    print("\n".join(lines) or "No difference.")
+    print("\n".join(map(printable, lines)) or "No difference.")
     raise typer.Exit(bool(lines))

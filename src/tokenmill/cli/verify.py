@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tokenmill.cli.options import result_folder
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import TokenmillError, printable
 
 if TYPE_CHECKING:
     from tokenmill.results.manifest import Manifest
@@ -84,5 +84,5 @@ def _verify_pack(folder: Path) -> None:
 
 def _fail_on(problems: Iterable[str]) -> None:
     if lines := list(problems):
-        print("\n".join(lines))
+        print("\n".join(map(printable, lines)))
         raise typer.Exit(1)

@@ -14,7 +14,7 @@ import yaml
 from msgspec.structs import asdict
 
 from tokenmill.errors import listing
-from tokenmill.layout import SIGNATURE
+from tokenmill.results.editable import SIGNATURE
 from tokenmill.results.manifest import Manifest, RowCounts
 from tokenmill.settings import Register, Settings
 from tokenmill.settings.types import SPLITS
@@ -30,7 +30,7 @@ def reads(settings: Settings) -> list[str]:
     return [_FERTILITY, *(f"stats/pack/{name}.json" for name in settings.pack)]
 
 
-def card(root: Path, manifest: Manifest, version: str) -> str:
+def card(root: Path, manifest: Manifest) -> str:
     settings = msgspec.convert(manifest.settings, Settings)
     fertility, *stats = (json.loads((root / path).read_bytes()) for path in reads(settings))
     packs = dict(zip(settings.pack, stats, strict=True))
@@ -38,7 +38,7 @@ def card(root: Path, manifest: Manifest, version: str) -> str:
     sections = [
         f"---\n{_header(manifest, configs)}---\n<!-- {SIGNATURE} -->",
         f"# {_text(settings.name)}",
-        f"Token ids for training a language model, made with Tokenmill {version}. "
+        f"Token ids for training a language model, made with Tokenmill {manifest.version}. "
         "`manifest.json` has the hash of every input and artefact. The ids decode to the corpus, "
         "so its licences apply to them.",
         *_loading(settings, configs),

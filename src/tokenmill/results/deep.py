@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -19,23 +20,42 @@ from tokenmill.corpus.stamps import source_sha256
 from tokenmill.errors import TokenmillError
 from tokenmill.layout import PLAN
 from tokenmill.results.deep_removed import wrongly_removed
-from tokenmill.results.manifest import Input, Manifest, RowCounts
+from tokenmill.results.manifest import SETTINGS, Input, Manifest, RowCounts
 from tokenmill.results.reference_rows import RowCheck
-from tokenmill.settings import Settings, settings_from
-from tokenmill.settings.parse import load_yaml
+from tokenmill.results.settings_file import PLACEHOLDER
+from tokenmill.settings import Register, Settings
+from tokenmill.settings.parse import load_yaml, parse
 from tokenmill.settings.selection import kept_column
 from tokenmill.settings.types import SPLITS
+from tokenmill.settings.where import checked_where
 from tokenmill.shards import plan_shards
+from tokenmill.store import Store
+
+
+class _Paths(msgspec.Struct):
+    """The settings of a register that a manifest lacks, because they hold paths."""
+
+    files: tuple[str, ...]
+    exclude: tuple[str, ...]
+    where: dict[str, Any]
+
+
+class _Located(msgspec.Struct):
+    registers: dict[str, _Paths]
 
 
 class _SavedPlan(msgspec.Struct):
-    settings: Settings
+    settings: _Located
 
 
 def mismatches(root: Path, manifest: Manifest, settings_file: Path | None) -> Iterator[str]:
+    """Yield a line for each input, bin row or pack row that is not as the manifest says."""
     root = root.absolute()
-    located, folder = _whereabouts(root, settings_file)
-    settings = _with_paths(manifest, located, settings_file or root / PLAN)
+    origin = settings_file or _find_input_paths(root)
+    settings = _with_paths(manifest, _read_paths(origin), origin)
+    # Relative paths start where the run did, which is above `results` if there is such a folder.
+    is_here = settings_file or root.parent.name != "results"
+    folder = Path.cwd() if is_here else root.parents[1]
     unchanged: dict[str, list[Source]] = {}
     with contextlib.chdir(folder):
         for name, register in settings.registers.items():
@@ -50,21 +70,44 @@ def mismatches(root: Path, manifest: Manifest, settings_file: Path | None) -> It
             yield from wrongly_removed(root, settings, unchanged)
 
 
-def _whereabouts(root: Path, settings_file: Path | None) -> tuple[Settings, Path]:
-    """Settings with the paths, which a manifest lacks, and the folder that those start from."""
-    if settings_file:
-        return settings_from(load_yaml(settings_file)), Path.cwd()
+def _find_input_paths(root: Path) -> Path:
+    """Return the file that says where the inputs are: the run's plan, or else `settings.yaml`."""
+    # The third is where releases 1 and 2 kept the plan.
+    for file in (
+        Store(root).file(PLAN),
+        Store(root.resolve()).file(PLAN),
+        root / PLAN,
+        root / SETTINGS,
+    ):
+        if file.is_file():
+            return file
+    raise TokenmillError(f"{root} has no {SETTINGS} to name the inputs. Add --settings FILE.")
+
+
+def _read_paths(file: Path) -> _Located:
+    if file.name != Path(PLAN).name:
+        if PLACEHOLDER in str(given := load_yaml(file)):
+            raise TokenmillError(
+                f"{file}: it does not name the inputs outside the working directory.\n"
+                "Fill in the paths in a copy, and add --settings COPY."
+            )
+        registers = given.get("registers") if isinstance(given, dict) else None
+        checked = parse(registers, dict[str, Register], "registers")
+        return _Located(
+            {
+                name: _Paths(
+                    each.files, each.exclude, checked_where(each.where, f"registers.{name}.where")
+                )
+                for name, each in checked.items()
+            }
+        )
     try:
-        saved = msgspec.json.decode((root / PLAN).read_bytes(), type=_SavedPlan).settings
-    except (OSError, ValueError, msgspec.DecodeError):
-        raise TokenmillError(
-            f"{root / PLAN} is missing or damaged, so where the inputs are is unknown. "
-            "Add --settings FILE."
-        ) from None
-    return saved, Path.cwd() if Path("results", root.name).absolute() == root else root.parents[1]
+        return msgspec.json.decode(file.read_bytes(), type=_SavedPlan).settings
+    except ValueError:
+        raise TokenmillError(f"{file} is damaged. Delete it, or add --settings FILE.") from None
 
 
-def _with_paths(manifest: Manifest, located: Settings, origin: Path) -> Settings:
+def _with_paths(manifest: Manifest, located: _Located, origin: Path) -> Settings:
     try:
         settings = msgspec.convert(manifest.settings, Settings)
     except msgspec.ValidationError as error:
@@ -83,7 +126,7 @@ def _inputs(register: str, sources: list[Source], recorded: dict[str, Input]) ->
     for source in sources:
         if source.name not in recorded:
             yield f"extra input: {source.name} of register {register}"
-        elif source_sha256(source) != recorded[source.name].sha256:
+        elif (entry := recorded[source.name]).is_hashed and source_sha256(source) != entry.sha256:
             yield f"changed input: {source.name} of register {register}"
 
 

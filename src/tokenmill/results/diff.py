@@ -13,8 +13,9 @@ from tokenmill.results.manifest import Artefact, Manifest, stage_of
 def differences(old: Manifest, new: Manifest) -> list[str]:
     """Return a line for each difference. Artefacts come last, in the order of their stages."""
     paths = sorted(old.artefacts.keys() ^ new.artefacts.keys() | changed_artefacts(old, new))
-    versions = ({"tokenmill": each.version, **each.versions} for each in (old, new))
-    lines = [*recipe_changes(old, new), *_values("version of", *versions), *count_changes(old, new)]
+    before, after = ({"tokenmill": each.version, **each.versions} for each in (old, new))
+    lines = recipe_changes(old, new)
+    lines += [*_values("version of", before, after), *count_changes(old, new)]
     for _, some in groupby(sorted(paths, key=stage_of), stage_of):
         lines += some_of([f"artefact {p}: {_fate(p, old.artefacts, new.artefacts)}" for p in some])
     return lines
@@ -37,14 +38,19 @@ def setting_changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
 def input_changes(old: Manifest, new: Manifest) -> list[str]:
     """Return a line for each corpus file that was added, removed or changed."""
 
-    def hashes(manifest: Manifest) -> dict[str, str]:
-        return {
-            f"{source} of register {register}": entry.sha256
+    before, after = (
+        {
+            f"{source} of register {register}": entry
             for register, sources in manifest.inputs.items()
             for source, entry in sources.items()
         }
-
-    return list(_files("input", hashes(old), hashes(new)))
+        for manifest in (old, new)
+    )
+    unknown = {name for name in before.keys() & after.keys() if not before[name].is_hashed}
+    hashes = (
+        {name: some[name].sha256 for name in some.keys() - unknown} for some in (before, after)
+    )
+    return list(_files("input", *hashes))
 
 
 def import_changes(old: dict[str, dict[str, str]], new: dict[str, dict[str, str]]) -> list[str]:

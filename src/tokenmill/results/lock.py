@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import TokenmillError, printable
 from tokenmill.results import diff
 from tokenmill.results.manifest import Manifest, lock_path, stage_of, this_version
 
@@ -132,4 +132,4 @@ def _refusal(lock: Manifest, changes: list[str]) -> str:
 
 
 def _listed(lines: list[str]) -> str:
-    return "".join(f"\n  {line}" for line in diff.some_of(lines))
+    return "".join(f"\n  {printable(line)}" for line in diff.some_of(lines))

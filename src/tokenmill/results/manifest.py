@@ -42,6 +42,11 @@ class Input(Struct):
     sha256: str
     rows: RowCounts
 
+    @property
+    def is_hashed(self) -> bool:
+        """False where release 2 recorded the stars with which the Hub hides a gated file's hash."""
+        return "*" not in self.sha256
+
 
 class Artefact(Struct, omit_defaults=True):
     sha256: str

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tokenmill.layout import WORK
 from tokenmill.results import diff
 from tokenmill.results.consistency import Suffixes, inconsistencies
 from tokenmill.results.manifest import UNLISTED, Artefact, Manifest, lock_path
 from tokenmill.storage.files import files_below, sha256_file
 from tokenmill.storage.tables import content_sha256
+from tokenmill.store import is_work
 
 
 def problems(root: Path, manifest: Manifest, suffixes: Suffixes) -> Iterator[str]:
@@ -25,7 +25,7 @@ def problems(root: Path, manifest: Manifest, suffixes: Suffixes) -> Iterator[str
 def extra_files(root: Path, manifest: Manifest) -> list[str]:
     """The files in a result that no run wrote."""
     others = set(files_below(root)) - manifest.artefacts.keys() - UNLISTED
-    return sorted(path for path in others if not path.startswith(f"{WORK}/"))
+    return sorted(path for path in others if not is_work(path))
 
 
 def find_lock(root: Path, manifest: Manifest) -> Path | None:

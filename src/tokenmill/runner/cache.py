@@ -14,9 +14,9 @@ from tokenmill.corpus.stamps import is_local
 from tokenmill.runner.digests import Digests
 from tokenmill.runner.plan import Plan
 from tokenmill.runner.record import Record, inputs_key, settings_key
-from tokenmill.runner.store import Store
 from tokenmill.storage.files import sha256_file
-from tokenmill.tasks import Outcome, Task, flatten, record_path
+from tokenmill.store import Store
+from tokenmill.tasks import RECORDS, Outcome, Task, flatten, record_path
 
 
 class Cache:
@@ -31,8 +31,13 @@ class Cache:
         self.waiting: dict[str, Record] = {}
         # Those that have run before, and whose sources have changed since.
         self.new_sources: set[str] = set()
-        stored = (name for name in plan.tasks if record_path(name) in self.stamps)
-        records = {name: record for name in stored if (record := self._load(name))}
+        stored = (path for path in self.stamps if path.startswith(RECORDS))
+        names = (
+            path.removeprefix(RECORDS)[: -len(".json")] for path in stored if path.endswith(".json")
+        )
+        # Also those of tasks that the plan no longer has.
+        self.records = {name: record for name in names if (record := self._load(name))}
+        records = {name: self.records[name] for name in plan.tasks if name in self.records}
         self._hash_restamped(records)
         for name, record in records.items():
             if name not in forced and self._holds(plan.tasks[name], record):
@@ -90,6 +95,8 @@ class Cache:
             return False
         if len(sources) != len(record.sources) or not all(map(self._same, sources, record.sources)):
             self.new_sources.add(task.id)
+            return False
+        if not self.stamps.keys() >= set(record.installed):
             return False
         watched = ((Path(path), sha256) for path, sha256 in record.watched.items())
         return all(

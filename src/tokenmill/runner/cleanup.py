@@ -1,87 +1,186 @@
-"""Which files of a result are ours. A run removes or overwrites no other.
+"""Which files of a result are ours, and removing those that the plan no longer lists.
 
-A stage's folder may be a link to a disk that holds other files too. Each run saves its plan before
-its first job, so whatever runs have written is in the last plan, or in the manifest if `.work/`
-has been deleted.
+A file is ours only if a job wrote it: a stage's folder may be a link to a disk with other files.
+A finished job's record has the digest of each file that it wrote. A job that was killed has left
+a claim. Where the work folder has been deleted, the manifest vouches for the artefacts.
 """
 
+import os
 import re
-from collections.abc import Collection
-from typing import NamedTuple
+import shutil
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 
+from tokenmill.corpus.remote import is_remote
 from tokenmill.errors import TokenmillError, listing
-from tokenmill.layout import PLAN, SIGNATURE
-from tokenmill.results.manifest import MANIFEST, REPORT
-from tokenmill.runner.plan import Plan
-from tokenmill.runner.record import is_artefact
-from tokenmill.runner.store import Store
-from tokenmill.tasks import flatten, log_path, record_path
+from tokenmill.results import editable
+from tokenmill.results.manifest import CARD, MANIFEST, REPORT, SETTINGS, Manifest
+from tokenmill.runner.cache import Cache
+from tokenmill.runner.digests import Digests
+from tokenmill.runner.record import Record
+from tokenmill.store import WORK, Store, is_work
+from tokenmill.tasks import CLAIMS, RECORDS, Task, claim_path, log_path, record_path
 
-_SCRATCH = re.compile(r"(.*/)?\.[0-9a-f]{16}\.partial|\.work/logs/.*\.progress")
-
-
-class _Task(msgspec.Struct):
-    outputs: dict[str, list[str]] | list[str] = []  # release 1 has a list
-
-
-class _Listed(msgspec.Struct):
-    """As much of a plan or a manifest as names files."""
-
-    tasks: dict[str, _Task] = {}
-    artefacts: dict[str, msgspec.Raw] = {}
+# The digests of our artefacts. It outlives the manifest, which goes when work starts.
+_LEDGER = f"{WORK}/artefacts.json"
+_SET_ASIDE = f"{WORK}/set-aside"
+_ANY_CONTENT = ""
+_SCRATCH = re.compile(r"(.*/)?\.[0-9a-f]{16}\.partial")
+_BOOKKEEPING = (RECORDS, CLAIMS, f"{WORK}/logs/")
 
 
-class Leftovers(NamedTuple):
-    ours: list[str]  # from an earlier plan, or unfinished
-    foreign: list[str]  # in a stage's folder
+class Cleanup:
+    """What must go before a run's first job. Making one changes nothing, but may refuse the run.
 
+    `inputs` are the paths of all files that the run reads from outside the result.
+    """
 
-def leftovers(plan: Plan, store: Store, present: Collection[str]) -> Leftovers:
-    """The files that the plan does not list. Refuses to overwrite one that is not ours."""
-    planned = {path for task in plan.tasks.values() for path in _files(task.id, task.paths)}
-    recorded = _recorded(store, present)
-    unknown = set(filter(is_artefact, present)) - recorded - {MANIFEST, REPORT}
-    for path in sorted(unknown & planned):
-        # With no record at all, a file at the very path of a shard is still an earlier run's.
-        if (recorded or "/" not in path) and not _is_signed(store, path):
+    def __init__(
+        self,
+        tasks: Collection[Task],
+        store: Store,
+        cache: Cache,
+        digests: Digests,
+        inputs: set[str],
+    ) -> None:
+        self._store, self._cache, present = store, cache, cache.stamps
+        self._old_work = [path for path in store.result.listing() if is_work(path)]
+        written = self._written()
+        self._ours: dict[str, str] = {}
+        for path in written.keys() & present.keys():
+            if is_work(path) or _ANY_CONTENT in written[path]:
+                self._ours[path] = _ANY_CONTENT
+            elif (found := digests.of_output(path, present[path])) in written[path]:
+                self._ours[path] = found
+        planned = {path for task in tasks for path in task.paths}
+        others = {path for path in present if not is_work(path)} - self._ours.keys()
+        # With no file left as a job wrote it, the records are those of a deleted result.
+        is_same_result = not all(map(is_work, self._ours))
+        self._changed = sorted(others & planned & written.keys()) if is_same_result else []
+        for path in sorted(others.intersection(planned).difference(self._changed)):
             raise TokenmillError(
-                f"{store.address}/{path}: this run would overwrite it, and no earlier run wrote "
+                f"{store.address(path)}: this run would overwrite it, and no earlier run wrote "
                 "it. Move it away."
             )
-    unplanned = set(present) - planned
-    ours = {path for path in unplanned if path in recorded or _SCRATCH.fullmatch(path)}
-    folders = {path.partition("/")[0] for path in planned | recorded if "/" in path}
-    foreign = sorted(p for p in unknown - planned - ours if p.partition("/")[0] in folders)
-    return Leftovers(sorted(ours), foreign)
+        self._inputs = _inputs_among(present, store, inputs)
+        for path in sorted(self._inputs & planned):
+            raise TokenmillError(
+                f"{store.address(path)}: this run reads it as an input, and would overwrite it.\n"
+                "Copy it out of the result and name the copy, or choose another `name`."
+            )
+        planned |= {f(task.id) for task in tasks for f in (record_path, claim_path, log_path)}
+        self._leftovers = {
+            path
+            for path in present.keys() - planned - self._inputs
+            if path in self._ours or path.startswith(_BOOKKEEPING) or _SCRATCH.fullmatch(path)
+        }
+        folders = {path.partition("/")[0] for path in (*planned, *written) if "/" in path}
+        foreign = others - planned - self._leftovers
+        self._foreign = sorted(path for path in foreign if path.partition("/")[0] in folders)
+
+    def apply(self, outdated: Iterable[str]) -> list[str]:
+        """Remove the leftovers and the `outdated` files, and return what the user should know."""
+        store, present = self._store, self._cache.stamps
+        going = [*filter(present.__contains__, outdated), *sorted(self._leftovers)]
+        staying = {path: found for path, found in self._ours.items() if not is_work(path)}
+        store.write(_LEDGER, msgspec.json.encode(staying))
+        if MANIFEST in going:
+            going += filter(self._is_unedited, (CARD, SETTINGS))
+        for path in self._changed:
+            self._set_aside(path)
+        for path in going:
+            store.remove(path)
+            staying.pop(path, None)
+        store.write(_LEDGER, msgspec.json.encode(staying))
+        self._remove_old_work_folder()
+        warnings = []
+        if self._changed:
+            warnings.append(
+                f"These files had changed since a job wrote them: {listing(self._changed, 5)}. "
+                f"They are made again. The changed ones are in {store.address(_SET_ASIDE)}."
+            )
+        if self._foreign:
+            warnings.append(
+                f"No run wrote these files in {store.result.address}, so they stay: "
+                f"{listing(self._foreign, 5)}. Move them, if a trainer's glob could pick them up."
+            )
+        return warnings
+
+    def _written(self) -> dict[str, set[str]]:
+        """Return the digests that jobs have given each path."""
+        store, present, records = self._store, self._cache.stamps, self._cache.records
+        written = defaultdict(set)
+        for record in (*records.values(), *self._old_records()):
+            for path, output in record.outcome.outputs.items():
+                written[path].add(output.digest)
+        claims = {path for path in present if path.startswith(CLAIMS) and path.endswith(".json")}
+        for claim in claims - set(map(claim_path, records)):
+            for path in msgspec.json.decode(store.fetch(claim).read_bytes()):
+                written[path].add(_ANY_CONTENT)
+        for path, found in msgspec.json.decode(store.read(_LEDGER) or b"{}").items():
+            written[path].add(found)
+        if MANIFEST in present:
+            with suppress(TokenmillError):
+                for path, artefact in Manifest.load(store.fetch(MANIFEST)).artefacts.items():
+                    written[path].add(artefact.sha256)
+                # These two are in no list. A sound manifest shows that they are a run's.
+                for path in {MANIFEST, REPORT} - written.keys():
+                    written[path].add(_ANY_CONTENT)
+        return written
+
+    def _is_unedited(self, path: str) -> bool:
+        return path not in self._inputs and editable.is_unedited(self._store.read(path) or b"")
+
+    def _set_aside(self, path: str) -> None:
+        """Move a file of the result into the work folder, where no run removes it."""
+        result, work = self._store.result, self._store.work
+        name = f"{_SET_ASIDE}/{path}".removeprefix(f"{WORK}/")
+        while work.stamp(name):
+            name += "~"
+        (work.local / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(result.fetch(path), work.local / name)
+        work.publish(name)
+        result.remove(path)
+
+    def _old_records(self) -> Iterable[Record]:
+        """Release 2 kept its work folder inside the result."""
+        for path in self._old_work:
+            if path.startswith(RECORDS):
+                with suppress(msgspec.DecodeError):
+                    yield Record.load(self._store.result.fetch(path))
+
+    def _remove_old_work_folder(self) -> None:
+        """A link may lead to other files too, so then only the link goes."""
+        if (link := self._store.root / WORK).is_symlink():
+            link.unlink()
+            return
+        for path in self._old_work:
+            if path.startswith(f"{WORK}/locked-tokenizer/"):
+                self._set_aside(path)
+            else:
+                self._store.result.remove(path)
 
 
-def foreign_warning(paths: list[str], store: Store) -> str:
-    return (
-        f"No run wrote these files in {store.address}, so they stay: {listing(paths, 5)}. "
-        "Move them, if a trainer's glob could pick them up."
-    )
+def _inputs_among(present: Collection[str], store: Store, inputs: set[str]) -> set[str]:
+    """Return the store's files that are inputs, by whatever link or mount they are reached."""
+    if store.in_s3:
+        return {path for path in present if store.address(path) in inputs}
+    by_inode = defaultdict(list)
+    for name in inputs:
+        if not is_remote(name):
+            by_inode[os.stat(name).st_ino].append(Path(name))  # noqa: PTH116 - a Path is slow
+    # A hard link is another name, and outlives the removal of ours.
+    return {
+        path
+        for path in present
+        for twin in by_inode.get(os.stat(store.file(path)).st_ino, ())  # noqa: PTH116
+        if _is_same_entry(twin.resolve(), store.file(path).resolve())
+    }
 
 
-def _files(task: str, outputs: Collection[str]) -> list[str]:
-    return [*outputs, record_path(task), log_path(task)]
-
-
-def _recorded(store: Store, present: Collection[str]) -> set[str]:
-    paths: set[str] = set()
-    for file in {PLAN, MANIFEST}.intersection(present):
-        try:
-            listed = msgspec.json.decode(store.fetch(file).read_bytes(), type=_Listed)
-        except msgspec.DecodeError:
-            continue
-        paths.update(listed.artefacts)
-        for name, task in listed.tasks.items():
-            outputs = task.outputs
-            paths.update(_files(name, outputs if isinstance(outputs, list) else flatten(outputs)))
-    return paths
-
-
-def _is_signed(store: Store, path: str) -> bool:
-    with store.fetch(path).open("rb") as file:
-        return SIGNATURE.encode() in file.read(1 << 20)
+def _is_same_entry(one: Path, other: Path) -> bool:
+    return one.name == other.name and one.parent.samefile(other.parent)

@@ -6,10 +6,8 @@ from contextlib import suppress
 
 from tokenmill.corpus.source import Source
 from tokenmill.corpus.stamps import source_sha256
-from tokenmill.layout import WORK
-from tokenmill.runner.record import digest, is_artefact
-from tokenmill.runner.store import Store
-from tokenmill.storage.files import write_bytes
+from tokenmill.runner.record import digest
+from tokenmill.store import WORK, Store, is_work
 
 DIGESTS = f"{WORK}/digests.txt"
 
@@ -50,14 +48,13 @@ class Digests:
         key = _output_key(path, stamp)
         self._known[key] = found
         self._used.add(key)
-        with suppress(OSError), (self._store.root / DIGESTS).open("a", encoding="utf-8") as file:
+        with suppress(OSError), self._store.file(DIGESTS).open("a", encoding="utf-8") as file:
             file.write(f"{key}\t{found}\t.\n")
 
     def save(self) -> None:
         """Keeps only what this run asked for, so that the file does not grow for ever."""
         lines = (f"{key}\t{self._known[key]}\t.\n" for key in self._used & self._known.keys())
-        write_bytes(self._store.root / DIGESTS, "".join(lines).encode())
-        self._store.publish(DIGESTS)
+        self._store.write(DIGESTS, "".join(lines).encode())
 
     def _get(self, key: str) -> str | None:
         self._used.add(key)
@@ -65,4 +62,4 @@ class Digests:
 
 
 def _output_key(path: str, stamp: str) -> str:
-    return f"{'artefact' if is_artefact(path) else 'work'} {stamp}"
+    return f"{'work' if is_work(path) else 'artefact'} {stamp}"

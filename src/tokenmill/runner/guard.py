@@ -8,27 +8,27 @@ from functools import cache
 from pathlib import Path
 
 from tokenmill.errors import TokenmillError
-from tokenmill.layout import WORK
+from tokenmill.store import work_folder
 
-RUN, JOBS = f"{WORK}/run.lock", f"{WORK}/jobs.lock"
-# What a file system answers that has no locks at all, as some clusters' have not.
-_UNSUPPORTED = (errno.ENOSYS, errno.EOPNOTSUPP)
+RUN, JOBS = "run.lock", "jobs.lock"
+# What a file system without locks answers. Cray's DVS gives the kernel's own ENOTSUPP, 524.
+_UNSUPPORTED = (errno.ENOSYS, errno.EOPNOTSUPP, 524)
 
 
 @cache
 def begin_run(root: Path) -> None:
     """Hold the result until this process ends."""
-    if not _take(root / RUN, fcntl.LOCK_EX | fcntl.LOCK_NB):
+    if not _take(work_folder(root) / RUN, fcntl.LOCK_EX | fcntl.LOCK_NB):
         raise TokenmillError(f"Another run is working on {root}. Wait for it to end, or stop it.")
     # Jobs outlive a run that was killed. Their work is good, but they must finish first.
-    if not _take(root / JOBS, fcntl.LOCK_EX | fcntl.LOCK_NB):
+    if not _take(work_folder(root) / JOBS, fcntl.LOCK_EX | fcntl.LOCK_NB):
         print("Waiting for the jobs of an interrupted run to end.", file=sys.stderr, flush=True)
-        _take(root / JOBS, fcntl.LOCK_EX)
-    _take(root / JOBS, fcntl.LOCK_UN)
+        _take(work_folder(root) / JOBS, fcntl.LOCK_EX)
+    _take(work_folder(root) / JOBS, fcntl.LOCK_UN)
 
 
 def join_run(root: Path) -> None:
-    _take(root / JOBS, fcntl.LOCK_SH)
+    _take(work_folder(root) / JOBS, fcntl.LOCK_SH)
 
 
 @cache
@@ -50,6 +50,6 @@ def _take(path: Path, mode: int) -> bool:
                 f"{path}: cannot be locked ({error.strerror}), so another run may be at work.\n"
                 f"Run again, or make {path.parent} a link to a folder where locks work."
             ) from None
-        if path.name == Path(RUN).name:
+        if path.name == RUN:
             print(f"warning: {path.parent} has no locks. Start one run only.", file=sys.stderr)
     return True

@@ -20,15 +20,16 @@ from msgspec import Raw, Struct
 from tokenmill.corpus.remote.files import task_inputs
 from tokenmill.corpus.source import Source
 from tokenmill.corpus.stamps import has_changed
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import TokenmillError, printable, printable_lines
 from tokenmill.layout import PLAN
 from tokenmill.runner import guard
 from tokenmill.runner.cache import sources_read
-from tokenmill.runner.log import QUIET, TaskLog
-from tokenmill.runner.record import Record, digest, inputs_key, is_artefact, settings_key
+from tokenmill.runner.log import QUIET, TaskLog, out_of_memory
+from tokenmill.runner.record import Record, digest, inputs_key, settings_key
 from tokenmill.settings.types import MB, Engine
 from tokenmill.storage.files import write_bytes
-from tokenmill.tasks import RECORDS, Outcome, Output, Task, TaskContext, record_path
+from tokenmill.store import WORK, Store, is_work
+from tokenmill.tasks import Outcome, Output, Task, TaskContext, claim_path, flatten, record_path
 
 
 class _Plan(Struct):
@@ -38,13 +39,15 @@ class _Plan(Struct):
     libraries: dict[str, str]
     versions: dict[str, int]
     locked: dict[str, str]
+    address: str
     tasks: dict[str, Raw]
 
 
 class Job:
     def __init__(self, root: Path, threads: int = 1) -> None:
         self._root, self._threads = root, threads
-        self._plan = msgspec.json.decode((root / PLAN).read_bytes(), type=_Plan)
+        self._plan = msgspec.json.decode(Store(root).file(PLAN).read_bytes(), type=_Plan)
+        self._store = Store(root, self._plan.address)
         self._shared: dict[str, Any] = {}
 
     def run(self, name: str) -> None:
@@ -53,18 +56,32 @@ class Job:
         task = msgspec.json.decode(plan.tasks[name], type=Task)
         context = self._context(task, log)
         module, _, step = task.step.partition(":")
+        log.begin(task)
+        # If this job is killed, the claim shows the next run that the files it left are ours.
+        self._store.write(claim_path(name), msgspec.json.encode(task.paths))
         try:
-            with task_inputs(task.sources.get("corpus", ()), self._root):
-                result = getattr(importlib.import_module(module), step)(context)
-        finally:
-            # Also after an error, of which the change may well be the cause.
-            _require_unchanged(sources := sources_read(task, context.corpus_used))
+            try:
+                with task_inputs(task.sources.get("corpus", ()), self._store.work.local):
+                    result = getattr(importlib.import_module(module), step)(context)
+            finally:
+                # Also after an error, of which the change may well be the cause.
+                _require_unchanged(sources := sources_read(task, context.corpus_used))
+        except BaseException as error:
+            for path in (*task.paths, claim_path(name)):
+                self._store.remove(path)
+            log.clear()
+            if isinstance(error, TokenmillError):
+                raise TokenmillError(_with_names_escaped(str(error), task)) from None
+            if isinstance(error, MemoryError):
+                raise TokenmillError(out_of_memory(task, "ran out of memory")) from None
+            raise
         outcome = Outcome(
             result=result,
             outputs={path: _describe(context, path) for path in task.paths},
             sha256=context.sha256,
             warnings=context.warnings,
             messages=context.messages,
+            notices=context.notices,
         )
         record = Record(
             settings_key(task, plan.versions[task.step], plan.engine, plan.libraries),
@@ -73,21 +90,32 @@ class Job:
             context.corpus_used,
             context.watched,
             outcome,
+            context.installed,
         )
         log.succeed(task, sources, outcome, self._threads)
-        write_bytes(self._root / record_path(name), msgspec.json.encode(record))
+        write_bytes(self._store.file(record_path(name)), msgspec.json.encode(record))
 
     def _context(self, task: Task, log: TaskLog) -> TaskContext:
         return TaskContext(
             self._root,
             task,
-            {name: Record.load(self._root / record_path(name)).outcome for name in task.after},
+            {name: Record.load(self._store.file(record_path(name))).outcome for name in task.after},
             self._plan.engine,
             self._threads,
             self._plan.locked,
             self._shared,
             log.advance,
+            self._plan.address,
         )
+
+
+def _with_names_escaped(message: str, task: Task) -> str:
+    """A line break in a file's name would otherwise pass for one of the message's own."""
+    for source in flatten(task.sources):
+        for name in (source.path, source.name):
+            if "\n" in name:
+                message = message.replace(printable_lines(name), printable(name))
+    return message
 
 
 def _require_unchanged(sources: Iterable[Source]) -> None:
@@ -99,11 +127,11 @@ def _require_unchanged(sources: Iterable[Source]) -> None:
 
 
 def _describe(context: TaskContext, path: str) -> Output:
-    file = context.root / path
+    file = context.store.file(path)
     if table := context.tables.get(file):
         return Output(table.sha256.hexdigest(), file.stat().st_size, table.content.hexdigest())
     content = None
-    if path.endswith(".parquet") and is_artefact(path):
+    if path.endswith(".parquet") and not is_work(path):
         from tokenmill.storage.tables import content_sha256
 
         content = content_sha256(file)
@@ -133,8 +161,10 @@ def main(threads: str, *records: str) -> None:
     os.environ["RAYON_NUM_THREADS"] = threads
     # Imports and rows make many objects and next to no cycles.
     gc.set_threshold(200_000)
-    root, job = Path(records[0].rpartition(f"/{RECORDS}")[0]), None
-    for name in (record.removesuffix(".json").rpartition(f"/{RECORDS}")[2] for record in records):
+    results, _, below = records[0].rpartition(f"/{WORK}/")
+    root, job = Path(results, below.partition("/")[0]), None
+    for record in records:
+        name = record.rpartition(f"/{WORK}/")[2].split("/", 2)[2].removesuffix(".json")
         try:
             guard.join_run(root)
             job = job or Job(root, int(threads))

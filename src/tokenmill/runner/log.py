@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tokenmill.corpus.source import Source
 from tokenmill.settings.units import show_size
+from tokenmill.store import Store
 from tokenmill.tasks import Outcome, Task, flatten, log_path
 
 # Set in a job's environment when the workflow will show its error.
@@ -13,13 +14,28 @@ QUIET = "TOKENMILL_ERRORS_LAST"
 ERROR = "error: "
 
 
+def out_of_memory(task: Task, happened: str) -> str:
+    """Return the message for a job that needs more memory."""
+    return (
+        f"The job {task.id} {happened}.\nOn a cluster, give it more with `--set-resources "
+        f"{task.rule}:mem_mb={2 * task.mem_mb}`. On one machine, lower `--cores`."
+    )
+
+
 class TaskLog:
     def __init__(self, root: Path, task: str) -> None:
-        self._path = root / log_path(task)
+        self._path = Store(root).file(log_path(task))
         # While the task runs, this file holds the bytes that it has worked through.
         self._progress = self._path.with_suffix(".progress")
         self._started = self._reported = time.monotonic()
         self._done = 0
+
+    def begin(self, task: Task) -> None:
+        """A killed job cannot write its error, so the log holds it until the job ends otherwise."""
+        self.fail(out_of_memory(task, "was killed, most likely for lack of memory"))
+
+    def clear(self) -> None:
+        self._path.unlink(missing_ok=True)
 
     def advance(self, size: int) -> None:
         self._done += size

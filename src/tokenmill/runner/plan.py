@@ -26,6 +26,7 @@ class Plan(Struct, kw_only=True):
     locked: dict[str, str]  # with `locked: true`, each input's sha256 in the lock, by path
     tasks: dict[str, Task]
     rules: dict[str, Rule]
+    address: str = ""  # of the result, if it lies in S3
     batches: list[list[str]] = []  # tasks that share a job in this run
 
 

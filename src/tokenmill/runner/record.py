@@ -9,8 +9,8 @@ import msgspec
 import xxhash
 from msgspec import Struct
 
-from tokenmill.layout import WORK
 from tokenmill.storage.files import sha256_file
+from tokenmill.store import is_work
 from tokenmill.tasks import Outcome, Task, flatten
 
 
@@ -23,6 +23,7 @@ class Record(Struct, frozen=True):
     corpus_used: int | None
     watched: dict[str, str]
     outcome: Outcome
+    installed: list[str] = []
 
     @classmethod
     def load(cls, file: Path) -> "Record":
@@ -40,13 +41,9 @@ def inputs_key(task: Task, upstream: Mapping[str, Outcome]) -> str:
     return _key([task.inputs, files, task.needs, [upstream[name] for name in flatten(task.needs)]])
 
 
-def is_artefact(path: str) -> bool:
-    return not path.startswith(f"{WORK}/")
-
-
 def digest(path: str, file: Path) -> str:
     """sha256 for an artefact. Intermediate files are large and nobody's proof, so they get xxh3."""
-    if is_artefact(path):
+    if not is_work(path):
         return sha256_file(file)
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, xxhash.xxh3_128).hexdigest()

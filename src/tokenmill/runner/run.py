@@ -7,16 +7,17 @@ import msgspec
 
 from tokenmill.corpus.stamps import has_changed
 from tokenmill.layout import PLAN, Layout
-from tokenmill.runner import batches, cleanup, guard
+from tokenmill.runner import batches, guard
 from tokenmill.runner.cache import Cache
+from tokenmill.runner.cleanup import Cleanup
 from tokenmill.runner.digests import Digests
 from tokenmill.runner.log import ERROR
 from tokenmill.runner.plan import Plan
-from tokenmill.runner.store import Store
 from tokenmill.steps.catalogue import step_of
 from tokenmill.steps.remote_notice import remote_notices
+from tokenmill.steps.resolve import input_paths
 from tokenmill.steps.retraining import retraining_notice
-from tokenmill.storage.files import write_bytes
+from tokenmill.store import Store
 from tokenmill.tasks import Task, flatten, log_path, not_in_lock, record_path
 
 
@@ -25,6 +26,7 @@ class Run:
 
     def __init__(self, layout: Layout, plan: Plan, store: Store) -> None:
         self.layout, self.plan, self._store = layout, plan, store
+        plan.address = store.result.address if store.in_s3 else ""
         self._digests = Digests(store)
         self._prepared = False
         self.warnings: list[str] = []
@@ -53,8 +55,10 @@ class Run:
     def begin(self, forced: Collection[str], *, writes: bool) -> None:
         """Find what is due. That changes no artefact, so a refused run leaves the result whole."""
         if writes:
+            self._store.place_work_folder()
             guard.begin_run(self._store.root)
         self.cache = Cache(self.plan, self._store, self._digests, forced)
+        self._was_due = [task.id for task in self.due]
         if writes:
             self._digests.save()
 
@@ -62,26 +66,23 @@ class Run:
         """What is said before the first job, in a dry run too."""
         due, changed = self.due, self.cache.new_sources
         yield from remote_notices(self.layout, due)
-        yield from retraining_notice(self.layout, changed, due, self._store.root, writes=writes)
+        yield from retraining_notice(self.layout, changed, due, self._store, writes=writes)
 
     def prepare(self) -> None:
         """Before the first job: the last refusals, then the clean-up, and then save the plan."""
         if self._prepared:
             return
-        present = self.cache.stamps
         self._require_locked_inputs()
-        ours, foreign = cleanup.leftovers(self.plan, self._store, present)
-        if foreign:
-            self.warnings.append(cleanup.foreign_warning(foreign, self._store))
+        tasks, inputs = self.plan.tasks.values(), input_paths(self.layout)
+        cleanup = Cleanup(tasks, self._store, self.cache, self._digests, inputs)
         outdated = [log_path(task.id) for task in self.due if task.id not in self.cache.waiting]
         for task in self.due:
             if step_of(task).describes:
                 self.cache.waiting.pop(task.id, None)
                 outdated += [*task.paths, log_path(task.id)]
-        for path in (*filter(present.__contains__, reversed(outdated)), *ours):
-            self._store.remove(path)
-        write_bytes(self._store.root / PLAN, msgspec.json.encode(self.plan))
-        self._store.publish(PLAN)
+        # First, or Snakemake's S3 plugin would delete a bucket that the clean-up leaves empty.
+        self._store.write(PLAN, msgspec.json.encode(self.plan))
+        self.warnings += cleanup.apply(reversed(outdated))
         self._prepared = True
 
     def forget_due(self) -> None:
@@ -95,6 +96,8 @@ class Run:
 
     def end(self) -> None:
         self._digests.save()
+        ran = (self.cache.done[name] for name in self._was_due if name in self.cache.done)
+        self.warnings += (notice for outcome in ran for notice in outcome.notices)
 
     def errors(self) -> list[str]:
         """The distinct messages of the tasks that failed."""
@@ -111,5 +114,6 @@ class Run:
         self._digests.hash_sources(flatten(self.layout.sources))
         for register, sources in self.layout.sources.items():
             for source in sources:
-                if self._digests.of_source(source.stamp) != locked[source.path]:
+                found = self._digests.of_source(source.stamp)
+                if locked.get(source.path, found) != found:
                     raise not_in_lock(source, register)

@@ -12,6 +12,7 @@ from tokenmill.errors import TokenmillError
 from tokenmill.settings import units
 
 Typed = TypeVar("Typed")
+_MOST_FROM_ALIASES = 10**6  # characters
 
 
 def load_yaml(path: Path) -> Any:
@@ -20,10 +21,13 @@ def load_yaml(path: Path) -> Any:
 
     try:
         data = path.read_bytes()
-        _refuse_repeats(yaml.compose(data, yaml.SafeLoader), path, set())
+        if node := yaml.compose(data, yaml.SafeLoader):
+            _checked_size(node, path, len(data) + _MOST_FROM_ALIASES, {})
         return yaml.safe_load(data)
     except OSError as error:
         raise TokenmillError(f"{path}: {error.strerror}.") from None
+    except RecursionError:
+        raise TokenmillError(f"{path}: it nests too deeply, or an alias holds itself.") from None
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         place = f"{path}, line {mark.line + 1}" if mark else path
@@ -34,17 +38,30 @@ def load_yaml(path: Path) -> Any:
         ) from None
 
 
-def _refuse_repeats(node: Any, path: Path, visited: set[int]) -> None:
-    if node is None or node.id != "mapping" or id(node) in visited:
-        return
-    visited.add(id(node))
-    seen = set()
-    for key, value in node.value:
-        if str(key.value) in seen:
-            line = key.start_mark.line + 1
-            raise TokenmillError(f"{path}, line {line}: `{key.value}` is given twice. Keep one.")
-        seen.add(str(key.value))
-        _refuse_repeats(value, path, visited)
+def _checked_size(node: Any, path: Path, most: int, sizes: dict[int, int], key: str = "") -> int:
+    """Return about how many characters a node has once its aliases are written out."""
+    if id(node) in sizes:
+        return sizes[id(node)]
+    size, seen = 1, set()
+    if node.id == "scalar":
+        size = len(node.value) or 1
+    for item in node.value if node.id == "sequence" else ():
+        size += _checked_size(item, path, most, sizes, key)
+    for name, item in node.value if node.id == "mapping" else ():
+        line = name.start_mark.line + 1
+        if name.id != "scalar":
+            raise TokenmillError(f"{path}, line {line}: this key is not text. Put it in quotes.")
+        if name.value in seen:
+            raise TokenmillError(f"{path}, line {line}: `{name.value}` is given twice. Keep one.")
+        seen.add(name.value)
+        size += _checked_size(item, path, most, sizes, f"{key}.{name.value}".lstrip("."))
+    if size > most:
+        raise TokenmillError(
+            f"{path}, line {node.start_mark.line + 1}: aliases make `{key}` over a million "
+            "characters long. Nest fewer of them."
+        )
+    sizes[id(node)] = size
+    return size
 
 
 def parse(value: object, kind: type[Typed], key: str = "") -> Typed:

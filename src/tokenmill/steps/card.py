@@ -1,35 +1,38 @@
 """The two files with which a result explains itself: `README.md` and `settings.yaml`."""
 
 from collections.abc import Iterator
-from importlib.metadata import version
+from pathlib import Path
 
 from msgspec import Struct
 
 from tokenmill.layout import Layout
-from tokenmill.results import card
+from tokenmill.results import card, editable
 from tokenmill.results.manifest import CARD, MANIFEST, SETTINGS, Manifest
 from tokenmill.results.settings_file import settings_file
 from tokenmill.steps.manifest import manifest_mb
-from tokenmill.storage.files import write_bytes
 from tokenmill.tasks import Task, TaskContext, step
 
 
 class CardSpec(Struct, frozen=True):
-    version: str  # Tokenmill's
     settings: str  # the text of the file
+    own_settings: list[str]  # the run's settings files that a result's could be
 
 
 def plan(layout: Layout) -> Iterator[Task]:
+    own = [name for name in layout.settings_files if Path(name).resolve().name == SETTINGS]
     yield Task(
-        spec=CardSpec(version("tokenmill"), settings_file(layout.given, layout.settings)),
+        spec=CardSpec(settings_file(layout.given, layout.settings), own),
         inputs={"manifest": [MANIFEST], "figures": card.reads(layout.settings)},
-        outputs={"card": [CARD], "settings": [SETTINGS]},
         mem_mb=manifest_mb(layout),
     )
 
 
-@step(plan, stage="report", version=1, describes=True)
+@step(plan, stage="report", version=2, describes=True)
 def write_card(context: TaskContext, spec: CardSpec) -> None:
-    text = card.card(context.root, Manifest.load(context.root), spec.version)
-    write_bytes(context.output("card"), text.encode())
-    write_bytes(context.output("settings"), spec.settings.encode())
+    """The files are no outputs, since Snakemake would delete an edited one before this job."""
+    given = {Path(name).resolve() for name in spec.own_settings}
+    texts = {CARD: card.card(context.root, Manifest.load(context.root)), SETTINGS: spec.settings}
+    for path, text in texts.items():
+        is_input = (context.root / path).resolve() in given
+        context.notices += editable.install(context.store, path, text, is_input=is_input)
+    context.installed = list(texts)

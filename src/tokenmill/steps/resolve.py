@@ -16,12 +16,13 @@ from tokenmill.corpus.stamps import local_source
 from tokenmill.errors import TokenmillError
 from tokenmill.layout import Imported, Layout, Shard, tokenizer_folder
 from tokenmill.results.lock import load_lock, require_recipe
-from tokenmill.results.recipe import local_file_hashes, recipe
+from tokenmill.results.recipe import local_file_hashes, named_files, recipe
 from tokenmill.settings import Settings, settings_from
 from tokenmill.settings.compare import compare_warnings
 from tokenmill.shards import plan_shards
 from tokenmill.steps.tokenize.checks import check_tokenizer
 from tokenmill.storage.files import sha256_file
+from tokenmill.store import work_folder
 from tokenmill.tokenizer.loading import origin
 from tokenmill.tokenizer.training import imported
 
@@ -87,11 +88,21 @@ def _import_tokenizers(layout: Layout) -> int:
     return sizes[None]
 
 
-def _keep_inputs_safe(layout: Layout, root: Path) -> None:
+def input_paths(layout: Layout) -> set[str]:
+    """Return every file that the run reads from outside its result."""
+    named = (path for files in named_files(layout.settings).values() for path in files.values())
+    return {*_source_paths(layout), *map(str, named), *layout.settings_files}
+
+
+def _source_paths(layout: Layout) -> list[str]:
     groups = [*layout.sources.values(), *(each.sources for each in layout.imported.values())]
-    inside, paths = root.resolve(), sorted(source.path for some in groups for source in some)
-    for folder, path in {path.rpartition("/")[0]: path for path in paths}.items():
-        if Path(folder).resolve().is_relative_to(inside):
+    return [source.path for some in groups for source in some]
+
+
+def _keep_inputs_safe(layout: Layout, root: Path) -> None:
+    own = root.resolve(), work_folder(root).resolve()
+    for folder, path in {p.rpartition("/")[0]: p for p in sorted(_source_paths(layout))}.items():
+        if any(map(Path(folder).resolve().is_relative_to, own)):
             raise TokenmillError(
                 f"{path}: an input inside {root}, which this run will overwrite.\n"
                 "Choose another `name`, or copy it out of the result."
@@ -106,4 +117,5 @@ def _hold_to_lock(layout: Layout) -> None:
     names = {name: [source.name for source in found] for name, found in layout.sources.items()}
     require_recipe(lock, recipe(layout.settings), layout.given, names, layout.file_hashes)
     for register, sources in layout.sources.items():
-        layout.locked |= {s.path: lock.inputs[register][s.name].sha256 for s in sources}
+        entries = {source.path: lock.inputs[register][source.name] for source in sources}
+        layout.locked |= {path: each.sha256 for path, each in entries.items() if each.is_hashed}

@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Collection, Iterator
-from pathlib import Path
 
 from tokenmill.errors import listing
 from tokenmill.layout import WORK, Layout, sample_task
@@ -10,13 +9,14 @@ from tokenmill.results.lock import load_lock
 from tokenmill.results.manifest import Input, lock_path
 from tokenmill.results.recipe import recipe
 from tokenmill.storage.files import sha256_file
+from tokenmill.store import Store
 from tokenmill.tasks import Task
 
 _COPY = f"{WORK}/locked-tokenizer"
 
 
 def retraining_notice(
-    layout: Layout, new_sources: Collection[str], due: list[Task], root: Path, *, writes: bool
+    layout: Layout, new_sources: Collection[str], due: list[Task], store: Store, *, writes: bool
 ) -> Iterator[str]:
     """A run that `writes` also keeps a copy of that tokenizer, since nobody stops it in time."""
     settings = layout.settings
@@ -38,12 +38,14 @@ def retraining_notice(
     ]
     if not changed or not settings.tokenizer.needs_sample:
         return
-    folder, locked = root / "tokenizer", lock.artefacts.get("tokenizer/tokenizer.json")
+    folder, locked = store.root / "tokenizer", lock.artefacts.get("tokenizer/tokenizer.json")
     file = folder / "tokenizer.json"
     if not (locked and file.exists() and sha256_file(file) == locked.sha256):
         where = "the `tokenizer` folder of the locked result"
     else:
-        where = str(shutil.copytree(folder, root / _COPY, dirs_exist_ok=True) if writes else folder)
+        where = str(
+            shutil.copytree(folder, store.file(_COPY), dirs_exist_ok=True) if writes else folder
+        )
     yield (
         f"warning: The inputs behind the sample of {listing(changed, 4)} have changed. If the "
         f"sample does too, the tokenizer in {lock_path(settings.name)} is trained anew, and most "

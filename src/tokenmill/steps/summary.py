@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from tokenmill.errors import printable, printable_lines
 from tokenmill.layout import Layout, SampleResult, sample_task
 from tokenmill.results.manifest import REPORT
 from tokenmill.settings.units import show_size
@@ -20,14 +21,14 @@ def summary(done: Mapping[str, Outcome], layout: Layout, address: str, more: lis
     lines = ["", *_aligned(list(_rows(done, list(layout.shards), overview))), ""]
     lines += [line for each in outcomes if each.messages for line in (*each.messages, "")]
     warnings = [*layout.warnings, *(w for each in outcomes for w in each.warnings), *more]
-    lines += [f"warning: {warning}" for warning in dict.fromkeys(warnings)]
+    lines += [f"warning: {printable(warning)}" for warning in dict.fromkeys(warnings)]
     if overview:
         lines.append(f"engine:  {', '.join(overview.engines)}")
     verdict = done["settle_lock"].result if "settle_lock" in done else "untouched by this target"
     lines += [f"lock:    {verdict}", f"results: {address}"]
     if "write_report" in done:
         lines.append(f"report:  {address}/{REPORT}")
-    return "\n".join(lines)
+    return printable_lines("\n".join(lines))
 
 
 def _rows(

@@ -18,7 +18,6 @@ from tokenmill.runner.run import Run
 from tokenmill.runner.snakemake.execution import Execution, plain_errors
 from tokenmill.runner.snakemake.files import Files
 from tokenmill.runner.snakemake.rules import Roles, Rules
-from tokenmill.runner.store import Bucket
 from tokenmill.settings import settings_from
 from tokenmill.settings.parse import load_yaml
 from tokenmill.steps.catalogue import all_steps
@@ -77,7 +76,7 @@ class Adapter:
 
     def _named_inputs(self) -> list[str]:
         """The files that a rule of the surrounding workflow may make. The plan waits for them."""
-        if not self._is_module or isinstance(self.files.store, Bucket):
+        if not self._is_module or self.files.store.in_s3:
             return []
         names = {name for register in self._settings.registers.values() for name in register.files}
         paths = (
@@ -92,7 +91,7 @@ class Adapter:
         if self.named_inputs:
             return make_plan(resolve(self._config, self.files.store.root, False), all_steps())
         resources = self._workflow.resource_settings
-        if resources.cores and not isinstance(self.files.store, Bucket):
+        if resources.cores and not self.files.store.in_s3:
             self._run.fit_to_cores(resources.cores, cluster=bool(resources.nodes))
         return self._run.plan
 
@@ -105,6 +104,7 @@ class Adapter:
     def _run(self) -> Run:
         store = self.files.store
         layout = resolve(self._config, store.root, True)
+        layout.settings_files = list(map(str, self._workflow.overwrite_configfiles or ()))
         return Run(layout, make_plan(layout, all_steps()), store)
 
     @cached_property

@@ -53,7 +53,7 @@ class Execution:
         for notice in run.notices(writes=files.executes):
             print(notice, file=sys.stderr, flush=True)
         files.up_to_date = run.cache.done
-        self._dag.forcefiles.update(f"{files.store.root}/{record_path(t.id)}" for t in run.due)
+        self._dag.forcefiles.update(str(files.store.file(record_path(t.id))) for t in run.due)
         if files.executes and workflow.touch:
             run.forget_due()
         elif files.executes:
@@ -65,7 +65,7 @@ class Execution:
         if self._console:
             self._console.errors = []
         done, layout = self.run.cache.done, self.run.layout
-        print(summary(done, layout, self._store.address, self.run.warnings), flush=True)
+        print(summary(done, layout, self._store.result.address, self.run.warnings), flush=True)
 
     def fail(self) -> None:
         """Without our logger each job has printed its error, but far from the end."""
@@ -95,7 +95,7 @@ class Execution:
             task.id
             for task in self.run.plan.tasks.values()
             if self._rules.names.get(task.rule) in rules
-            or any(f"{self._store.root}/{path}" in files for path in task.paths if files)
+            or any(str(self._store.file(path)) in files for path in task.paths if files)
         }
 
     def _follow(self) -> None:

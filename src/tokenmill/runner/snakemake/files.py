@@ -8,15 +8,15 @@ from typing import Any
 from tokenmill.corpus.source import Source
 from tokenmill.corpus.stamps import is_local, modified_ns
 from tokenmill.errors import TokenmillError
-from tokenmill.runner.record import is_artefact
 from tokenmill.runner.snakemake import s3_plugin
-from tokenmill.runner.store import Bucket, Store
+from tokenmill.store import Store, is_work
 from tokenmill.tasks import Task, record_path
 
 
 class Files:
     def __init__(self, workflow: Any, name: str) -> None:
         self._workflow, self.folder = workflow, f"results/{name}"
+        self._unprefixed = Store(Path(self.folder))
         self._ancient, self._local = workflow.globals["ancient"], workflow.globals["local"]
         s3_plugin.pass_settings_to_jobs(workflow)
         self.store = self._open_store()
@@ -26,10 +26,10 @@ class Files:
         self.up_to_date: Container[str] = ()  # task ids
 
     def result(self, path: str) -> str:
-        return f"{self.folder}/{path}"
+        return str(self._unprefixed.file(path))
 
     def declared(self, paths: Any) -> list[str]:
-        return [path for path in paths if is_artefact(path) or not self.deferred]
+        return [path for path in paths if not (is_work(path) and self.deferred)]
 
     def inputs(self, task: Task) -> dict[str, list[Any]]:
         """By role. Times must not rerun a task that is up to date, so its inputs are `ancient`.
@@ -39,7 +39,7 @@ class Files:
         """
         roles = {role: self.declared(paths) for role, paths in task.inputs.items()}
         roles |= {role: list(map(record_path, names)) for role, names in task.needs.items()}
-        if self.deferred or isinstance(self.store, Bucket):
+        if self.deferred or self.store.in_s3:
             roles["records"] = list(map(record_path, task.after))
         flag = self._ancient if task.id in self.up_to_date else str
         files = {r: [flag(self.result(p)) for p in paths] for r, paths in roles.items()}
@@ -72,4 +72,4 @@ class Files:
         if not remote.query.startswith("s3://"):
             raise TokenmillError(f"{remote.query}: results can lie on disk or in S3 only.")
         s3_plugin.mend_bucket_check(remote)
-        return Bucket(remote.query, remote.provider)
+        return Store(remote.local_path(), remote.query)

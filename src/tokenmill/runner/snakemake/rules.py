@@ -53,7 +53,7 @@ class Rules:
 
     def tasks_of(self, outputs: Any, wildcards: Mapping[str, str]) -> list[Task]:
         """The tasks of a job, which its records name. There is none if it is not a step's."""
-        folder = f"{self._files.store.root}/{RECORDS}"
+        folder = f"{self._files.store.file(RECORDS)}/"
         paths = (str(path) for path in outputs.get("record", ()) if path.startswith(folder))
         ids = [_fill(path[len(folder) : -len(".json")], wildcards) for path in paths]
         planned = self._planned() if ids else {}
@@ -92,7 +92,7 @@ class Rules:
     def _add(
         self, info: Any, place: dict[str, Any], ids: list[str], outputs: Mapping[str, Sequence[str]]
     ) -> str:
-        workflow, info, folder = self._workflow, copy(info), self._files.folder
+        workflow, info, result = self._workflow, copy(info), self._files.result
         declared = {
             r: some for r, paths in outputs.items() if (some := self._files.declared(paths))
         }
@@ -101,8 +101,8 @@ class Rules:
         wildcards = dict.fromkeys(re.findall(r"\{(\w+)\}", ids[0]), "[^/]+")
         for directive in (
             workflow.input(workflow.globals["unpack"](self._input_function(ids))),
-            workflow.output(**{r: [f"{folder}/{p}" for p in some] for r, some in declared.items()}),
-            workflow.log(*(f"{folder}/{log_path(name)}" for name in ids)),
+            workflow.output(**{r: list(map(result, some)) for r, some in declared.items()}),
+            workflow.log(*(result(log_path(name)) for name in ids)),
             workflow.register_wildcard_constraints(**wildcards | given),
             workflow.threads(self._sized(_threads)),
             workflow.resources(mem_mb=self._sized(_mem_mb), runtime=self._sized(_runtime)),
@@ -113,7 +113,7 @@ class Rules:
         return str(workflow.modifier.avail_rulename(place["name"]))
 
     def _input_function(self, ids: list[str]) -> Callable[[Any], dict[str, list[Any]]]:
-        records = {"record": [f"{self._files.store.root}/{record_path(name)}" for name in ids]}
+        records = {"record": [str(self._files.store.file(record_path(name))) for name in ids]}
 
         def inputs(wildcards: Any) -> dict[str, list[Any]]:
             roles: dict[str, dict[Any, None]] = defaultdict(dict)

@@ -10,7 +10,8 @@ def pass_settings_to_jobs(workflow: Any) -> None:
     tagged = (workflow.storage_provider_settings or {}).get("s3")
     settings = tagged and tagged.get_settings(None)
     for name, value in vars(settings).items() if settings else ():
-        if isinstance(value, str):
+        # The plugin's default region would override the one in the user's AWS settings.
+        if isinstance(value, str) and (name, value) != ("region", "us-east-1"):
             os.environ[f"SNAKEMAKE_STORAGE_S3_{name.upper()}"] = value
 
 
