@@ -5,10 +5,11 @@ import yaml
 from project import changed
 from releases.observe import RELEASE_1, RELEASE_2, command, make_project, pins, read_json, run
 
+KINDS = ("wordpiece", "unigram", "maxmatch", "entropy", "context")
 # The keys that keep a default which CHANGELOG.md lists as corrected.
 UPGRADES = {
     "formats": {"pack__mix__mode": "concat"},
-    "kinds": {"registers__parallel__use": "train"},
+    "kinds": {"registers__parallel__use": "train"} | {f"compare__{n}__like": None for n in KINDS},
 }
 PINNED = [(RELEASE_1, name) for name in ("formats", "kinds", "imported", "stored")]
 PINNED += [(RELEASE_2, name) for name in ("features", "extended")]

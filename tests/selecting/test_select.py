@@ -14,6 +14,7 @@ from project import changed
 
 from tokenmill import TokenmillError
 from tokenmill.corpus.distinct import DistinctSketch
+from tokenmill.corpus.removed import HeldOutIndex
 from tokenmill.results.deep import mismatches
 from tokenmill.results.find import Search
 from tokenmill.results.manifest import Manifest
@@ -37,6 +38,7 @@ SETTINGS = {
         "z": {"files": "z", "use": "validation"},
     },
 }
+NO_KEY = {key: value for key, value in SETTINGS.items() if key not in ("dedup", "decontaminate")}
 
 
 def spelt(rng, some):
@@ -63,11 +65,15 @@ def corpus(seed):
     made = {
         r: {f"{n}.jsonl": rng.choices(pool, k=rng.choice([3, 90])) for n in "pq"} for r in "abz"
     }
-    return made | {
+    made |= {
         "talk": {"t.jsonl": [talk(each) for each in rng.choices(pool[1:40], k=80)]},
         "bench": {"b.jsonl": [spelt(rng, each) for each in (*secrets[:6], secrets[4])]},
         "quiz": {"q.jsonl": [talk(spelt(rng, each)) for each in secrets[6:]]},
     }
+    # The benchmarks' first row is too short to be looked for, so only its hash can find it.
+    made["a"]["p.jsonl"] += made["bench"]["b.jsonl"][::4]
+    made["talk"]["t.jsonl"] += made["quiz"]["q.jsonl"][:1]
+    return made
 
 
 def write(folder, made):
@@ -95,7 +101,7 @@ def words_in(document):
     return tuple("".join(spaced).casefold().split())
 
 
-def twin(made, size=10):
+def twin(made, size=10, dedup=True, decontaminate=True):
     """Each removed row's reason and match."""
 
     def rows(*registers):
@@ -106,7 +112,8 @@ def twin(made, size=10):
                         yield (register, source, row), document
 
     passages, firsts, removed = {}, {}, {}
-    for place, document in rows("bench", "quiz"):
+    held_out = {repr(doc): place for place, doc in list(rows("z", "bench", "quiz"))[::-1]}
+    for place, document in rows("bench", "quiz") if decontaminate else ():
         found = words_in(document)
         for at in range(max(len(found) - size, 0) + 1) if len(found) >= 8 else ():
             passages.setdefault(found[at : at + size], place)
@@ -115,7 +122,9 @@ def twin(made, size=10):
         runs = (found[at : at + n] for at in range(len(found)) for n in (size, 9, 8))
         if place[0] != "z" and (match := next(filter(None, map(passages.get, runs)), None)):
             removed[place] = "contaminated", match
-        elif firsts.setdefault(repr(document), place) != place:
+        elif place[0] != "z" and repr(document) in held_out:
+            removed[place] = "duplicate", held_out[repr(document)]
+        elif dedup and firsts.setdefault(repr(document), place) != place:
             removed[place] = "duplicate", firsts[repr(document)]
     return removed, dict(rows("z", "a", "b", "talk"))
 
@@ -144,11 +153,62 @@ def test_the_removed_rows_are_the_twins(tmp_path, monkeypatch, seed, shard_size)
 def test_each_works_alone(tmp_path, without):
     write(tmp_path, made := corpus(4))
     in_process.run(tmp_path, SETTINGS | {without: None}, "select")
-    if without == "dedup":
-        expected = {k: v for k, v in twin(made)[0].items() if v[0] == "contaminated"}
-    else:
-        expected = twin(made | {"bench": {}, "quiz": {}})[0]
-    assert listed(tmp_path) == expected
+    assert listed(tmp_path) == twin(made, **{without: False})[0]
+
+
+def binned(folder):
+    """The split of each row in the bins."""
+    return {
+        (path.parent.name, row["source"], row["row"]): path.parts[-3]
+        for path in (folder / "results/t").glob("[bc]*/*/*/*.parquet")
+        for row in pq.read_table(path).to_pylist()
+    }
+
+
+@pytest.mark.parametrize(
+    ("shard_size", "order", "threads"), [("1 MB", "sorted", 2), (1500, "hashed", 1)]
+)
+def test_held_out_copies_go_with_no_key_and_no_further_pass(tmp_path, shard_size, order, threads):
+    write(tmp_path, made := corpus(7))
+    settings = changed(NO_KEY, bins__shard_size=shard_size, sample__order=order)
+    outcomes = in_process.run(tmp_path, settings, "manifest", threads=threads)
+    assert not any(task.startswith("scan_shard") for task in outcomes)
+    removed, documents = twin(made, dedup=False, decontaminate=False)
+    assert {match[0] for _, match in removed.values()} == {"z", "bench", "quiz"}
+    assert list(listed(tmp_path).items()) == sorted(removed.items())
+    assert binned(tmp_path).keys() == documents.keys() - removed.keys()
+    sampled = {row["text"] for row in mill.rows(tmp_path, "results/t/sample/*")}
+    splits = binned(tmp_path).items()
+    assert sampled == {documents[p] for p, split in splits if (p[0], split) == ("a", "train")}
+    root = tmp_path / "results/t"
+    inputs = Manifest.load(root).inputs.values()
+    assert sum(entry.rows.duplicate for some in inputs for entry in some.values()) == len(removed)
+    assert list(mismatches(root, Manifest.load(root), None)) == []
+
+
+def test_deep_verify_finds_a_held_out_copy_that_stayed(tmp_path, monkeypatch):
+    write(tmp_path, made := corpus(7))
+    nothing = np.zeros(0, np.int64)
+    monkeypatch.setattr(HeldOutIndex, "find", lambda *_: (nothing, nothing))
+    in_process.run(tmp_path, NO_KEY, "manifest")
+    root = tmp_path / "results/t"
+    problems = list(mismatches(root, Manifest.load(root), None))
+    assert len(problems) == len(twin(made, dedup=False, decontaminate=False)[0])
+    assert all("stays, but is a copy of" in problem for problem in problems)
+
+
+def test_only_a_recipe_with_held_out_registers_gets_the_jobs(tmp_path):
+    write(tmp_path, corpus(7))
+    settings = NO_KEY | {"registers": {"a": NO_KEY["registers"]["a"]}}
+    assert not {"hash_held_out", "list_copies"} & in_process.run(tmp_path, settings, "bins").keys()
+    assert not (tmp_path / "results/t/removed.parquet").exists()
+
+
+def test_a_held_out_register_without_documents_removes_nothing(tmp_path):
+    write(tmp_path, {"a": {"a.jsonl": ["one", "two"]}, "z": {"z.jsonl": [""]}})
+    settings = NO_KEY | {"registers": {name: NO_KEY["registers"][name] for name in "az"}}
+    in_process.run(tmp_path, settings, "bins")
+    assert (listed(tmp_path), len(binned(tmp_path))) == ({}, 2)
 
 
 @pytest.fixture(scope="module")
@@ -187,7 +247,11 @@ def test_bins_sample_and_manifest_hold_what_stays(result):
     assert inputs["bench"]["b.jsonl"]["rows"]["evaluation"] == 7
     passages = json.loads((folder / "results/t/stats/contamination.json").read_bytes())
     assert (passages["short_rows"], passages["ignored_rows"]) == (2, 1)
-    assert repr(passages["passages"][0]["text"]) in output
+    first = passages["passages"][0]
+    line = next(line for line in output.splitlines() if f"row {first['row']}: " in line)
+    shown = words_in(line.partition(f"row {first['row']}: ")[2])
+    row = words_in(made[first["register"]][first["source"]][first["row"]])
+    assert len(shown) >= 8 and shown == row[first["word"] :][: len(shown)]
 
 
 def test_find_lists_the_documents_that_hold_a_phrase_or_an_id(result):

@@ -1,7 +1,7 @@
 rule draw_sample:
     """One register's share of the tokenizer's sample, in sample/."""
     input:
-        step.reads("corpus", "lists", "removed"),
+        step.reads("corpus", "lists", "removed", "held_out"),
     output:
         step.writes("sample"),
     shell:

@@ -1,3 +1,13 @@
+rule hash_held_out:
+    """The hash of each validation and evaluation document, whose copies stay out of training."""
+    input:
+        step.reads("corpus", "lists"),
+    output:
+        step.writes("held_out"),
+    shell:
+        step.command
+
+
 rule index_benchmarks:
     """The passages that `decontaminate` looks for."""
     input:
@@ -11,9 +21,9 @@ rule index_benchmarks:
 rule scan_shard:
     """The hash of each document of a shard, and which of them hold such a passage."""
     input:
-        step.reads("corpus", "lists", "spool", "parts", "index"),
+        step.reads("corpus", "lists", "spool", "parts", "index", "held_out"),
     output:
-        step.writes("hashes", "overlaps"),
+        step.writes("hashes", "overlaps", "copies"),
     shell:
         step.command
 
@@ -31,7 +41,16 @@ rule find_duplicates:
 rule list_removed:
     """One shard's rows that the sample and the bins leave out."""
     input:
-        step.reads("duplicates", "sources", "overlaps", "index", "benchmarks", "documents"),
+        step.reads(
+            "duplicates",
+            "sources",
+            "overlaps",
+            "index",
+            "copies",
+            "held_out",
+            "benchmarks",
+            "documents",
+        ),
     output:
         step.writes("removed"),
     shell:
@@ -41,7 +60,7 @@ rule list_removed:
 rule write_removed:
     """removed.parquet, and the passages that removed most documents."""
     input:
-        step.reads("removed", "benchmarks"),
+        step.reads("removed", "overlaps", "index", "benchmarks"),
     output:
         step.writes("list", "passages"),
     shell:

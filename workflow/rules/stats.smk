@@ -21,7 +21,7 @@ rule judge_tokenizers:
 rule fit_bigrams:
     """With `compare`: the bits a byte of held-out text under each tokenizer's bigram model."""
     input:
-        step.reads("corpus", "lists", "removed", "tokenizers", "statistics", "totals"),
+        step.reads("corpus", "lists", "removed", "held_out", "tokenizers", "statistics", "totals"),
     output:
         step.writes("metrics"),
     shell:

@@ -4,24 +4,34 @@ The sample, the bins, the figures and `verify --deep` all draw from here.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from tokenmill.corpus.batch import DocumentBatch, Rejected, Stretch
 from tokenmill.corpus.distinct import DistinctSketch
 from tokenmill.corpus.holdout import hashes, is_held_out
 from tokenmill.corpus.readers.cut import read_part
 from tokenmill.corpus.readers.read import parsed, reader_of
-from tokenmill.corpus.removed import RemovedRows
+from tokenmill.corpus.removed import (
+    DUPLICATE,
+    SCHEMA,
+    HeldOutIndex,
+    RemovedRows,
+    append_rows,
+    digests,
+)
 from tokenmill.corpus.selection import Selection
 from tokenmill.corpus.source import Part, Source
 from tokenmill.errors import TokenmillError
 from tokenmill.process_pool import ProcessPool, Result, Target
-from tokenmill.storage.ragged import Array
+from tokenmill.storage.ragged import Array, to_arrow
+from tokenmill.storage.tables import repeated, write_table
 
 _MOST_JOINED = 2000
 _NO_ROWS = np.empty(0, np.int64)
@@ -52,10 +62,16 @@ class _Account(NamedTuple):
     filled: set[str]  # the kept fields that some document has
     hashes: Array
     size: int
+    copies: Sequence[pa.Array] = ()  # of held-out documents, as the columns of a list
 
 
 class DocumentStream:
-    """`removed` are the lists of rows that the select stage took out of these sources."""
+    """The documents that stay of some sources of one register, and the count of the other rows.
+
+    `removed` are the lists of rows that the select stage took out of these sources. With a
+    `held_out_index`, the stream itself drops the copies of the documents in it, and names them in
+    `copy_list`.
+    """
 
     def __init__(
         self,
@@ -64,11 +80,15 @@ class DocumentStream:
         *,
         part: tuple[Part, Path] | None = None,  # of the one source, with its spool
         removed: Iterable[Path] = (),
+        held_out_index: Path | None = None,
+        copy_list: Path | None = None,
         on_rejected: Callable[[str, list[Rejected]], None] | None = None,
         advance: Callable[[int], None] | None = None,
     ) -> None:
         self._selection, self._sources, self._part = selection, sources, part
         self._removed = RemovedRows(removed, selection.register)
+        self._held_out = HeldOutIndex(held_out_index) if held_out_index else None
+        self._copy_list = copy_list
         self._on_rejected, self._advance = on_rejected, advance
         # For each source that was opened: its rows by fate, under the manifest's names.
         self.fates: dict[str, Counter[str]] = defaultdict(Counter)
@@ -90,7 +110,7 @@ class DocumentStream:
         least: int,
     ) -> Iterator[Result]:
         """Parse `least` bytes or more at a time in the pool, and do the work on them there."""
-        function = partial(_parse_and_work, self._selection, work)
+        function = partial(_parse_and_work, self._selection, self._held_out, work)
         return self._accounted(pool.map(function, _joined(self._inputs(), least)))
 
     @property
@@ -104,7 +124,7 @@ class DocumentStream:
     def _documents(
         self, pool: ProcessPool[None], work: Callable[[None, list[Documents]], list[Documents]]
     ) -> Iterator[Documents]:
-        function = partial(_parse_and_work, self._selection, work)
+        function = partial(_parse_and_work, self._selection, self._held_out, work)
         for found in self._accounted(pool.map(function, _joined(self._inputs(), 0), _is_parsed)):
             yield from found
 
@@ -117,14 +137,18 @@ class DocumentStream:
                 if self._part
                 else reader_of(source.path).read(source, options)
             ):
-                stay, reasons = self._removed.of(source.name, rows := stretch.rows)
-                yield _Input(source.name, stretch, rows[~stay], reasons)
+                yield _Input(source.name, stretch, *self._removed.among(source.name, stretch.rows))
 
     def _accounted(self, done: Iterable[tuple[list[_Account], list[Result]]]) -> Iterator[Result]:
-        for accounts, results in done:
-            for account in accounts:
-                self._add(account)
-            yield from results
+        with ExitStack() as stack:
+            path = self._copy_list
+            copy_list = stack.enter_context(write_table(path, SCHEMA)) if path else None
+            for accounts, results in done:
+                for account in accounts:
+                    self._add(account)
+                    if copy_list and account.copies:
+                        append_rows(copy_list, account.copies)
+                yield from results
 
     def _add(self, account: _Account) -> None:
         self.fates[account.source].update(account.fates)
@@ -162,6 +186,7 @@ def _is_parsed(inputs: list[_Input]) -> bool:
 
 def _parse_and_work(
     selection: Selection,
+    index: HeldOutIndex | None,
     work: Callable[[Target, list[Documents]], Result],
     target: Target,
     inputs: list[_Input],
@@ -172,23 +197,34 @@ def _parse_and_work(
         if reasons or not stretch:
             accounts.append(_Account(source, reasons, [], {}, set(), _NO_ROWS, 0))
         for batch in parsed([stretch] if stretch else []):
-            account, documents = _choose(selection, source, batch, gone)
+            account, documents = _choose(selection, index, source, batch, gone)
             accounts.append(account)
             found += [documents] if len(documents.held_out) else []
     return accounts, [work(target, found)] if found else []
 
 
 def _choose(
-    selection: Selection, source: str, batch: DocumentBatch, gone: Array
+    selection: Selection, index: HeldOutIndex | None, source: str, batch: DocumentBatch, gone: Array
 ) -> tuple[_Account, Documents]:
     staying = batch.select(~np.isin(batch.rows, gone)) if len(gone) else batch
+    fates = {"empty": batch.empty, "rejected": len(batch.rejected), "filtered": batch.filtered}
+    copies: list[pa.Array] = []
+    if index:
+        indices, entries = index.find(digests(staying))
+        if count := len(indices):
+            names = (selection.register, source, DUPLICATE)
+            registers, sources, reasons = (repeated(name, count).to_strings() for name in names)
+            rows = staying.rows[indices]
+            copies = [registers, sources, to_arrow(rows), reasons, *index.positions(entries)]
+            staying, fates[DUPLICATE] = staying.select(~np.isin(staying.rows, rows)), count
     found = hashes(staying, selection.seed)
     is_train = selection.use == "train"
     held_out = is_held_out(found, selection.validation) if is_train else np.ones(len(found), bool)
-    fates = {"empty": batch.empty, "rejected": len(batch.rejected), "filtered": batch.filtered}
     fates["evaluation" if selection.use == "evaluation" else "written"] = len(found)
     filled = {field for field, kept in batch.kept.items() if kept.null_count < len(kept)}
-    account = _Account(source, fates, batch.rejected, batch.warnings, filled, found, batch.size)
+    account = _Account(
+        source, fates, batch.rejected, batch.warnings, filled, found, batch.size, copies
+    )
     return account, Documents(source, staying, held_out)
 
 

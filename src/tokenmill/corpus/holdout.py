@@ -1,7 +1,6 @@
 """Which documents are held out. Only its text decides, so equal texts fall on one side."""
 
 import math
-from collections.abc import Sequence
 from itertools import pairwise, repeat
 
 import numpy as np
@@ -21,14 +20,6 @@ def hashes(batch: DocumentBatch, seed: int) -> Array:
 
 def is_held_out(text_hashes: Array, validation: float) -> Array:
     return text_hashes < np.uint64(math.ceil(validation * 2**64))
-
-
-def identities(batch: DocumentBatch) -> Sequence[bytes | memoryview]:
-    """For each document, bytes that are equal just where the documents are."""
-    if batch.turns is None:
-        return batch.texts.views()
-    # No text starts with 0xFF, so no conversation equals one.
-    return [b"\xff" + talk.identity() for talk in batch.conversations]
 
 
 def texts_of(batch: DocumentBatch, chosen: Array) -> tuple[Ragged, Array]:

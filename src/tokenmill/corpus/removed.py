@@ -1,19 +1,29 @@
-"""Lists of the rows that deduplication and decontamination took out, as in `removed.parquet`."""
+"""The rows that are left out for matching another row, and the lists that name them.
+
+With `dedup` or `decontaminate`, a pass over the corpus makes those lists ahead of the bins, and
+`RemovedRows` reads them. Copies of held-out documents need no such pass: `HeldOutIndex` knows one
+by its hash.
+"""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from xxhash import xxh3_128_digest
 
-from tokenmill.storage.ragged import Array, to_numpy
+from tokenmill.corpus.batch import DocumentBatch
+from tokenmill.storage.files import atomic
+from tokenmill.storage.ragged import Array, Ragged, to_arrow, to_numpy
+from tokenmill.storage.tables import TableWriter
 
 REMOVED = "removed.parquet"
-# A list is in the order of `register`, `source` and `row`.
+# A list is in the order of `register`, `source` and `row`. It gives positions and never text.
 SCHEMA = pa.schema(
     {
         "register": pa.string(),
@@ -23,13 +33,82 @@ SCHEMA = pa.schema(
         "match_register": pa.string(),
         "match_source": pa.string(),
         "match_row": pa.int64(),
-        "passage": pa.string(),  # the words that a contaminated document shares with its match
     }
 )
 DUPLICATE, CONTAMINATED = "duplicate", "contaminated"
+DIGEST = np.dtype("S16")
 
 
-class _Run(NamedTuple):
+def digests(batch: DocumentBatch) -> Array:
+    """Return a 128-bit hash of each document, which is equal just where the documents are."""
+    # No text starts with 0xFF, so no conversation equals a text.
+    contents: Sequence[bytes | memoryview] = (
+        batch.texts.views()
+        if batch.turns is None
+        else [b"\xff" + conversation.identity() for conversation in batch.conversations]
+    )
+    return np.frombuffer(b"".join(map(xxh3_128_digest, contents)), DIGEST)
+
+
+def append_rows(table: TableWriter, columns: Sequence[pa.Array]) -> None:
+    """Add rows to a list. `columns` are those of `SCHEMA`, in its order."""
+    register, *others = (to_numpy(each) if each.type == pa.int64() else each for each in columns)
+    table.write(Ragged.from_arrow(register), *others)
+
+
+def match_columns(names: Sequence[Sequence[str]], numbers: Array, rows: Array) -> list[pa.Array]:
+    """Return a list's three `match_` columns. `numbers` pick (register, source) from `names`."""
+    columns = (Ragged.from_texts(column).to_strings() for column in zip(*names, strict=True))
+    return [*(column.take(to_arrow(numbers)) for column in columns), to_arrow(rows)]
+
+
+class HeldOutIndex:
+    """The sorted digests of all validation and evaluation documents, with the position of each.
+
+    The file is mapped and not read, so a job's processes share one copy of it.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return HeldOutIndex, (self._path,)
+
+    def save(
+        self, hashes: Array, names: Sequence[Sequence[str]], numbers: Array, rows: Array
+    ) -> None:
+        """Write the index. Of equal documents the first is kept. See `match_columns`."""
+        hashes, firsts = np.unique(hashes, return_index=True)
+        buffers = [None, pa.py_buffer(hashes.view(np.uint8))]
+        columns = {"digest": pa.Array.from_buffers(pa.binary(16), len(hashes), buffers)}
+        for name, values in zip(("register", "source"), zip(*names, strict=True), strict=True):
+            strings = Ragged.from_texts(values).to_strings()
+            columns[name] = pa.DictionaryArray.from_arrays(to_arrow(numbers[firsts]), strings)
+        batch = pa.record_batch(columns | {"row": to_arrow(rows[firsts])})
+        with atomic(self._path) as file, pa.ipc.new_file(file, batch.schema) as writer:
+            writer.write_batch(batch)
+
+    def find(self, hashes: Array) -> tuple[Array, Array]:
+        """Return the indices of the `digests` that are held out, and the entry that each equals."""
+        known = np.frombuffer(self._batch["digest"].buffers()[1] or b"", DIGEST, len(self._batch))
+        entries = np.searchsorted(known, hashes)
+        copies = np.flatnonzero(entries < len(known))
+        copies = copies[known[entries[copies]] == hashes[copies]]
+        return copies, entries[copies]
+
+    def positions(self, entries: Array) -> list[pa.Array]:
+        """Return the three `match_` columns of a list for these entries."""
+        _, registers, sources, rows = self._batch.take(to_arrow(entries)).columns
+        return [registers.dictionary_decode(), sources.dictionary_decode(), rows]
+
+    @cached_property
+    def _batch(self) -> pa.RecordBatch:
+        return pa.ipc.open_file(pa.memory_map(str(self._path))).get_batch(0)
+
+
+class _SourceRows(NamedTuple):
+    """Consecutive entries of a list that belong to one source."""
+
     source: str
     rows: Array
     is_duplicate: Array
@@ -39,27 +118,30 @@ class RemovedRows:
     """Reads one register's lists in step with its documents, so it holds only a few rows."""
 
     def __init__(self, paths: Iterable[Path], register: str) -> None:
-        self._runs = (run for path in paths for run in _runs(path, register))
-        self._run = next(self._runs, None)
+        self._groups = (group for path in paths for group in _read_list(path, register))
+        self._group = next(self._groups, None)
 
-    def of(self, source: str, rows: Array) -> tuple[Array, Counter[str]]:
-        """Which of these rows stay, and how many went for each reason."""
-        gone: Array = np.zeros(len(rows), bool)
+    def among(self, source: str, rows: Array) -> tuple[Array, Counter[str]]:
+        """Return those of the rows that are listed, and how many are for each reason.
+
+        Calls must come in the order of sources and rows.
+        """
+        listed: Array = np.zeros(len(rows), bool)
         reasons: Counter[str] = Counter()
-        while len(rows) and (run := self._run) and run.source <= source:
-            if run.source == source:
-                start, stop = np.searchsorted(run.rows, [rows[0], rows[-1] + 1])
-                gone |= np.isin(rows, run.rows[start:stop])
-                duplicates = int(np.count_nonzero(run.is_duplicate[start:stop]))
+        while len(rows) and (group := self._group) and group.source <= source:
+            if group.source == source:
+                start, stop = np.searchsorted(group.rows, [rows[0], rows[-1] + 1])
+                listed |= np.isin(rows, group.rows[start:stop])
+                duplicates = int(np.count_nonzero(group.is_duplicate[start:stop]))
                 reasons[DUPLICATE] += duplicates
                 reasons[CONTAMINATED] += int(stop - start) - duplicates
-                if stop < len(run.rows):
+                if stop < len(group.rows):
                     break
-            self._run = next(self._runs, None)
-        return ~gone, +reasons
+            self._group = next(self._groups, None)
+        return rows[listed], +reasons
 
 
-def _runs(path: Path, register: str) -> Iterator[_Run]:
+def _read_list(path: Path, register: str) -> Iterator[_SourceRows]:
     names = ["register", "source", "reason"]
     with pq.ParquetFile(path, read_dictionary=names) as file:
         for table in file.iter_batches(columns=[*names, "row"], use_threads=False):
@@ -69,4 +151,4 @@ def _runs(path: Path, register: str) -> Iterator[_Run]:
             rows, flags = to_numpy(table.column("row")), is_duplicate[to_numpy(reasons.indices)]
             for start, stop in pairwise([0, *(np.flatnonzero(changes) + 1).tolist(), len(rows)]):
                 if registers[start].as_py() == register:
-                    yield _Run(sources[start].as_py(), rows[start:stop], flags[start:stop])
+                    yield _SourceRows(sources[start].as_py(), rows[start:stop], flags[start:stop])

@@ -7,6 +7,7 @@ import msgspec
 import pyarrow.parquet as pq
 from msgspec.structs import asdict
 
+from tokenmill.corpus.removed import REMOVED
 from tokenmill.results.checksums import SMALL_FILES
 from tokenmill.results.manifest import TIKTOKEN_FILES, Manifest, sample_sha256
 from tokenmill.results.pack import DESCRIPTION, PackFolder
@@ -28,6 +29,8 @@ def inconsistencies(root: Path, manifest: Manifest, suffixes: Suffixes) -> Itera
     expected |= {f"stats/{name}.json" for name in _STATS}
     expected |= {f"sample/{register}.parquet" for register in settings.sampled}
     expected |= {"rejected.jsonl"} if settings.on_bad_row == "skip" else set()
+    duplicates = (e.rows.duplicate for some in manifest.inputs.values() for e in some.values())
+    expected |= {REMOVED} if settings.selects or any(duplicates) else set()
     for name in settings.pack:
         expected |= set(_pack(root, settings, name, suffixes))
     for path in sorted(expected - manifest.artefacts.keys()):

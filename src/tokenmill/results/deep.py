@@ -19,6 +19,7 @@ from tokenmill.corpus.source import Source
 from tokenmill.corpus.stamps import source_sha256
 from tokenmill.errors import TokenmillError
 from tokenmill.layout import PLAN
+from tokenmill.results.deep_pack import wrong_pack_rows
 from tokenmill.results.deep_removed import wrongly_removed
 from tokenmill.results.manifest import SETTINGS, Input, Manifest, RowCounts
 from tokenmill.results.reference_rows import RowCheck
@@ -56,6 +57,8 @@ def mismatches(root: Path, manifest: Manifest, settings_file: Path | None) -> It
     # Relative paths start where the run did, which is above `results` if there is such a folder.
     is_here = settings_file or root.parent.name != "results"
     folder = Path.cwd() if is_here else root.parents[1]
+    removed = [root / REMOVED] if REMOVED in manifest.artefacts else []
+    yield from wrong_pack_rows(root, settings)
     unchanged: dict[str, list[Source]] = {}
     with contextlib.chdir(folder):
         for name, register in settings.registers.items():
@@ -65,8 +68,8 @@ def mismatches(root: Path, manifest: Manifest, settings_file: Path | None) -> It
                 yield from problems
                 continue
             unchanged[name] = sources
-            yield from _rows(root, settings, name, sources, recorded)
-        if settings.selects and unchanged.keys() == settings.registers.keys():
+            yield from _rows(root, settings, name, sources, recorded, removed)
+        if removed and unchanged.keys() == settings.registers.keys():
             yield from wrongly_removed(root, settings, unchanged)
 
 
@@ -131,11 +134,15 @@ def _inputs(register: str, sources: list[Source], recorded: dict[str, Input]) ->
 
 
 def _rows(
-    root: Path, settings: Settings, name: str, sources: list[Source], recorded: dict[str, Input]
+    root: Path,
+    settings: Settings,
+    name: str,
+    sources: list[Source],
+    recorded: dict[str, Input],
+    removed: list[Path],
 ) -> Iterator[str]:
     """One register. Its files are read whole, so a fault in cutting them would show too."""
     register = settings.registers[name]
-    removed = [root / REMOVED] if settings.selects else []
     stream = DocumentStream(Selection.of(name, settings, settings.keep), sources, removed=removed)
     shards = plan_shards(name, sources, settings.bins.shard_size, chat=register.kind == "chat")
     splits = () if register.use == "evaluation" else SPLITS

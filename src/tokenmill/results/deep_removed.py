@@ -1,68 +1,134 @@
-"""For `verify --deep`: each row of `removed.parquet` against the text that it is said to match."""
+"""For `verify --deep`: the rows of `removed.parquet` against the rows that they are said to match.
 
-from collections.abc import Iterator, Mapping, Sequence
+This compares documents and words in its own plain way, with none of the code that made the list.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 
+import msgspec
 import pyarrow.parquet as pq
-from xxhash import xxh3_128_digest
+from tokenizers import Regex, normalizers, pre_tokenizers
 
+from tokenmill.corpus.conversations import Conversation
 from tokenmill.corpus.documents import DocumentStream
-from tokenmill.corpus.holdout import identities
 from tokenmill.corpus.removed import DUPLICATE, REMOVED
-from tokenmill.corpus.selection import Selection
+from tokenmill.corpus.selection import Selection, held_out_registers
 from tokenmill.corpus.source import Source
 from tokenmill.settings import Settings
+from tokenmill.settings.selection import ESCAPE_LEVELS, FEWEST_WORDS, UNSPACED_SCRIPTS
 
-Place = tuple[str, str, int]  # register, source and row
+Position = tuple[str, str, int]  # register, source and row
+Passages = set[tuple[str, ...]]
+
+_ESCAPE = re.compile(r"\\[\\bfnrt]|(?:\\u[0-9a-fA-F]{4})+")
+_UNSPACED = "".join(f"{chr(first)}-{chr(last)}" for first, last in UNSPACED_SCRIPTS.values())
+_IN_WORD = r"\p{L}\p{M}\p{N}"
+_WORD = f"[{_IN_WORD}&&[{_UNSPACED}]]|[{_IN_WORD}&&[^{_UNSPACED}]]+"
 
 
 def wrongly_removed(
     root: Path, settings: Settings, sources: Mapping[str, Sequence[Source]]
 ) -> Iterator[str]:
-    """Reads the files that the list names once more. It holds an entry for each removed row."""
-    listed = pq.read_table(root / REMOVED).to_pydict()
-    places = list(zip(listed["register"], listed["source"], listed["row"], strict=True))
-    matches = list(
-        zip(listed["match_register"], listed["match_source"], listed["match_row"], strict=True)
-    )
-    passages: dict[Place, set[str]] = {place: set() for place in (*places, *matches)}
-    for place, match, passage in zip(places, matches, listed["passage"], strict=True):
-        for each in (place, match) if passage else ():
-            passages[each].add(passage)
-    hashes, holding = {}, set()
-    for place, text, identity in _documents(settings, sources, passages):
-        hashes[place] = xxh3_128_digest(identity)
-        letters = _letters(str(text, "utf-8")) if passages[place] else ""
-        holding |= {(place, each) for each in passages[place] if _letters(each) in letters}
-    gone = set(places)
-    for place, match, reason, passage in zip(
-        places, matches, listed["reason"], listed["passage"], strict=True
-    ):
-        if reason == DUPLICATE:
-            right = match not in gone and hashes.get(place, 0) == hashes.get(match, 1)
-        else:
-            right = {(place, passage), (match, passage)} <= holding
-        if not right:
-            yield "{1} of register {0}: row {2} is removed, but is not {3}".format(*place, reason)
+    """Yield a line for each row that is listed wrongly, and each unlisted held-out copy.
+
+    This reads the inputs once more, and holds an entry for each listed and each held-out row.
+    """
+    table = pq.read_table(root / REMOVED)
+    # A list with this column is from before the copies of held-out documents were left out.
+    held_out = [] if "passage" in table.column_names else held_out_registers(settings)
+    listed = {row[:3]: (row[3], row[4:7]) for row in zip(*table.to_pydict().values(), strict=True)}
+    copied = {match for reason, match in listed.values() if reason == DUPLICATE}
+    quoted = {match for reason, match in listed.values() if reason != DUPLICATE}
+    named = {position[:2] for position in (*listed, *copied, *quoted)}
+    length = settings.decontaminate.words if settings.decontaminate else 0
+    hashes: dict[Position, bytes] = {}
+    held_out_rows: dict[bytes, Position] = {}
+    passages: dict[Position, Passages] = {}
+    contaminated = set()
+    for position, text, conversation in _documents(settings, sources, None if held_out else named):
+        content = b"\xff" + conversation.identity() if conversation else text
+        digest = hashlib.sha256(content).digest()
+        if position in listed or position in copied:
+            hashes[position] = digest
+        if position in quoted:
+            passages[position] = _passages(text, length)
+        if position[0] in held_out:
+            held_out_rows.setdefault(digest, position)
+        elif position in listed:
+            if _has_any(passages.get(listed[position][1], set()), text, conversation):
+                contaminated.add(position)
+        elif digest in held_out_rows:
+            yield f"{_name(position)} stays, but is a copy of {_name(held_out_rows[digest])}"
+    for position, (reason, match) in listed.items():
+        is_copy = match not in listed and match in hashes and hashes.get(position) == hashes[match]
+        if not (is_copy if reason == DUPLICATE else position in contaminated):
+            yield f"{_name(position)} is removed, but is not {reason}"
+
+
+def _name(position: Position) -> str:
+    register, source, row = position
+    return f"{source} of register {register}: row {row}"
 
 
 def _documents(
-    settings: Settings, sources: Mapping[str, Sequence[Source]], wanted: Mapping[Place, object]
-) -> Iterator[tuple[Place, bytes, bytes | memoryview]]:
-    named = {place[:2] for place in wanted}
-    for register, files in sources.items():
-        some = [source for source in files if (register, source.name) in named]
-        for source, batch, _ in DocumentStream(Selection.of(register, settings), some):
-            bounds = (
-                batch.texts.offsets if batch.turns is None else batch.texts.offsets[batch.turns]
-            )
-            for index, (row, identity) in enumerate(
-                zip(batch.rows.tolist(), identities(batch), strict=True)
-            ):
-                if (register, source, row) in wanted:
-                    text = batch.texts.values[bounds[index] : bounds[index + 1]].tobytes()
-                    yield (register, source, row), text, identity
+    settings: Settings,
+    sources: Mapping[str, Sequence[Source]],
+    wanted: Collection[tuple[str, str]] | None,
+) -> Iterator[tuple[Position, bytes, Conversation | None]]:
+    """Yield the documents of the `wanted` files, or of all. Training registers come last."""
+    for register in sorted(sources, key=lambda name: settings.registers[name].use == "train"):
+        files = [f for f in sources[register] if wanted is None or (register, f.name) in wanted]
+        for source, batch, _ in DocumentStream(Selection.of(register, settings), files):
+            for index, row in enumerate(batch.rows.tolist()):
+                if batch.turns is None:
+                    yield (register, source, row), batch.texts.row(index).tobytes(), None
+                else:
+                    conversation = batch.conversations[index]
+                    yield (register, source, row), b"\n".join(conversation.texts()), conversation
 
 
-def _letters(text: str) -> str:
-    return "".join(filter(str.isalnum, text.casefold()))
+def _passages(text: bytes, length: int) -> Passages:
+    """Return the runs of words that a benchmark row is searched for by."""
+    return {
+        words[start : start + length]
+        for words in _readings(text.decode())
+        if len(words) >= min(FEWEST_WORDS, length)
+        for start in range(max(len(words) - length, 0) + 1)
+    }
+
+
+def _has_any(passages: Passages, text: bytes, conversation: Conversation | None) -> bool:
+    lengths = set(map(len, passages))
+    forms = [text.decode()] if passages else []
+    if passages and conversation:
+        whole = msgspec.to_builtins(conversation)
+        values = [value for message in conversation.messages for value in message.values()]
+        forms += [json.dumps(each, ensure_ascii=False) for each in (whole, values)]
+    return any(
+        words[start : start + length] in passages
+        for form in forms
+        for words in _readings(form)
+        for length in lengths
+        for start in range(len(words) - length + 1)
+    )
+
+
+def _readings(text: str) -> Iterator[tuple[str, ...]]:
+    """Yield the text's words: as it stands and in NFC, and so again for each level of escapes."""
+    for _ in range(ESCAPE_LEVELS + 1):
+        for form in {text, normalizers.NFC().normalize_str(text)}:
+            yield tuple(word.casefold() for word, _ in _splitter().pre_tokenize_str(form))
+        decoded = _ESCAPE.sub(lambda escape: json.loads(f'"{escape[0]}"'), text)
+        if decoded == text:
+            return
+        text = decoded.encode(errors="replace").decode()
+
+
+@cache
+def _splitter() -> pre_tokenizers.Split:
+    return pre_tokenizers.Split(Regex(_WORD), "removed", invert=True)

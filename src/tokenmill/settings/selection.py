@@ -11,8 +11,26 @@ from tokenmill.settings.parse import nearest
 from tokenmill.settings.registers import Register
 from tokenmill.settings.types import Text
 
+# A benchmark row with fewer words than `decontaminate.words` counts whole, if it has this many.
+FEWEST_WORDS = 8
+# JSON escapes are decoded this many times over, since a JSON string may hold JSON itself.
+ESCAPE_LEVELS = 4
+# The code points of scripts without spaces, in which each character counts as a word.
+UNSPACED_SCRIPTS = {
+    "Thai and Lao": (0x0E00, 0x0EFF),
+    "Myanmar": (0x1000, 0x109F),
+    "Khmer": (0x1780, 0x17FF),
+    "kana and Bopomofo": (0x3005, 0x312F),
+    "Han and Yi": (0x31A0, 0xA4CF),
+    "Han, compatibility forms": (0xF900, 0xFAFF),
+    "half-width kana": (0xFF66, 0xFF9F),
+    "rare Han": (0x20000, 0x3FFFF),
+}
+
 
 class Decontamination(Struct, frozen=True, kw_only=True):
+    """The registers that hold benchmarks, and how many words in a row make a match."""
+
     against: tuple[Text, ...]
     words: Annotated[int, Meta(ge=1, lt=1000)] = 13
 
@@ -20,6 +38,7 @@ class Decontamination(Struct, frozen=True, kw_only=True):
 def checked_decontamination(
     given: Decontamination | None, registers: Mapping[str, Register]
 ) -> Decontamination | None:
+    """Return the setting with its registers sorted. Each must exist and not be trained on."""
     if given is None:
         return None
     if not given.against:
@@ -39,11 +58,12 @@ def checked_decontamination(
 
 
 def kept_column(field: str) -> str:
-    """The name in the bins of a field under `keep`: `meta.url` becomes `url`."""
+    """Return the name in the bins of a field under `keep`: `meta.url` becomes `url`."""
     return field.rpartition(".")[2]
 
 
 def check_keep(fields: tuple[str, ...]) -> None:
+    """Refuse a `keep` that would give two columns of the bins one name."""
     taken = dict.fromkeys(("input_ids", "assistant_masks", "source", "row"), "one of the bins' own")
     for field in fields:
         if (column := kept_column(field)) in taken:

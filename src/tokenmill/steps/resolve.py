@@ -18,7 +18,6 @@ from tokenmill.layout import Imported, Layout, Shard, tokenizer_folder
 from tokenmill.results.lock import load_lock, require_recipe
 from tokenmill.results.recipe import local_file_hashes, named_files, recipe
 from tokenmill.settings import Settings, settings_from
-from tokenmill.settings.compare import compare_warnings
 from tokenmill.shards import plan_shards
 from tokenmill.steps.tokenize.checks import check_tokenizer
 from tokenmill.storage.files import sha256_file
@@ -36,7 +35,7 @@ def resolve(given: Mapping[str, Any], root: Path, find_inputs: bool) -> Layout:
     layout = Layout(
         settings, {}, {}, 0, None, libraries={name: version(name) for name in LIBRARIES}
     )
-    layout.given, layout.warnings = given, compare_warnings(given)
+    layout.given = given
     layout.vocab_size = _import_tokenizers(layout)
     check_tokenizer(layout)
     registers = dict(settings.registers)

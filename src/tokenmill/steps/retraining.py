@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Collection, Iterator
 
+from tokenmill.corpus.selection import held_out_registers
 from tokenmill.errors import listing
 from tokenmill.layout import WORK, Layout, sample_task
 from tokenmill.results.lock import load_lock
@@ -24,6 +25,7 @@ def retraining_notice(
     if not lock or settings.locked or lock.settings["tokenizer"] != recipe(settings)["tokenizer"]:
         return
     waiting = {task.id for task in due}
+    matches_rows = settings.selects or held_out_registers(settings)
     changed = [
         name
         for name in settings.sampled
@@ -32,7 +34,7 @@ def retraining_notice(
         and (
             sample_task(name) in new_sources
             # Any file can hold the copy that wins over a sampled document.
-            or (settings.selects and (new_sources or _files_differ(layout, lock.inputs)))
+            or (matches_rows and (new_sources or _files_differ(layout, lock.inputs)))
             or lock.inputs[name].keys() != {source.name for source in layout.sources[name]}
         )
     ]

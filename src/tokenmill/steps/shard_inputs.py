@@ -7,15 +7,17 @@ from msgspec import Struct
 
 from tokenmill.corpus.documents import DocumentStream
 from tokenmill.corpus.readers.cut import cut
-from tokenmill.corpus.selection import Selection
+from tokenmill.corpus.selection import Selection, held_out_registers
 from tokenmill.corpus.source import Part, ReadOptions, Source
 from tokenmill.corpus.stamps import is_local
 from tokenmill.layout import WORK, Layout, Shard
 from tokenmill.settings.types import MB
 from tokenmill.shards import stem
+from tokenmill.steps.select.held_out import held_out_input
 from tokenmill.tasks import Task, TaskContext, step
 
 _SPOOL = WORK + "/spools/{register}/{file}.spool"
+_COPY_LIST = WORK + "/copies/{folder}/{register}/{shard}.parquet"
 
 
 class ShardSpec(Struct, frozen=True):
@@ -29,11 +31,13 @@ class ShardSpec(Struct, frozen=True):
     def stream(self, context: TaskContext, **options: Any) -> DocumentStream:
         """The documents of a task that `shard_task` planned."""
         parts = context.results("parts", list[Part])
+        options.setdefault("held_out_index", next(iter(context.inputs("held_out")), None))
         return DocumentStream(
             self.selection,
             context.corpus,
             part=(parts[0][self.part], context.inputs("spool")[0]) if parts else None,
             removed=context.inputs("removed"),
+            copy_list=next(iter(context.outputs("copy_list")), None),
             advance=context.advance,
             **options,
         )
@@ -44,6 +48,9 @@ def shard_task(layout: Layout, shard: Shard, **fields: Any) -> Task:
     task = Task(
         sources=sources_of(layout, shard.register, shard.sources), size=shard.size, **fields
     )
+    if shard.has_bins and _bins_drop_copies(layout):
+        task.inputs = {**task.inputs, "held_out": held_out_input(layout, shard.register)}
+        task.outputs = {**task.outputs, "copy_list": [_COPY_LIST]}
     if shard.parts > 1:
         register, file = _wildcards(shard)
         task.inputs = {**task.inputs, "spool": [_SPOOL.format(register=register, file=file)]}
@@ -60,6 +67,20 @@ def sources_of(
 
 def removed_lists(layout: Layout, shards: Iterable[Shard]) -> list[str]:
     return [shard.removed for shard in shards if shard.has_bins and layout.settings.selects]
+
+
+def copy_lists(layout: Layout) -> list[str]:
+    """Return the lists in which the bins' tasks name the copies of held-out documents."""
+    return [
+        _COPY_LIST.format(folder=shard.wildcards[0], register=shard.register, shard=shard.name)
+        for shard in (layout.all_shards if _bins_drop_copies(layout) else ())
+        if shard.has_bins
+    ]
+
+
+def _bins_drop_copies(layout: Layout) -> bool:
+    """With `dedup` or `decontaminate`, the pass ahead of the bins has found those copies."""
+    return not layout.settings.selects and bool(held_out_registers(layout.settings))
 
 
 def hashing_task(shard: Shard) -> str:

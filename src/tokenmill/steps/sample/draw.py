@@ -13,6 +13,7 @@ from tokenmill.process_pool import ProcessPool
 from tokenmill.settings.types import MB
 from tokenmill.settings.units import show_size
 from tokenmill.steps.sample.hashed import in_hashed_order
+from tokenmill.steps.select.held_out import held_out_input
 from tokenmill.steps.shard_inputs import removed_lists, sources_of
 from tokenmill.storage.ragged import Array, Ragged
 from tokenmill.storage.tables import SAMPLE, repeated, write_table
@@ -38,7 +39,10 @@ def plan(layout: Layout) -> Iterator[Task]:
             wildcards=(name,),
             spec=Spec(layout.selection(name), budget, hashed),
             sources=sources_of(layout, name),
-            inputs={"removed": removed_lists(layout, layout.shards[name])},
+            inputs={
+                "removed": removed_lists(layout, layout.shards[name]),
+                "held_out": held_out_input(layout, name),
+            },
             outputs={"sample": [sample_path("{register}")]},
             most_threads=min(1 + size // (16 * MB), _MOST_PROCESSES[settings.registers[name].kind]),
             thread_mb=100,
@@ -52,9 +56,14 @@ def plan(layout: Layout) -> Iterator[Task]:
     plan, stage="sample", version=1, wildcards=("register",), artefacts=("sample",), batchable=True
 )
 def draw_sample(context: TaskContext, spec: Spec) -> SampleResult:
-    removed, path = context.inputs("removed"), context.output("sample")
+    """Write a register's training texts in the chosen order, up to its budget."""
+    path = context.output("sample")
     stream = DocumentStream(
-        spec.selection, context.corpus, removed=removed, advance=context.advance
+        spec.selection,
+        context.corpus,
+        removed=context.inputs("removed"),
+        held_out_index=next(iter(context.inputs("held_out")), None),
+        advance=context.advance,
     )
     taken = SampleResult(0, 0)
     with (

@@ -1,47 +1,47 @@
 """The passages that `decontaminate` looks for, and finding them in documents."""
 
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
 from tokenmill.corpus.batch import DocumentBatch
-from tokenmill.corpus.documents import DocumentStream
-from tokenmill.corpus.selection import Selection
 from tokenmill.errors import TokenmillError
 from tokenmill.layout import WORK, Layout
+from tokenmill.settings.selection import FEWEST_WORDS
 from tokenmill.settings.types import MB
+from tokenmill.steps.select import held_out
 from tokenmill.steps.select.words import words_of
 from tokenmill.storage.files import atomic
-from tokenmill.storage.ragged import Array, Ragged, offsets_of
+from tokenmill.storage.ragged import Array, offsets_of
 from tokenmill.tasks import Task, TaskContext, step
 
 INDEX = f"{WORK}/select/benchmarks.npz"
-# A row with fewer words than `words` counts whole, if it has this many.
-FEWEST_WORDS = 8
 # Every scanning job holds the index, at about 40 bytes a word.
 MOST_WORDS = 20_000_000
 
 
 class Index(NamedTuple):
-    """The benchmarks' rows, and their passages in the order of their hashes."""
+    """The benchmarks' texts, and their passages in the order of their hashes.
+
+    A row has several texts if it has JSON escapes: see `words_of`.
+    """
 
     text: Array
     words: Array  # each word's hash
     spans: Array  # each word's bytes in `text`
-    row_starts: Array  # each row's first word
-    row_sources: Array  # each row's place among the task's sources
-    row_numbers: Array
+    text_starts: Array  # each text's first word
+    text_sources: Array  # the index of each text's source among the task's
+    text_rows: Array  # the row of each text in that source
     keys: Array  # each distinct passage's hash
-    starts: Array  # its first word, in the first row that has it
+    starts: Array  # its first word, in the first text that has it
     lengths: Array  # the numbers of words that passages have, rising
     bits: Array  # a filter on the hashes of the passages' first `lengths[0]` words
 
     @classmethod
     def shared(cls, context: TaskContext) -> "Index":
-        """Loaded once for all the tasks of a job."""
+        """Load the index, once for all the tasks of a job."""
         if "index" not in context.shared:
             with np.load(context.inputs("index")[0]) as arrays:
                 context.shared["index"] = cls(**arrays)
@@ -49,25 +49,31 @@ class Index(NamedTuple):
         return index
 
     def search(self, batch: DocumentBatch) -> tuple[Array, Array, Array]:
-        """The documents that hold a passage, with the start and length here of each one's first."""
+        """Return the documents that hold a passage, and the start and length of their first."""
         from tokenmill.tokenizer.kernels import ngrams
 
-        words, _, offsets = words_of(batch)
+        _, documents, words, _, offsets = words_of(batch, beyond_messages=True)
         least, places = int(self.lengths[0]), np.empty(len(words) + 1, np.int64)
         power = (pow(ngrams.BASE, least, 2**64) + 2**63) % 2**64 - 2**63
         count = ngrams.candidates(words, least, power, self.bits, _shift(self.bits), places)
         places = places[:count]
-        documents = np.searchsorted(offsets, places, "right") - 1
+        texts = np.searchsorted(offsets, places, "right") - 1
         starts, lengths = np.zeros((2, count), np.int64)
         for length in self.lengths.tolist() if len(self.keys) else ():
-            fit = np.flatnonzero(places + length <= offsets[documents + 1])
+            fit = np.flatnonzero(places + length <= offsets[texts + 1])
             found, known = self._look_up(words, places[fit], length)
             starts[fit[found]], lengths[fit[found]] = known, length
         hits = np.flatnonzero(lengths)
-        first = hits[np.diff(documents[hits], prepend=-1) > 0]
-        return documents[first], starts[first], lengths[first]
+        found, firsts = np.unique(documents[texts[hits]], return_index=True)
+        return found, starts[hits[firsts]], lengths[hits[firsts]]
+
+    def locate(self, starts: Array) -> tuple[Array, Array, Array]:
+        """Return the source and the row of each passage, and the words before it in the row."""
+        texts = np.searchsorted(self.text_starts, starts, "right") - 1
+        return self.text_sources[texts], self.text_rows[texts], starts - self.text_starts[texts]
 
     def passage(self, start: int, length: int) -> str:
+        """Return a passage as the benchmark spells it. This is for the terminal alone."""
         span = slice(self.spans[start, 0], self.spans[start + length - 1, 1])
         return " ".join(self.text[span].tobytes().decode().split())
 
@@ -93,91 +99,97 @@ def _hashes(words: Array, starts: Array, length: int) -> Array:
 
 
 def _shift(bits: Array) -> int:
-    """The filter is indexed by a hash's top bits."""
+    """Return the shift that leaves the top bits of a hash, by which the filter is indexed."""
     return 65 - (8 * len(bits)).bit_length()
 
 
 class Spec(Struct, frozen=True):
-    registers: list[tuple[Selection, int]]  # each with the number of its sources
+    """The benchmarks, and the length of a passage."""
+
+    registers: held_out.Registers
     words: int
 
 
 class Indexed(Struct):
+    """What `index_benchmarks` returns."""
+
     sources: list[tuple[str, str]]  # register and source
     short_rows: int  # that count whole
     ignored_rows: int  # that are too short even for that
 
 
 def index_mb(layout: Layout) -> int:
+    """Estimate the memory that the index takes."""
     against = layout.settings.decontaminate.against if layout.settings.decontaminate else ()
     return min(8 * sum(map(layout.size, against)), 40 * MOST_WORDS) // MB
 
 
 def plan(layout: Layout) -> Iterator[Task]:
+    """Plan one task, if the recipe has `decontaminate`."""
     if settings := layout.settings.decontaminate:
-        names = settings.against
+        registers, sources = held_out.registers_and_sources(layout, list(settings.against))
         yield Task(
-            spec=Spec(
-                [(layout.selection(n), len(layout.sources[n])) for n in names], settings.words
-            ),
-            sources={
-                "corpus": [source for name in names for source in layout.sources[name]],
-                "lists": [source for name in names for source in layout.lists.get(name, ())],
-            },
+            spec=Spec(registers, settings.words),
+            sources={**sources},
             outputs={"index": [INDEX]},
             mem_mb=500 + 3 * index_mb(layout),
         )
 
 
-@step(plan, stage="select", version=1)
+@step(plan, stage="select", version=2)
 def index_benchmarks(context: TaskContext, spec: Spec) -> Indexed:
-    names: list[tuple[str, str]] = []
-    text, words, spans, sizes, sources, rows = _read(context, spec, names)
-    lengths = np.minimum(sizes, spec.words)
-    lengths[lengths < min(FEWEST_WORDS, spec.words)] = 0
-    firsts = offsets_of(sizes)[:-1]
-    index = Index(text, words, spans, firsts, sources, rows, *_passages(words, sizes, lengths))
+    """Write the index. Refuse a benchmark in which there is nothing to look for."""
+    names, fewest = held_out.source_names(context, spec.registers), min(FEWEST_WORDS, spec.words)
+    index, sizes, sources = build_index(
+        held_out.read_registers(context, spec.registers), spec.words
+    )
+    searched = {names[number][0] for number in np.unique(sources[sizes >= fewest]).tolist()}
+    for selection, _ in spec.registers:
+        if (name := selection.register) not in searched:
+            raise TokenmillError(
+                f"decontaminate.against: no row of {name} has {fewest} words, so there is nothing "
+                f"to look for.\nCheck `registers.{name}.field`, or lower `decontaminate.words`."
+            )
     with atomic(context.output("index")) as file:
         np.savez(file, **index._asdict())
-    ignored = int(np.count_nonzero(lengths == 0))
-    if ignored == len(sizes):
-        context.warnings.append(
-            f"decontaminate.against: no row has {min(FEWEST_WORDS, spec.words)} words, so nothing "
-            "was removed. Check each register's `field`, or lower `decontaminate.words`."
-        )
-    return Indexed(names, int(np.count_nonzero(lengths < spec.words)) - ignored, ignored)
+    ignored = int(np.count_nonzero(sizes < fewest))
+    return Indexed(names, int(np.count_nonzero(sizes < spec.words)) - ignored, ignored)
 
 
-def _read(context: TaskContext, spec: Spec, names: list[tuple[str, str]]) -> list[Array]:
-    """The text; each word's hash and span; and each row's words, source and number."""
+def build_index(
+    batches: Iterable[tuple[int, DocumentBatch]], length: int
+) -> tuple[Index, Array, Array]:
+    """Index the passages of `length` words. Each batch comes with the number of its source.
+
+    Also return each row's number of words, and the number of its source.
+    """
     none = np.zeros(0, np.int64)
-    parts = [(np.zeros(0, np.uint8), none, np.zeros((0, 2), np.int64), none, none, none)]
-    corpus, size, count = iter(context.corpus), 0, 0
-    for selection, sources in spec.registers:
-        for source, batch, _ in DocumentStream(selection, list(islice(corpus, sources))):
-            names += [(selection.register, source)] * (names[-1:] != [(selection.register, source)])
-            # A line end after each text, so that a passage across two messages reads as it should.
-            text, offsets = (
-                np.insert(batch.texts.values, batch.texts.offsets[1:], 10),
-                batch.texts.offsets,
+    parts = [(np.zeros(0, np.uint8), none, np.zeros((0, 2), np.int64), none, none, none, none > 0)]
+    size = count = 0
+    for number, batch in batches:
+        # A benchmark's tools are not looked for: innocent conversations offer the same ones.
+        texts, documents, hashes, spans, offsets = words_of(batch, beyond_messages=False)
+        is_first = np.arange(texts.rows) < len(batch.rows)
+        origin = np.full(texts.rows, number), batch.rows[documents], is_first
+        parts.append((texts.values, hashes, spans + np.int64(size), np.diff(offsets), *origin))
+        size, count = size + len(texts.values), count + int(offsets[len(batch.rows)])
+        if count > MOST_WORDS:
+            raise TokenmillError(
+                f"decontaminate.against: these registers have over {MOST_WORDS:,} words. "
+                "Name fewer, or narrow them with `where`."
             )
-            batch.texts = Ragged(text, offsets + np.arange(len(offsets)))
-            hashes, spans, bounds = words_of(batch)
-            numbers = np.full(len(batch.rows), len(names) - 1)
-            parts.append(
-                (text, hashes, spans.astype(np.int64) + size, np.diff(bounds), numbers, batch.rows)
-            )
-            size, count = size + len(text), count + len(hashes)
-            if count > MOST_WORDS:
-                raise TokenmillError(
-                    f"decontaminate.against: these registers have over {MOST_WORDS:,} words. "
-                    "Name fewer, or narrow them with `where`."
-                )
-    return list(map(np.concatenate, zip(*parts, strict=True)))
+    text, words, spans, sizes, sources, rows, is_first = map(
+        np.concatenate, zip(*parts, strict=True)
+    )
+    lengths = np.minimum(sizes, length)
+    lengths[lengths < min(FEWEST_WORDS, length)] = 0
+    passages = _passages(words, sizes, lengths)
+    index = Index(text, words, spans, offsets_of(sizes)[:-1], sources, rows, *passages)
+    return index, sizes[is_first], sources[is_first]
 
 
 def _passages(words: Array, sizes: Array, lengths: Array) -> tuple[Array, Array, Array, Array]:
-    """The last four fields of the index, for rows of `sizes` words and passages of `lengths`."""
+    """Return the index's last four fields, for texts of `sizes` words and passages of `lengths`."""
     counts = np.where(lengths > 0, sizes - lengths + 1, 0)
     starts = np.repeat(offsets_of(sizes)[:-1] - offsets_of(counts)[:-1], counts) + np.arange(
         counts.sum()

@@ -5,7 +5,7 @@ those, the shard is not encoded again.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +16,18 @@ import pyarrow.parquet as pq
 from msgspec import Struct
 
 from tokenmill.corpus import removed
+from tokenmill.corpus.selection import held_out_registers
 from tokenmill.layout import WORK, Layout
 from tokenmill.results.metrics import CONTAMINATION
 from tokenmill.steps.select import runs
 from tokenmill.steps.select.benchmarks import INDEX, Index, Indexed, index_mb
 from tokenmill.steps.select.duplicates import DUPLICATES, SOURCES, partitions
-from tokenmill.steps.select.scan import OVERLAPS, scan_task, scanned_shards
+from tokenmill.steps.select.held_out import HELD_OUT
+from tokenmill.steps.select.scan import COPIES, OVERLAPS, scan_task, scanned_shards
+from tokenmill.steps.shard_inputs import copy_lists
 from tokenmill.storage.files import write_json
 from tokenmill.storage.ragged import Array, Ragged, to_arrow, to_numpy
-from tokenmill.storage.tables import TableWriter, repeated, write_table
+from tokenmill.storage.tables import repeated, write_table
 from tokenmill.tasks import Task, TaskContext, step
 
 _WINDOW = 1 << 18  # documents at a time
@@ -32,13 +35,17 @@ _PASSAGES_KEPT, _PASSAGES_SHOWN = 20, 3
 
 
 class Spec(Struct, frozen=True):
+    """The shard whose removed rows a task lists."""
+
     register: str
     sources: list[str]
     number: int  # among the scanned shards
 
 
 def plan(layout: Layout) -> Iterator[Task]:
+    """Plan a task for each shard that was scanned."""
     parts, overlaps = partitions(layout), bool(layout.settings.decontaminate)
+    held_out = bool(held_out_registers(layout.settings))
     for number, shard in enumerate(scanned_shards(layout)):
         yield Task(
             wildcards=(shard.register, shard.name),
@@ -48,6 +55,8 @@ def plan(layout: Layout) -> Iterator[Task]:
                 "sources": [SOURCES.format(partition=part) for part in parts[:1]],
                 "overlaps": [OVERLAPS.format(register=shard.register, shard=shard.name)] * overlaps,
                 "index": [INDEX] * overlaps,
+                "copies": [COPIES.format(register=shard.register, shard=shard.name)] * held_out,
+                "held_out": [HELD_OUT] * held_out,
             },
             needs={"documents": [scan_task(shard)], "benchmarks": ["index_benchmarks"] * overlaps},
             outputs={"removed": [WORK + "/select/removed/{register}/{shard}.parquet"]},
@@ -56,31 +65,41 @@ def plan(layout: Layout) -> Iterator[Task]:
         )
 
 
-@step(plan, stage="select", version=1, wildcards=("register", "shard"), batchable=True)
+@step(plan, stage="select", version=2, wildcards=("register", "shard"), batchable=True)
 def list_removed(context: TaskContext, spec: Spec) -> None:
-    sources, base = _strings(spec.sources), spec.number << runs.PLACE_BITS
+    """Merge a shard's duplicates, held-out copies and contaminated rows into one sorted list."""
+    sources = Ragged.from_texts(spec.sources).to_strings()
     with write_table(context.output("removed"), removed.SCHEMA) as table:
         for start in range(0, context.results("documents", int)[0], _WINDOW):
-            copies = _window(context.inputs("duplicates"), runs.DUPLICATE, base + start)
-            overlaps = _window(context.inputs("overlaps"), runs.CONTAMINATED, start)
-            parts = [_duplicates(context, copies)] if len(copies) else []
-            parts += [_contaminated(context, overlaps)] if len(overlaps) else []
+            parts = []
+            for entries, reason, matches in _found_in_window(context, spec.number, start):
+                registers, reasons = (
+                    repeated(text, len(entries)).to_strings() for text in (spec.register, reason)
+                )
+                places, numbers, rows = (to_arrow(entries[f]) for f in ("place", "source", "row"))
+                parts.append([places, registers, sources.take(numbers), rows, reasons, *matches])
             if parts:
-                columns = list(map(pa.concat_arrays, zip(*parts, strict=True)))
-                where = np.concatenate([copies[["source", "row"]], overlaps[["source", "row"]]])
-                numbers, rows = to_arrow(where["source"]), to_arrow(where["row"])
-                own = [
-                    repeated(spec.register, len(where)).to_strings(),
-                    sources.take(numbers),
-                    rows,
-                ]
-                order = to_arrow(np.lexsort((where["row"], where["source"])))
-                _write(table, [column.take(order) for column in own + columns])
+                places, *columns = map(pa.concat_arrays, zip(*parts, strict=True))
+                order = to_arrow(np.argsort(to_numpy(places) % np.uint64(1 << runs.PLACE_BITS)))
+                removed.append_rows(table, [column.take(order) for column in columns])
 
 
-def _write(table: TableWriter, columns: list[pa.Array]) -> None:
-    register, *others = (to_numpy(c) if c.type == pa.int64() else c for c in columns)
-    table.write(Ragged.from_arrow(register), *others)
+def _found_in_window(
+    context: TaskContext, shard: int, start: int
+) -> Iterator[tuple[Array, str, list[pa.Array]]]:
+    """Yield the entries of each kind from document `start` on, with their reason and matches."""
+    first = (shard << runs.PLACE_BITS) + start
+    if len(found := _window(context.inputs("duplicates"), runs.DUPLICATE, first)):
+        names = msgspec.json.decode(context.inputs("sources")[0].read_bytes())
+        matches = removed.match_columns(names, found["match_source"], found["match_row"])
+        yield found, removed.DUPLICATE, matches
+    if len(found := _window(context.inputs("copies"), runs.HELD_OUT_COPY, start)):
+        held_out = removed.HeldOutIndex(context.inputs("held_out")[0])
+        yield found, removed.DUPLICATE, held_out.positions(found["entry"])
+    if len(found := _window(context.inputs("overlaps"), runs.CONTAMINATED, start)):
+        numbers, rows, _ = Index.shared(context).locate(found["start"])
+        names = context.results("benchmarks", Indexed)[0].sources
+        yield found, removed.CONTAMINATED, removed.match_columns(names, numbers, rows)
 
 
 def _window(paths: list[Path], kind: np.dtype[Any], start: int) -> Array:
@@ -88,72 +107,78 @@ def _window(paths: list[Path], kind: np.dtype[Any], start: int) -> Array:
     return np.concatenate([np.empty(0, kind), *found])
 
 
-def _duplicates(context: TaskContext, copies: Array) -> list[pa.Array]:
-    """The columns from `reason` on."""
-    names = msgspec.json.decode(context.inputs("sources")[0].read_bytes())
-    matches = _matches(names, copies["match_source"], copies["match_row"])
-    reason = repeated(removed.DUPLICATE, len(copies)).to_strings()
-    return [reason, *matches, pa.nulls(len(copies), pa.string())]
-
-
-def _contaminated(context: TaskContext, overlaps: Array) -> list[pa.Array]:
-    """The columns from `reason` on."""
-    index, (indexed,) = Index.shared(context), context.results("benchmarks", Indexed)
-    rows = np.searchsorted(index.row_starts, overlaps["start"], "right") - 1
-    matches = _matches(indexed.sources, index.row_sources[rows], index.row_numbers[rows])
-    passages = [index.passage(*passage) for passage in overlaps[["start", "length"]].tolist()]
-    return [repeated(removed.CONTAMINATED, len(rows)).to_strings(), *matches, _strings(passages)]
-
-
-def _matches(names: Sequence[Sequence[str]], sources: Array, rows: Array) -> list[pa.Array]:
-    columns = (_strings(column).take(to_arrow(sources)) for column in zip(*names, strict=True))
-    return [*columns, to_arrow(rows)]
-
-
-def _strings(texts: Sequence[str]) -> pa.Array:
-    return Ragged.from_texts(texts).to_strings()
-
-
 def plan_whole(layout: Layout) -> Iterator[Task]:
+    """Plan one task, if the recipe has `dedup` or `decontaminate`."""
     settings = layout.settings
     if settings.selects:
         overlaps = bool(settings.decontaminate)
+        shards = [shard for shard in layout.all_shards if shard.has_bins]
         yield Task(
             spec=settings.decontaminate.words if settings.decontaminate else 0,
-            inputs={"removed": [shard.removed for shard in layout.all_shards if shard.has_bins]},
+            inputs={
+                "removed": [shard.removed for shard in shards],
+                "overlaps": [OVERLAPS.format(register=s.register, shard=s.name) for s in shards]
+                * overlaps,
+                "index": [INDEX] * overlaps,
+            },
             needs={"benchmarks": ["index_benchmarks"] * overlaps},
             outputs={"list": [removed.REMOVED], "passages": [CONTAMINATION] * overlaps},
+            mem_mb=500 + index_mb(layout),
         )
 
 
-@step(plan_whole, stage="select", version=1, artefacts=(removed.REMOVED,))
+@step(plan_whole, stage="select", version=2, artefacts=(removed.REMOVED,))
 def write_removed(context: TaskContext, spec: int) -> None:
-    passages: Counter[tuple[str, str, str, int]] = Counter()
-    with write_table(context.output("list"), removed.SCHEMA) as table:
-        for group in (
-            g for path in context.inputs("removed") for g in pq.ParquetFile(path).iter_batches()
-        ):
-            _write(table, group.columns)
-            found = group.select(
-                ["passage", "match_register", "match_source", "match_row"]
-            ).drop_null()
-            passages.update(zip(*found.to_pydict().values(), strict=True))
+    """Join the shards' lists, and report on the benchmarks. `spec` is `decontaminate.words`."""
+    _join_lists(context.inputs("removed"), context.output("list"))
     for indexed in context.results("benchmarks", Indexed):
-        _report(context, passages, indexed, spec)
+        _report_passages(context, indexed, spec)
 
 
-def _report(context: TaskContext, passages: Counter[Any], indexed: Indexed, words: int) -> None:
-    """Name the passages that removed most, so that boilerplate in a benchmark shows."""
-    most = sorted(passages.items(), key=lambda item: (-item[1], item[0]))[:_PASSAGES_KEPT]
-    keys = ("text", "register", "source", "row", "documents")
-    listed = [dict(zip(keys, (*passage, count), strict=True)) for passage, count in most]
-    rows = {"short_rows": indexed.short_rows, "ignored_rows": indexed.ignored_rows}
-    write_json(context.output("passages"), {"passages": listed, **rows})
-    if any(rows.values()):
+def plan_copies(layout: Layout) -> Iterator[Task]:
+    """Plan one task, if the bins' own tasks drop the copies of held-out documents."""
+    if lists := copy_lists(layout):
+        yield Task(inputs={"copies": lists}, outputs={"list": [removed.REMOVED]}, seconds=0.1)
+
+
+@step(plan_copies, stage="bins", version=1, artefacts=(removed.REMOVED,))
+def list_copies(context: TaskContext, spec: None) -> None:
+    """Join the lists that the bins' tasks wrote."""
+    _join_lists(context.inputs("copies"), context.output("list"))
+
+
+def _join_lists(lists: list[Path], target: Path) -> None:
+    with write_table(target, removed.SCHEMA) as table:
+        for path in lists:
+            for batch in pq.ParquetFile(path).iter_batches():
+                removed.append_rows(table, batch.columns)
+
+
+def _report_passages(context: TaskContext, indexed: Indexed, words: int) -> None:
+    """Name the passages that removed most, so that boilerplate in a benchmark shows.
+
+    The file gives only their positions. Their text is evaluation text, and goes to the terminal.
+    """
+    counts: Counter[tuple[int, int]] = Counter()
+    for path in context.inputs("overlaps"):
+        for entries in runs.read_range(path, runs.CONTAMINATED, 0, 1 << runs.PLACE_BITS):
+            counts.update(entries[["start", "length"]].tolist())
+    if indexed.short_rows or indexed.ignored_rows:
         context.messages.append(
             f"benchmark rows under {words} words: {indexed.short_rows:,} matched whole, "
             f"{indexed.ignored_rows:,} too short to look for"
         )
-    context.messages += ["passages that removed most documents:"] * bool(most)
-    for (text, register, source, row), count in most[:_PASSAGES_SHOWN]:
-        context.messages.append(f"  {count:,}  {register}, {source}, row {row}: {text[:100]!r}")
+    if counts:
+        context.messages.append("passages that removed most documents:")
+    index, listed = Index.shared(context), []
+    for start, length in sorted(counts, key=lambda key: (-counts[key], key))[:_PASSAGES_KEPT]:
+        number, row, word = (int(values[0]) for values in index.locate(np.array([start])))
+        (register, source), count = indexed.sources[number], counts[start, length]
+        listed.append(
+            {"register": register, "source": source, "row": row, "word": word, "documents": count}
+        )
+        if len(listed) <= _PASSAGES_SHOWN:
+            text = index.passage(start, length)[:100]
+            context.messages.append(f"  {count:,}  {register}, {source}, row {row}: {text!r}")
+    rows = {"short_rows": indexed.short_rows, "ignored_rows": indexed.ignored_rows}
+    write_json(context.output("passages"), {"passages": listed, **rows})

@@ -19,6 +19,7 @@ _WHERE = [("place", "<u8"), ("source", "<i4"), ("row", "<i8")]
 # Runs are sorted by an entry's first field.
 HASHED = np.dtype([("high", "<u8"), ("low", "<u8"), *_WHERE])
 DUPLICATE = np.dtype([*_WHERE, ("match_source", "<i4"), ("match_row", "<i8")])
+HELD_OUT_COPY = np.dtype([*_WHERE, ("entry", "<i8")])
 CONTAMINATED = np.dtype([*_WHERE, ("start", "<i8"), ("length", "<i4")])
 
 

@@ -1,0 +1,84 @@
+"""Hashing the validation and evaluation registers, so that their copies stay out of training."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+
+from tokenmill.corpus.batch import DocumentBatch
+from tokenmill.corpus.documents import DocumentStream
+from tokenmill.corpus.removed import DIGEST, HeldOutIndex, digests
+from tokenmill.corpus.selection import Selection, held_out_registers
+from tokenmill.corpus.source import Source
+from tokenmill.layout import WORK, Layout
+from tokenmill.settings.types import MB
+from tokenmill.tasks import Task, TaskContext, step
+
+HELD_OUT = f"{WORK}/select/held_out.arrow"
+
+# The registers that a task reads whole, each with the number of its sources.
+Registers = list[tuple[Selection, int]]
+
+
+def registers_and_sources(
+    layout: Layout, names: list[str]
+) -> tuple[Registers, dict[str, list[Source]]]:
+    """Return what `read_registers` needs in the spec and in the sources of a task."""
+    registers = [(layout.selection(name), len(layout.sources[name])) for name in names]
+    return registers, {
+        "corpus": [source for name in names for source in layout.sources[name]],
+        "lists": [source for name in names for source in layout.lists.get(name, ())],
+    }
+
+
+def source_names(context: TaskContext, registers: Registers) -> list[tuple[str, str]]:
+    """Return the register and the name of each of the task's sources."""
+    owners = [selection.register for selection, count in registers for _ in range(count)]
+    return [(owner, source.name) for owner, source in zip(owners, context.corpus, strict=True)]
+
+
+def read_registers(
+    context: TaskContext, registers: Registers
+) -> Iterator[tuple[int, DocumentBatch]]:
+    """Yield the registers' documents, each batch with its source's index in `source_names`."""
+    numbers = {name: number for number, name in enumerate(source_names(context, registers))}
+    corpus = iter(context.corpus)
+    for selection, count in registers:
+        for source, batch, _ in DocumentStream(selection, list(islice(corpus, count))):
+            yield numbers[selection.register, source], batch
+
+
+def held_out_input(layout: Layout, register: str) -> list[str]:
+    """Return the index, if a task that reads this register must itself drop the copies.
+
+    With `dedup` or `decontaminate` it need not, because the lists of removed rows have them.
+    """
+    settings = layout.settings
+    trains = settings.registers[register].use == "train"
+    return [HELD_OUT] if trains and held_out_registers(settings) and not settings.selects else []
+
+
+def plan(layout: Layout) -> Iterator[Task]:
+    """Plan one task, if the recipe has both training and held-out registers."""
+    if names := held_out_registers(layout.settings):
+        registers, sources = registers_and_sources(layout, names)
+        size = sum(map(layout.size, names))
+        yield Task(
+            spec=registers,
+            sources={**sources},
+            outputs={"held_out": [HELD_OUT]},
+            # Sorting takes about 100 bytes a document, and few documents are shorter than that.
+            mem_mb=400 + min(size // MB, 8000),
+            seconds=0.05 + size / (400 * MB),
+        )
+
+
+@step(plan, stage="select", version=1)
+def hash_held_out(context: TaskContext, spec: Registers) -> None:
+    """Write the digest and the position of every held-out document."""
+    parts = [(np.empty(0, DIGEST), np.empty(0, np.int32), np.empty(0, np.int64))]
+    for number, batch in read_registers(context, spec):
+        parts.append((digests(batch), np.full(len(batch.rows), number, np.int32), batch.rows))
+    hashes, numbers, rows = map(np.concatenate, zip(*parts, strict=True))
+    index = HeldOutIndex(context.output("held_out"))
+    index.save(hashes, source_names(context, spec), numbers, rows)
