@@ -37,8 +37,8 @@ class _Paths(msgspec.Struct):
     """The settings of a register that a manifest lacks, because they hold paths."""
 
     files: tuple[str, ...]
-    exclude: tuple[str, ...]
-    where: dict[str, Any]
+    exclude: tuple[str, ...] = ()
+    where: dict[str, Any] = {}
 
 
 class _Located(msgspec.Struct):
