@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import time
 from urllib.parse import unquote, urlsplit
 
 from stand_in import Handler, Server
@@ -17,6 +18,7 @@ class Hub(Server):
         super().__init__(_Handler)
         self.revisions = {}  # (data set, branch or commit): (commit, files)
         self.forbidden = set()  # files that can be listed and not fetched
+        self.hides_hashes = False  # as for a gated data set
         self.redirects = False  # whether a file comes from a second address, as large ones do
         # The libraries read these on import, so only a new process can use the stand-in.
         self.env = {
@@ -39,6 +41,14 @@ class Hub(Server):
         return commit
 
 
+# In a process that has entered: the seconds of each wait, none of which was really waited.
+waits = []
+
+
+def last_wait():
+    return waits[-1]
+
+
 def serving(home):
     return Hub(home).running()
 
@@ -46,9 +56,7 @@ def serving(home):
 def enter(env):
     """The first thing for a new process to do."""
     os.environ.update(env)
-    from tokenmill.corpus.remote import transfer
-
-    transfer.FIRST_WAIT = 0.001
+    time.sleep = waits.append
 
 
 class _Handler(Handler):
@@ -67,7 +75,10 @@ class _Handler(Handler):
             return self.send(200, json.dumps({"id": dataset, "sha": commit}).encode())
         if not (entries := _tree(files, path, "recursive=true" in self.path.lower())):
             return self._missing("EntryNotFound")
-        self.send(200, json.dumps(entries).encode())
+        listing = json.dumps(entries)
+        if self.server.hides_hashes:
+            listing = re.sub('(?<="oid": ")[0-9a-f]+', lambda found: "*" * len(found[0]), listing)
+        self.send(200, listing.encode())
 
     def _file(self, commit, files, path):
         if path not in files:

@@ -17,6 +17,7 @@ class S3(Server):
 
         super().__init__(_Proxy)
         self.moto_port = moto_port
+        self.signature = None  # of the last request
         self.allowed = None  # if set, the only prefixes of keys that may be listed and used
         settings = {"ENDPOINT_URL": self.address, "ACCESS_KEY": "x", "SECRET_KEY": "x"}
         self.env = {f"SNAKEMAKE_STORAGE_S3_{name}": value for name, value in settings.items()}
@@ -49,6 +50,7 @@ def serving(monkeypatch):
 
 class _Proxy(Handler):
     def answer(self):
+        self.server.signature = self.headers.get("Authorization")
         url = urlsplit(self.path)
         key = unquote(url.path).removeprefix("/").partition("/")[2]
         concerns = key or parse_qs(url.query).get("prefix", [""])[0]

@@ -36,6 +36,15 @@ def list_sources(dataset, subset=None, split="train", revision=None, keys=()):
     return register.revision, sources
 
 
+def listing_keeps_the_client(dataset):
+    from huggingface_hub import get_session
+
+    client = get_session()
+    hooks = {name: list(some) for name, some in client.event_hooks.items()}
+    list_sources(dataset)
+    return get_session() is client and client.event_hooks == hooks
+
+
 def offline(function, *arguments):
     from huggingface_hub import constants
 

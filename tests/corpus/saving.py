@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 from backports import zstd
 
-from tokenmill.corpus.readers import cut as cutting
+from tokenmill.corpus.readers import read as reader
 from tokenmill.corpus.readers.read import parsed, read
 from tokenmill.corpus.source import ReadOptions, Source
 from tokenmill.errors import TokenmillError
@@ -118,7 +118,7 @@ def refusal(path, data, **reading):
 
 
 def read_part(source, reading, part, spool):
-    return parsed(cutting.read_part(source, reading, part, spool))
+    return parsed(reader.read_part(source, reading, part, spool))
 
 
 # A new process can call these two by name.
@@ -127,5 +127,5 @@ def documents(source, reading):
 
 
 def documents_in_parts(source, reading, count, spool):
-    parts = cutting.cut(source, reading, count, spool)
+    parts = reader.cut(source, reading, count, spool)
     return outcome(batch for part in parts for batch in read_part(source, reading, part, spool))

@@ -36,12 +36,12 @@ def _with(delimiter):
 )
 @pytest.mark.parametrize("name", ["a.csv", "a.TSV"])
 def test_spellings_of_one_table(tmp_path, name, data):
-    assert load(tmp_path / name, data) == (TEXTS, [0, 1, 2, 3], 0, [])
+    assert load(tmp_path / name, data, quoting="spreadsheet") == (TEXTS, [0, 1, 2, 3], 0, [])
 
 
 def test_in_a_single_column_a_delimiter_is_text(tmp_path):
-    found = load(tmp_path / "a.csv", 'text\nyes, no; maybe\n""\ntext\n')
-    assert found == (["yes, no; maybe", "text"], [0, 2], 1, [])
+    found = load(tmp_path / "a.csv", 'text\nyes, no; maybe\n""\nlast\n')
+    assert found == (["yes, no; maybe", "last"], [0, 2], 1, [])
 
 
 @pytest.mark.parametrize(

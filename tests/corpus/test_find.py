@@ -106,6 +106,15 @@ def test_a_wildcard_never_enters_a_result():
         names("results/*/tokenizer/*.txt")
 
 
+def test_a_result_is_known_by_the_work_folder_beside_it():
+    make("a.txt", "results/.work/new/x.txt", "results/new/b.txt", "results/mine/c.txt")
+    make("disk/.work/far/run.lock", "disk/.work/far/x.txt", "disk/far/d.txt")
+    make("data/.work/web/e.txt", "data/web/f.txt")
+    Path("results/far").symlink_to("../disk/far")
+    assert names("**/*.txt") == ["a.txt", "data/web/f.txt", "results/mine/c.txt"]
+    assert names("*/.*/**/*.txt") == ["data/.work/web/e.txt"]
+
+
 @pytest.mark.parametrize(
     ("exclude", "gone"),
     [
@@ -126,6 +135,23 @@ def test_exclude_as_people_write_it(exclude, gone):
     make(*(f"repo/{name}" for name in files))
     exclude = exclude.format(cwd=Path.cwd(), name=Path.cwd().name)
     assert names("repo", exclude=[exclude]) == [name for name in files if name not in gone]
+
+
+@pytest.mark.parametrize("name", ["!a", "#a", "a ", "a\\b", "a[1]", "é (1)", "a\nb"])
+def test_exclude_has_the_syntax_of_files_and_not_of_gitignore(name, monkeypatch):
+    make(f"{name}/repo/{name}/x.py", f"{name}/repo/y/{name}", f"{name}/repo/z.py")
+    monkeypatch.chdir(name)
+    assert names("repo", exclude=[glob.escape(name)]) == ["z.py"]
+    assert names("repo", exclude=[f"repo/{glob.escape(name)}/*", "y/*"]) == ["z.py"]
+
+
+def test_a_dataset_dict_is_not_read_with_its_test_split():
+    make("saved/dataset_dict.json", *(f"saved/{s}/data.arrow" for s in ("train", "ne", "test_a")))
+    for pattern in ("saved", "**/*.arrow"):
+        with pytest.raises(TokenmillError, match="mix the splits ne and test_a"):
+            names(pattern)
+    assert names("saved", exclude=["test*"]) == ["ne/data.arrow", "train/data.arrow"]
+    assert len(names("saved/train", "saved/test_a")) == 2
 
 
 def test_excluding_everything_is_an_error():

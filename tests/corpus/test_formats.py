@@ -22,26 +22,25 @@ from corpus.saving import (
     saved,
 )
 
-from tokenmill.corpus.readers import collect, json_array, plain
-from tokenmill.corpus.readers import records as blocks
-from tokenmill.corpus.readers.cut import cut
-from tokenmill.corpus.readers.read import read
+from tokenmill.corpus.readers import collect, json_file, plain, streams
+from tokenmill.corpus.readers.read import cut, read
 from tokenmill.corpus.source import ReadOptions
 
 TEXTS = ["first", "", 'a "b" \\', "[{]},", "NA", "007", *awkward_texts(3, 300), "", "last\n"]
+QUOTED = {"quoting": "spreadsheet"}
 TEXT_FILES = ["a.jsonl", "a.json", "a.csv", "a.txt"]
 
 
 @pytest.fixture(params=[7, 1 << 18], ids=["tiny blocks", "usual blocks"])
 def any_block(request, monkeypatch):
-    for module in (blocks, plain, json_array):
+    for module in (streams, plain, json_file):
         monkeypatch.setattr(module, "BLOCK", request.param)
     monkeypatch.setattr(collect, "BATCH_BYTES", request.param * 100)
 
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_every_format_gives_the_documents_as_they_were(tmp_path, name, any_block):
-    found = load(tmp_path / name, FORMATS[name](records(TEXTS)), separator=MARK)
+    found = load(tmp_path / name, FORMATS[name](records(TEXTS)), separator=MARK, **QUOTED)
     assert found.texts == [text for text in TEXTS if text]
     assert found.rows == [row for row, text in enumerate(TEXTS) if text]
     assert (found.empty, found.rejected) == (2, [])
@@ -51,7 +50,7 @@ def test_every_format_gives_the_documents_as_they_were(tmp_path, name, any_block
 @pytest.mark.parametrize("count", [1, 3, 400])
 def test_parts_add_up_to_the_file(tmp_path, name, count):
     source = saved(tmp_path / name, FORMATS[name](records(TEXTS)))
-    reading = ReadOptions(separator=MARK, on_bad_row="skip", max_document_size=70)
+    reading = ReadOptions(separator=MARK, on_bad_row="skip", max_document_size=70, **QUOTED)
     parts = cut(source, reading, count, tmp_path / "spool")
     pieces = [list(read_part(source, reading, part, tmp_path / "spool")) for part in parts]
     whole = outcome(read(source, reading))
@@ -234,7 +233,7 @@ def test_conversations_whole_and_in_parts(tmp_path, name):
         TALK,
     ]
     rows = [{"messages": json.dumps(talk) if name == "tabs.tsv" else talk} for talk in talks]
-    source, reading = saved(tmp_path / name, FORMATS[name](rows)), ReadOptions(**CHAT)
+    source, reading = saved(tmp_path / name, FORMATS[name](rows)), ReadOptions(**CHAT, **QUOTED)
     bad = [(2, "unknown role"), (3, "message without a role and text")]
     expected = ([[("user", "Hi"), ("assistant", "")]] * 2, [0, 4], 1, bad)
     assert outcome(read(source, reading)) == expected

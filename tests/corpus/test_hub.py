@@ -3,14 +3,23 @@
 import hashlib
 import multiprocessing
 import random
-import time
+import re
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import hub_stand_in
 import in_process
 import pytest
 from awkward_text import awkward_texts
-from corpus.remote_corpus import FILES, artefacts, list_sources, offline, recipe, written
+from corpus.remote_corpus import (
+    FILES,
+    artefacts,
+    list_sources,
+    listing_keeps_the_client,
+    offline,
+    recipe,
+    written,
+)
 from corpus.saving import FORMATS, documents, documents_in_parts, jsonl, parquet, records, table
 
 from tokenmill.corpus.discovery.locate import locate
@@ -188,6 +197,49 @@ def test_a_commit_to_the_readme_leaves_the_stamps_alone(hub, call):
     assert found[0][1] == found[1][1]
 
 
+@pytest.mark.parametrize("keys", [{}, {"files": ("*",)}])
+def test_hidden_hashes_are_never_taken_for_real_ones(hub, call, monkeypatch, keys):
+    files = {f"{name}.parquet": parquet(table(records(name))) for name in "ab"}
+    hashes = [hashlib.sha256(data).hexdigest() for data in files.values()]
+    arguments = list_sources, f"mill/hidden-{len(keys)}", None, "train", None, keys
+    hub.commit(arguments[1], files)
+    monkeypatch.setattr(hub, "hides_hashes", True)
+    _, sources = call(*arguments)
+    assert len({source.stamp for source in sources}) == 2
+    assert [call(sha256, source) for source in sources] == hashes
+    assert call(offline, *arguments)[1] == sources
+    # Release 2 cached the asterisks.
+    for path in Path(hub.env["HF_HOME"]).glob("assets/tokenmill/*/*.json"):
+        path.write_text(re.sub('"commit:[^"]*"', f'"sha256:{"*" * 64}"', path.read_text()))
+    with pytest.raises(TokenmillError, match="HF_HUB_OFFLINE"):
+        call(offline, *arguments)
+    assert call(*arguments)[1] == sources
+    monkeypatch.setattr(hub, "hides_hashes", False)
+    if keys:  # `datasets` keeps its own listing until the process ends
+        assert [source.stamp for source in call(*arguments)[1]] == [f"sha256:{h}" for h in hashes]
+
+
+def test_the_hub_client_is_left_as_it_was(hub, call):
+    hub.commit("mill/client", {"a.jsonl": b"{}"})
+    assert call(listing_keeps_the_client, "mill/client")
+
+
+def test_a_dataset_dict_is_not_read_with_its_test_split(hub, call):
+    hub.commit("mill/dict", dict.fromkeys(["dataset_dict.json", "a/x.arrow", "dev/x.arrow"], b"x"))
+    arguments = list_sources, "mill/dict", None, "train", None
+    assert len(call(*arguments, {"files": ("*",), "exclude": ("dev",)})[1]) == 1
+    with pytest.raises(TokenmillError, match="mix the splits a and dev"):
+        call(*arguments, {"files": ("*",)})
+
+
+@pytest.mark.parametrize("good", range(12))
+def test_a_short_outage_never_changes_the_listing(hub, call, good):
+    names = ["data/train-0.jsonl", "data/train-1.jsonl", "data/test-0.jsonl"]
+    hub.commit(f"mill/outage-{good}", dict.fromkeys(names, b"{}"))
+    hub.reset([None] * good + [503] * 7)
+    assert [source.name for source in call(list_sources, f"mill/outage-{good}")[1]] == names[:2]
+
+
 def test_files_are_listed_once_for_a_commit(hub, call):
     commit = hub.commit("mill/once", {"a.jsonl": b"{}"})
     with pytest.raises(TokenmillError, match="HF_HUB_OFFLINE"):
@@ -203,20 +255,19 @@ def test_files_are_listed_once_for_a_commit(hub, call):
         call(offline, documents, listed[1][0], ReadOptions())
 
 
-@pytest.mark.parametrize("headers", [{"Retry-After": "1"}, {"RateLimit": '"api";r=0;t=1'}])
+@pytest.mark.parametrize("headers", [{"Retry-After": "30"}, {"RateLimit": '"api";r=0;t=30'}])
 def test_the_wait_that_the_hub_asks_for_is_kept(hub, call, headers):
     hub.commit("mill/busy", {"a.jsonl": b"{}"})
     call(list_sources, "mill/busy")
     hub.reset([(429, headers)])
-    start = time.monotonic()
     call(list_sources, "mill/busy")
-    assert time.monotonic() - start >= 1
+    assert 30 <= call(hub_stand_in.last_wait) < 32
 
 
-@pytest.mark.parametrize("good", range(0, 9, 2))
+@pytest.mark.parametrize("good", range(9))
 def test_a_hub_that_stays_down_is_never_taken_for_missing_files(hub, call, good):
     hub.commit(f"mill/down-{good}", {"train.jsonl": b"{}", "test.jsonl": b"{}"})
-    hub.reset([None] * good + [503] * 10)
+    hub.reset([None] * good + [503] * 1000)
     with pytest.raises(TokenmillError, match=r"cannot be fetched \(503"):
         call(list_sources, f"mill/down-{good}")
 
@@ -249,8 +300,7 @@ def test_parquet_takes_two_requests_however_many_row_groups_and_columns(hub, cal
 
 @pytest.mark.parametrize("unreliable", [False, True])
 def test_the_bins_are_those_of_the_local_files(hub, call, tmp_path, unreliable):
-    # Large JSON lines are cut in other places than on disk, as they always were.
-    files = {name: data for name, data in FILES.items() if name != "large.jsonl"}
+    files = FILES
     hub.commit(f"mill/all-{unreliable}", files)
     local, remote = written(tmp_path / "local", files), tmp_path / "remote"
     remote.mkdir()
@@ -263,5 +313,6 @@ def test_the_bins_are_those_of_the_local_files(hub, call, tmp_path, unreliable):
         assert sum("/api/" in path for _, path in hub.requests) == 2
         # The sample reads the first file too, and each part of the Parquet file reads its footer.
         once = {name: len(data) for name, data in files.items() if name != "large.parquet"}
-        assert hub.fetched().items() >= (once | {"a.jsonl": 2 * once["a.jsonl"]}).items()
-        assert len(hub.downloads) <= len(files) + 1 + 2 * 2
+        twice = {name: 2 * once[name] for name in ("a.jsonl", "large.jsonl")}
+        assert hub.fetched().items() >= (once | twice).items()
+        assert len(hub.downloads) <= len(files) + 1 + 2 * 2 + 2

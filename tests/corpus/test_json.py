@@ -7,7 +7,7 @@ import pytest
 from awkward_text import awkward_texts
 from corpus.saving import load, refusal
 
-from tokenmill.corpus.readers import json_array, json_strings
+from tokenmill.corpus.readers import json_file
 
 A, B = b'{"text": "a\\r\\nb"}', b'{"text": "c"}'
 LAYOUTS = {
@@ -123,7 +123,7 @@ def _any_value(rng, depth=0):
 def test_any_valid_array_reads_as_the_standard_library_reads_it(
     tmp_path, monkeypatch, indent, separators
 ):
-    monkeypatch.setattr(json_array, "BLOCK", 13)
+    monkeypatch.setattr(json_file, "BLOCK", 13)
     rng = random.Random(5)
     rows = [{"a": _any_value(rng), "text": t, "z": _any_value(rng)} for t in awkward_texts(1, 150)]
     data = json.dumps(rows, indent=indent, separators=separators, ensure_ascii=False)
@@ -148,23 +148,6 @@ def test_a_key_that_needs_escapes(tmp_path):
 
 
 LONG = "Þæt wæs gód cyning. " * 60
-
-
-@pytest.mark.parametrize("field", ["text", "a.text"])
-def test_long_texts_that_are_not_decoded_equal_the_standard_parser(tmp_path, monkeypatch, field):
-    unquoted, unquote = [], json_strings.unquote
-    monkeypatch.setattr(json_strings, "unquote", lambda raw: unquoted.append(raw) or unquote(raw))
-    rng = random.Random(field)
-    usual = [*"nrtbfux041N{}'é水😀\x7f ", *(f"\\{letter}" for letter in 'nrtbf"\\')]
-    for _ in range(300):
-        pieces = usual + [r"\/", r"\u00e9", r"\ud83d\ude00"] * (rng.random() < 0.2)
-        strings = [f'"{"".join(rng.choices(pieces, k=rng.randrange(8)))}"' for _ in range(4)]
-        strings = [f'"{LONG * 5}"', *strings]
-        shape = '{"a": {"text": %s }, "b": 1}' if "." in field else '{"a": "x", "text": %s }'
-        data = "\n".join(shape % string for string in strings)
-        found = load(tmp_path / "a.jsonl", data, field=field)
-        assert found.texts == list(filter(None, map(json.loads, strings)))
-    assert len(unquoted) > 900
 
 
 @pytest.mark.parametrize(

@@ -8,17 +8,11 @@ import pytest
 from awkward_text import awkward_texts
 from corpus.saving import documents_in_parts, load, records, refusal, saved
 
-from tokenmill.corpus.readers import json_cursor
-from tokenmill.corpus.readers.cut import cut
-from tokenmill.corpus.readers.read import read
+from tokenmill.corpus.readers import json_nested
+from tokenmill.corpus.readers.read import cut
 from tokenmill.corpus.source import Condition, ReadOptions
 
 TEXTS = awkward_texts(2, 60)
-
-
-def warnings(path, data, **options):
-    batches = read(saved(path, data), ReadOptions(**options))
-    return [warning for batch in batches for warning in batch.warnings.values()]
 
 
 @pytest.mark.parametrize(
@@ -41,13 +35,27 @@ def test_joined_tables_follow_their_own_headers(tmp_path, second):
 def test_joined_tables_with_titles_or_one_column(tmp_path):
     assert load(tmp_path / "a.csv", "\ufeffExport,\ntext,id\na,1\n" * 2).texts == ["a", "a"]
     assert load(tmp_path / "a.csv", "\ufefftext\na\n" * 2).texts == ["a", "a"]
+    assert "line 3: looks like" in refusal(tmp_path / "a.csv", "text\na\n" * 2)
 
 
-def test_a_row_that_only_looks_like_a_header_stays_with_a_warning(tmp_path):
-    data = "id,text\n1,a\ntext,url\n2,text\n"
-    assert load(tmp_path / "a.csv", data).texts == ["a", "url", "text"]
-    [warning] = warnings(tmp_path / "a.csv", data)
-    assert "line 3 is read as a row" in warning
+@pytest.mark.parametrize(
+    "row",
+    [
+        "text,url",
+        "url,Text",
+        "Doc ID,Text",
+        "id,body",
+        "größe,text",
+        "\ufeffurl,Full text",
+        "a,b,text",
+    ],
+)
+def test_a_row_that_looks_like_another_header_is_a_bad_row(tmp_path, row):
+    path, data = tmp_path / "a.csv", f"id,text\n1,a\n{row}\n2,text\nid,Is this a row?\n"
+    assert "line 3: looks like another table's header" in refusal(path, data)
+    found = load(path, data, on_bad_row="skip")
+    assert found.texts == ["a", "text", "Is this a row?"]
+    assert found.rejected == [(1, "looks like another table's header")]
 
 
 def test_a_doubtful_title_needs_skip_lines(tmp_path):
@@ -62,34 +70,42 @@ def test_a_doubtful_title_needs_skip_lines(tmp_path):
 @pytest.mark.parametrize(
     ("name", "data"), [("a.csv", "id,text\n1,é"), ("a.jsonl", '{"text": "é"}'), ("a.txt", "é")]
 )
-def test_utf8_under_another_encoding(tmp_path, name, data):
+def test_the_given_encoding_is_never_overruled(tmp_path, name, data):
     path, marked = tmp_path / name, codecs.BOM_UTF8 + data.encode()
-    assert load(path, marked, encoding="cp1252").texts == ["é"]
-    assert "looks like UTF-8" in warnings(path, data, encoding="cp1252")[0]
-    old = data.encode("cp1252")
-    assert warnings(path, old, encoding="cp1252") == []
-    assert "is joined to it" in refusal(path, old + b"\n" + marked, encoding="cp1252")
+    assert load(path, marked).texts == load(path, marked, encoding="utf-8-sig").texts == ["é"]
+    assert load(path, data, encoding="cp1252").texts == ["é".encode().decode("cp1252")]
+    assert "Check `encoding`" in refusal(path, marked, encoding="cp1252")
+    assert "Check `encoding`" in refusal(path, data, encoding="utf-16")
 
 
-@pytest.mark.parametrize("texts", [['"Yes"'], ['"Open', "b", 'shut"'], ['"Yes," she said']])
-def test_tsv_without_quoting(tmp_path, texts):
-    path, data = tmp_path / "a.tsv", "id\ttext\n" + "".join(f"1\t{text}\n" for text in texts)
-    assert load(path, data, quoting="none").texts == texts
-    unset = load(path, data, on_bad_row="skip")
-    assert unset == load(path, data, on_bad_row="skip", quoting="spreadsheet")
-    [warning] = warnings(path, data + data, on_bad_row="skip")
-    assert "line 2" in warning and "`quoting: none`" in warning
-    assert warnings(path, data, on_bad_row="skip", quoting="spreadsheet") == []
+@pytest.mark.parametrize("name", ["a.tsv", "a.csv"])
+@pytest.mark.parametrize(
+    "texts", [['"Yes"'], ['"Open', "b", 'shut"'], ['"Yes," she said'], ['""'], ['"']]
+)
+def test_a_tsv_that_quoting_would_change_needs_that_setting(tmp_path, name, texts):
+    path, data = tmp_path / name, "id\ttext\n0\ta\n" + "".join(f"\t{text}\n" for text in texts)
+    assert load(path, data, quoting="none").texts == ["a", *texts]
+    for mode in ("fail", "skip"):
+        message = refusal(path, data, on_bad_row=mode)
+        assert "line 3" in message and "`quoting: none`" in message
 
 
-def test_no_warning_where_quoting_changes_no_document(tmp_path):
-    assert warnings(tmp_path / "a.tsv", '"id"\t"text"\n"1"\ta "b"\n') == []
-    assert warnings(tmp_path / "a.csv", 'id,text\n1,"a"\n') == []
+@pytest.mark.parametrize(
+    "data",
+    ['text\n"a"\n', 'id\ttext\n"1\ta\n2"\tb\n', 'id\ttext\n"1\t2"\ta\n', 'id\t text\n1\t "a"\n'],
+)
+def test_quotes_in_other_places_need_quoting_too(tmp_path, data):
+    assert "`quoting: none`" in refusal(tmp_path / "a.tsv", data, on_bad_row="skip")
+
+
+def test_quoting_is_not_needed_where_it_changes_no_document(tmp_path):
+    assert load(tmp_path / "a.tsv", '"id"\t"text"\n"1"\ta "b"\n' * 2).texts == ['a "b"'] * 2
+    assert load(tmp_path / "a.csv", 'id,text\n1,"a"\n').texts == ["a"]
 
 
 @pytest.fixture(params=[5, 1 << 18])
 def any_block(request, monkeypatch):
-    monkeypatch.setattr(json_cursor, "BLOCK", request.param)
+    monkeypatch.setattr(json_nested, "BLOCK", request.param)
 
 
 @pytest.mark.parametrize("indent", [None, 1])

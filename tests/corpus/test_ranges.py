@@ -7,7 +7,7 @@ import pytest
 from corpus.saving import outcome, parquet, table
 
 from tokenmill.corpus.readers import parquet as reader
-from tokenmill.corpus.remote import ranges
+from tokenmill.corpus.remote import files
 from tokenmill.corpus.remote.transfer import Response, Transfer
 from tokenmill.corpus.source import Part, ReadOptions, Source
 
@@ -34,12 +34,12 @@ def serve(monkeypatch):
 
             yield Response(first, len(data), chunks())
 
-        monkeypatch.setattr(ranges, "transfer", lambda path, *span: Transfer(path, request, *span))
+        monkeypatch.setattr(files, "transfer", lambda path, *span: Transfer(path, request, *span))
         return Source("a.parquet", "s3://b/a.parquet", len(data), ""), taken
 
-    monkeypatch.setattr(ranges, "CHUNK", 1 << 16)
-    monkeypatch.setattr(ranges, "WIDE_GAP", 200_000)
-    monkeypatch.setattr(ranges, "NARROW_GAP", 50_000)
+    monkeypatch.setattr(files, "CHUNK", 1 << 16)
+    monkeypatch.setattr(files, "WIDE_GAP", 200_000)
+    monkeypatch.setattr(files, "NARROW_GAP", 50_000)
     return serve
 
 
@@ -79,7 +79,7 @@ def test_any_reads_give_the_files_bytes(serve, ignores_ranges):
     data = rng.randbytes(1_000_000)
     source, _ = serve(data, ignores_ranges=ignores_ranges)
     for _ in range(20):
-        with ranges.RangedFile(source) as file:
+        with files.RangedFile(source) as file:
             starts = rng.sample(range(len(data)), rng.randrange(8))
             file.expect((start, start + rng.randrange(1, 90_000)) for start in starts)
             for _ in range(15):

@@ -31,7 +31,7 @@ def test_one_corpus_in_every_format_gives_the_same_tokenizer_and_ids(tmp_path):
     for copy in range(copies):
         saved(tmp_path / f"clean/{copy}.jsonl", jsonl(records(TEXTS)))
     for name in ("all", "clean"):
-        register = {"files": name, "separator": MARK, "budget": "1 MB"}
+        register = {"files": name, "separator": MARK, "quoting": "spreadsheet", "budget": "1 MB"}
         settings = {"name": name, "registers": {"r": register}, "tokenizer": {"vocab_size": 400}}
         mill.run(tmp_path, settings | {"validation": 0.1}, "bins")
     mixed, clean = tmp_path / "results/all", tmp_path / "results/clean"

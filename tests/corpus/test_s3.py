@@ -1,5 +1,6 @@
 """Inputs in S3, against moto on loopback: what is found, what is fetched, and what errors say."""
 
+import os
 import time
 
 import in_process
@@ -10,6 +11,7 @@ from corpus.saving import documents
 
 from tokenmill import TokenmillError
 from tokenmill.corpus.discovery.locate import locate
+from tokenmill.corpus.remote import s3 as store
 from tokenmill.corpus.remote.files import task_inputs
 from tokenmill.corpus.source import ReadOptions
 from tokenmill.settings import Register
@@ -44,21 +46,74 @@ def found(*files, **keys):
         ("tree/**/*.txt", ("b",)),
         ("tree/*/1.txt", ()),
         ("tree/a/1.txt", ()),
+        ("tree/results", ()),
+        ("tree/results/new", ()),
+        ("tree/**/.*", ()),
         ("tree/", ("{top}tree/a/*", "2.txt")),
     ],
 )
 def test_objects_are_found_like_files(s3, tmp_path, monkeypatch, pattern, exclude):
     names = ["a/1.txt", "a/2.txt", "a/.x.txt", "b/1.txt", "b/c/é 3.txt", "4.md"]
-    files = dict.fromkeys([*names, "results/old/.work/plan.json", "results/old/merges.txt"], b"x")
-    monkeypatch.chdir(written(tmp_path, {f"tree/{name}": b"x" for name in files}) / "data")
-    for name in files:
-        s3.corpus.put_object(Key=f"tree/{name}", Body=b"x")
+    names += ["results/old/.work/plan.json", "results/old/merges.txt", "copy/merges.txt"]
+    names += ["results/.work/new/x.txt", "results/new/merges.txt", "results/mine/5.txt"]
+    names += ["a/state.json", "a/manifest.json", "saved/state.json", "saved/dataset_info.json"]
+    files = dict.fromkeys(names, b"x") | {"copy/manifest.json": b'{\n  "artefacts": {}}'}
+    monkeypatch.chdir(written(tmp_path, {f"tree/{k}": v for k, v in files.items()}) / "data")
+    for name, data in files.items():
+        s3.corpus.put_object(Key=f"tree/{name}", Body=data)
 
     def names_under(top):
         excluded = tuple(each.format(top=top) for each in exclude)
         return [source.name for source in found(top + pattern, exclude=excluded)]
 
     assert names_under("s3://inputs/") == names_under("")
+
+
+def test_a_dataset_dict_is_not_read_with_its_test_split(s3):
+    for name in ("dataset_dict.json", "train/a.arrow", "test/a.arrow"):
+        s3.corpus.put_object(Key=f"saved/{name}", Body=b"x")
+    with pytest.raises(TokenmillError, match="as in s3://inputs/saved/train"):
+        found("s3://inputs/saved")
+
+
+@pytest.fixture
+def own_settings(s3, tmp_path, monkeypatch):
+    """None of this machine's AWS settings, but the file that this returns."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        if name != "AWS_EC2_METADATA_DISABLED":
+            monkeypatch.delenv(name)
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
+        monkeypatch.setenv(name, str(tmp_path / name))
+    store._connect.cache_clear()
+    yield tmp_path / "AWS_CONFIG_FILE"
+    store._connect.cache_clear()
+
+
+def test_a_public_bucket_needs_no_keys(s3, own_settings, monkeypatch):
+    for name in ("ACCESS_KEY", "SECRET_KEY"):
+        monkeypatch.delenv(f"SNAKEMAKE_STORAGE_S3_{name}")
+    s3.corpus.put_object(Key="public/a.txt", Body=b"free", ACL="public-read")
+    assert documents(*found("s3://inputs/public/*"), ReadOptions()).texts == ["free"]
+    assert s3.signature is None
+    with pytest.raises(TokenmillError, match="credentials"):
+        documents(*found("s3://inputs/data/a.jsonl"), ReadOptions())
+
+
+@pytest.mark.parametrize(
+    "name", [None, "AWS_REGION", "AWS_DEFAULT_REGION", "SNAKEMAKE_STORAGE_S3_REGION"]
+)
+def test_the_users_region_is_used(s3, own_settings, monkeypatch, name):
+    own_settings.write_text("[default]\nregion = eu-west-3\n")
+    if name:
+        monkeypatch.setenv(name, "eu-north-1")
+    found("s3://inputs/data/*")
+    assert f"/{'eu-north-1' if name else 'eu-west-3'}/s3/" in s3.signature
+
+
+def test_a_mistake_in_the_aws_settings_is_named(s3, own_settings, monkeypatch):
+    monkeypatch.setenv("AWS_PROFILE", "nobody")
+    with pytest.raises(TokenmillError, match="nobody"):
+        found("s3://inputs/data/*")
 
 
 def test_a_policy_scoped_to_a_prefix_is_enough(s3):

@@ -94,4 +94,3 @@ def test_elsewhere_the_same_names_are_data(tmp_path):
     for name in ("state.json", "cache-1.arrow"):
         (tmp_path / name).touch()
         assert is_data(str(tmp_path / name))
-        assert not is_data(f"key/in/a/bucket/{name}")

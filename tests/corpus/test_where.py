@@ -8,12 +8,11 @@ import pyarrow as pa
 import pytest
 import yaml
 from corpus.saving import FORMATS, arrow, jsonl, parquet, read_part, saved
+from msgspec.structs import replace
 
 from tokenmill import TokenmillError
-from tokenmill.corpus.readers import collect, columns
-from tokenmill.corpus.readers import records as blocks
-from tokenmill.corpus.readers.cut import cut
-from tokenmill.corpus.readers.read import read
+from tokenmill.corpus.readers import collect, streams, tables
+from tokenmill.corpus.readers.read import cut, read
 from tokenmill.corpus.source import ReadOptions, value_files
 from tokenmill.settings import settings_from
 
@@ -103,8 +102,8 @@ def nested(rows):
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_any_filter_equals_its_twin(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(blocks, "BLOCK", 1000)
-    for module in (collect, columns):
+    monkeypatch.setattr(streams, "BLOCK", 1000)
+    for module in (collect, tables):
         monkeypatch.setattr(module, "BATCH_BYTES", 200)
     rng, is_csv = random.Random(name), "sv" in name
     listed = ["https://é.example/3", "https://é.example/4", str(2**60 + 5)]
@@ -139,7 +138,8 @@ def passing(tmp_path, values, test, name="a.jsonl", write=jsonl):
         ('"007"', ["007", "7", 7], ["007"]),
         ("{min: 1e-3}", [0, "0.01", float("nan"), None, "", 10**400], ["0.01", 10**400]),
         ("{max: 2024-12-31}", ["2024-12-31T10:00", "2025-01-01", 7], ["2024-12-31T10:00"]),
-        ("{not: gpl}", [["mit", "gpl"], ["mit"], [], {"gpl": 1}], [["mit"], [], {"gpl": 1}]),
+        ("{not: gpl}", [["mit", "gpl"], ["mit"], []], [["mit"], []]),
+        ("{min: 1}", [["x", 2], [0, None], " ", "NaN"], [["x", 2]]),
     ],
 )
 def test_values_compare_as_they_were_meant(tmp_path, test, values, expected):
@@ -204,11 +204,80 @@ def test_a_field_that_no_row_has_is_an_error(tmp_path, name):
         cut(source, options, 2, tmp_path / "spool")
 
 
-def test_a_decimal_comma_is_warned_of(tmp_path):
-    source = saved(tmp_path / "a.csv", "text;x\na;3,5\nb;\nc;4,5\nd;4\n")
-    [batch] = read(source, options_for({"x": {"min": 3}}))
-    assert (batch.filtered, len(batch.warnings)) == (3, 1)
-    assert "cannot compare '3,5'" in batch.warnings["where.x"]
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_value_that_cannot_be_compared_is_a_bad_row(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(tables, "BATCH_BYTES", 8)
+    rows = [{"text": "a", "x": x, "y": y} for x, y in [("4", 1), ("3,5", 0), ("", 1), ("4,5", 1)]]
+    source = saved(tmp_path / name, WRITERS[name](rows))
+    options = options_for({"x": {"min": 3}, "y": 1}, **LAYOUTS.get(name, {}))
+    # The second row fails the other test, so its fate is known.
+    assert fates(read(source, options)) == ([(0, "a")], {"filtered": 2, "empty": 0, "rejected": 1})
+    with pytest.raises(TokenmillError, match=r"cannot compare a value \(x is '4,5'\)"):
+        fates(read(source, replace(options, on_bad_row="fail")))
+
+
+@pytest.mark.parametrize(
+    ("test", "value"),
+    [
+        ({"min": 3}, True),
+        ({"min": 3}, ["many", 1]),
+        ({"max": "2024-12-31"}, 2024),
+        ({"max": "2024-12-31"}, "2023-31-12"),
+        ({"not": "gpl"}, {"name": "gpl"}),
+    ],
+)
+def test_other_values_that_cannot_be_compared(tmp_path, test, value):
+    source = saved(tmp_path / "a.jsonl", jsonl([{"text": "a", "x": value}]))
+    assert fates(read(source, options_for({"x": test})))[1]["rejected"] == 1
+
+
+SPANS = [[[0, 24, 0.97]], [[0, 19, 0.02], [19, 30, 0.9]], [], None, [[0, 9]], [[0, 5, 0.5]]]
+
+
+def span_rows(name, flat):
+    if "sv" in name:
+        return [{"text": "a", "attributes.en": json.dumps(spans)} for spans in SPANS]
+    if flat:
+        return [{"text": "a", "attributes.en": spans} for spans in SPANS]
+    return [{"text": "a", "attributes": {"en": spans}} for spans in SPANS]
+
+
+@pytest.mark.parametrize("flat", [False, True])
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_field_may_name_an_item_of_a_list(tmp_path, name, flat):
+    source = saved(tmp_path / name, WRITERS[name](span_rows(name, flat) * 10))
+    keys, spool = LAYOUTS.get(name, {}), tmp_path / "spool"
+    options = options_for({"attributes.en.0.2": {"min": 0.5}}, ("attributes.en.0.1",), **keys)
+    expected = [
+        (at + row, "a", end) for at in range(0, 60, 6) for row, end in [(0, "24"), (5, "5")]
+    ]
+    assert fates(read(source, options)) == (expected, {"filtered": 40, "empty": 0, "rejected": 0})
+    parts = cut(source, options, 2, spool)
+    assert (
+        fates(b for part in parts for b in read_part(source, options, part, spool))[0] == expected
+    )
+    with pytest.raises(TokenmillError, match=r"no row has the field 'attributes\.en\.0\.3'"):
+        cut(source, options_for({"attributes.en.0.3": {"not": 1}}, **keys), 2, spool)
+
+
+@pytest.mark.parametrize("name", ["lines.jsonl", "array.json", "whole.parquet", "stream.arrow"])
+def test_a_test_on_nested_lists_is_refused_and_the_text_may_be_an_item(tmp_path, name):
+    rows = [{"text": "a", "x": [[0, 19, 0.02]], "turns": [{"say": "b"}, {"say": "c"}]}]
+    source = saved(tmp_path / name, WRITERS[name](rows))
+    for test in ({"min": 0.5}, {"not": 3}, 19):
+        with pytest.raises(TokenmillError, match=r"`where\.x` tests nested.*\n.*`x\.0\.2`"):
+            fates(read(source, options_for({"x": test})))
+    with pytest.raises(TokenmillError, match=r"`where\.turns` tests nested"):
+        fates(read(source, options_for({"turns": {"not": "b"}})))
+    assert fates(read(source, options_for({}, field="turns.1.say")))[0] == [(0, "c")]
+
+
+@pytest.mark.parametrize("kind", [pa.list_, pa.large_list, lambda item: pa.list_(item, 2)])
+@pytest.mark.parametrize("field", ["x", "x.1"])
+def test_float32_scores_in_each_kind_of_list(tmp_path, kind, field):
+    scores = pa.array([[0, 0.7], [0, 0.6], None], kind(pa.float32()))
+    source = saved(tmp_path / "a.arrow", arrow(pa.table({"text": list("abc"), "x": scores})))
+    assert fates(read(source, options_for({field: {"min": 0.7}})))[0] == [(0, "a")]
 
 
 def test_the_files_of_not_in_are_listed_and_read_afresh(tmp_path):

@@ -1,16 +1,20 @@
 """What a file's name says about it. The planner imports this, so it stays light."""
 
+import os
 import re
-from pathlib import Path, PurePath
+from collections.abc import Callable
+from pathlib import PurePath
 from typing import Literal, NamedTuple
 
 Compression = Literal["gz", "zst", "bz2", "xz"]
 
 
 class Format(NamedTuple):
+    """A kind of input file."""
+
     reader: str  # its module in `corpus.readers`
     suffixes: str
-    ratio: int = 1  # unpacked size to stored size, as a rule
+    ratio: int = 1  # the usual ratio of decompressed size to stored size
 
 
 # Shard boundaries follow from the ratios here and below, so changing one changes the bins.
@@ -19,7 +23,7 @@ FORMATS = {
     "csv": Format("delimited", "csv"),
     "tsv": Format("delimited", "tsv tab"),
     "parquet": Format("parquet", "parquet parq pq", ratio=2),
-    "arrow": Format("arrow", "arrow arrows feather ipc"),
+    "arrow": Format("tables", "arrow arrows feather ipc"),
     "text": Format("plain", ""),  # any other suffix
 }
 _BY_SUFFIX = {suffix: name for name, form in FORMATS.items() for suffix in form.suffixes.split()}
@@ -36,30 +40,31 @@ _CACHE = re.compile(r"cache-.*\.arrow")
 
 
 def compression_of(name: str) -> Compression | None:
+    """Return the compression that the name's last suffix stands for, if any."""
     return _COMPRESSIONS.get(PurePath(name).suffix[1:].lower())
 
 
 def suffix_of(name: str) -> str:
-    """The suffix before that of the compression, in lower case and without its dot."""
+    """Return the suffix before that of the compression, in lower case and without its dot."""
     path = PurePath(name)
     return PurePath(path.stem if compression_of(name) else path).suffix[1:].lower()
 
 
 def format_of(name: str) -> str:
-    """The file's key in `FORMATS`."""
+    """Return the file's key in `FORMATS`."""
     return _BY_SUFFIX.get(suffix_of(name), "text")
 
 
 def estimated_size(name: str, size: int) -> int:
-    """The unpacked size, guessed without opening the file."""
+    """Guess the decompressed size without opening the file."""
     compression = compression_of(name)
     return size * (_RATIOS[compression] if compression else FORMATS[format_of(name)].ratio)
 
 
-def is_data(path: str) -> bool:
-    """False for the files that `datasets` keeps beside the rows in a `save_to_disk` folder."""
+def is_data(path: str, exists: Callable[[str], bool] = os.path.exists) -> bool:
+    """Tell rows from the files that `datasets` keeps beside them in a `save_to_disk` folder."""
     name = path.rpartition("/")[2]
-    if name in ("state.json", "dataset_info.json") or _CACHE.fullmatch(name):
-        # In other folders these are ordinary names. For a remote file, the name is all there is.
-        return Path(path).exists() and not Path(path).with_name("dataset_info.json").exists()
-    return name != "dataset_dict.json"
+    if name == "state.json" or _CACHE.fullmatch(name):
+        # In other folders these are ordinary names.
+        return not exists(path.removesuffix(name) + "dataset_info.json")
+    return name not in ("dataset_info.json", "dataset_dict.json")

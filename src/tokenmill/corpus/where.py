@@ -6,13 +6,14 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
+from tokenmill.corpus.readers import faults
+from tokenmill.corpus.readers.fields import as_number, as_text
 from tokenmill.corpus.source import Condition
-from tokenmill.corpus.values import as_number, as_text
 from tokenmill.errors import TokenmillError
-from tokenmill.settings.where import DATE, Value
+from tokenmill.settings.where import Value, as_date
 from tokenmill.storage.files import stamp
 
-# Whether a value passes. None fails too, and says that the value is of the wrong kind.
+# Whether a value passes, or None if the test cannot compare a value of that kind.
 Test = Callable[[object], bool | None]
 
 # YAML reads all of these as booleans, so `language: no` has to match Norwegian.
@@ -20,36 +21,48 @@ _BOOLEAN_WORDS = {True: ("true", "yes", "on"), False: ("false", "no", "off")}
 
 
 class RowFilter:
-    """All of a register's conditions. `warn` takes a topic and a message."""
+    """All of a register's conditions, for the rows of the file at `path`."""
 
-    def __init__(self, conditions: Sequence[Condition], warn: Callable[[str, str], None]) -> None:
-        self._tests = [(each.field, _TESTS[each.test](*each.operands)) for each in conditions]
-        self._warn = warn
+    def __init__(self, conditions: Sequence[Condition], path: str) -> None:
+        self._tests = [(each.field, _test_of(each, path)) for each in conditions]
 
     def passes(self, row: Mapping[str, object]) -> bool:
-        for field, test in self._tests:
-            if not (verdict := test(row.get(field))):
-                if verdict is None:
-                    self._warn_of(field, row[field])
-                return False
-        return True
+        """Test one row. It is a bad row if its fate depends on a value that cannot be compared."""
+        verdicts = [test(row.get(field)) for field, test in self._tests]
+        if None in verdicts and False not in verdicts:
+            field, _ = self._tests[verdicts.index(None)]
+            raise faults.BadRow(faults.INCOMPARABLE, f"({field} is {as_text(row[field])!r:.60})")
+        return all(verdicts)
 
-    def mask(self, columns: Mapping[str, Sequence[object]]) -> list[bool]:
-        """Which of many rows pass."""
+    def mask(self, columns: Mapping[str, Sequence[object]]) -> list[bool] | None:
+        """Test many rows. Return None if some may be bad, so that each needs `passes`."""
         verdicts = [_verdicts(test, columns[field]) for field, test in self._tests]
-        for (field, _), found in zip(self._tests, verdicts, strict=True):
-            if None in found:
-                self._warn_of(field, columns[field][found.index(None)])
-        if all(map(all, verdicts)):
-            return [True] * len(verdicts[0])
+        if any(None in found for found in verdicts):
+            return None
         return list(map(all, zip(*verdicts, strict=True)))
 
-    def _warn_of(self, field: str, value: object) -> None:
-        self._warn(
-            f"where.{field}",
-            f"`where.{field}` cannot compare {repr(as_text(value))[:60]} with its `min` or `max`, "
-            "so such rows are left out. Write numbers as 1234.5 and dates as 2024-12-31.",
-        )
+
+def _test_of(condition: Condition, path: str) -> Test:
+    """Make a condition's test. A list matches if one of its items does."""
+    matches = _MATCHERS[condition.test](*condition.operands)
+    negated = condition.test in ("not", "not_in")
+
+    def test(value: object) -> bool | None:
+        if isinstance(value, dict | faults.Fault):
+            return None
+        if not isinstance(value, list):
+            return not matches(value) if negated else matches(value)
+        # Arrow gives the entries of a map as tuples.
+        if nested := [item for item in value if isinstance(item, list | dict | tuple)]:
+            last = len(nested[0]) - 1 if isinstance(nested[0], list) and nested[0] else "KEY"
+            raise TokenmillError(
+                f"{path}: `where.{condition.field}` tests nested lists or objects, such as "
+                f"{as_text(value)!s:.60}.\nName one item, as in `{condition.field}.0.{last}`."
+            )
+        verdicts = list(map(matches, value))
+        return None if None in verdicts and not any(verdicts) else any(verdicts) != negated
+
+    return test
 
 
 def _verdicts(test: Test, values: Sequence[object]) -> list[bool | None]:
@@ -68,8 +81,6 @@ def _one_of(*operands: Value) -> Test:
     numbers = {each for each in operands if not isinstance(each, str | bool)}
 
     def test(value: object) -> bool:
-        if isinstance(value, list):
-            return any(map(test, value))
         text = as_text(value)
         return text in texts or bool(
             (numbers and as_number(value) in numbers)
@@ -83,18 +94,16 @@ def _within(compare: Callable[[Any, Any], bool], bound: Value) -> Test:
     convert = _as_date if isinstance(bound, str) else as_number
 
     def test(value: object) -> bool | None:
-        if isinstance(value, list):
-            return any(map(test, value))
         if (found := convert(value)) is not None:
             return compare(found, bound)
-        return None if as_text(value) else False
+        is_missing = (as_text(value) or "").strip().lower() in ("", "nan")
+        return False if is_missing else None
 
     return test
 
 
 def _as_date(value: object) -> str | None:
-    match = DATE.match(as_text(value) or "")
-    return match[0] if match else None
+    return as_date((as_text(value) or "").lstrip())
 
 
 def _listed_in(path: str) -> Test:
@@ -103,12 +112,7 @@ def _listed_in(path: str) -> Test:
     except OSError as error:
         raise TokenmillError(f"{path}: cannot be read for `not_in` ({error.strerror}).") from None
 
-    def test(value: object) -> bool:
-        if isinstance(value, list):
-            return any(map(test, value))
-        return (as_text(value) or "").strip() in listed
-
-    return test
+    return lambda value: (as_text(value) or "").strip() in listed
 
 
 @lru_cache(8)
@@ -119,19 +123,16 @@ def _lines(path: str, _stamp: str) -> frozenset[str]:
             # Lists that were joined with `cat` have byte-order marks inside.
             return frozenset(filter(None, (line.lstrip("\ufeff").strip() for line in file)))
     except UnicodeDecodeError:
-        raise TokenmillError(f"{path}: not UTF-8 text, as `not_in` needs. Save it so.") from None
+        raise TokenmillError(
+            f"{path}: not UTF-8 text, as `not_in` needs. Save it as UTF-8."
+        ) from None
 
 
-def _negated(make: Callable[..., Test], *operands: Value) -> Test:
-    test = make(*operands)
-    return lambda value: not test(value)
-
-
-# By name, what makes a test from its operands. `settings/where.py` checks those.
-_TESTS: dict[str, Callable[..., Test]] = {
+# For each test, what makes a matcher of single values from the operands in the settings.
+_MATCHERS: dict[str, Callable[..., Test]] = {
     "in": _one_of,
-    "not": partial(_negated, _one_of),
+    "not": _one_of,
     "min": partial(_within, operator.ge),
     "max": partial(_within, operator.le),
-    "not_in": partial(_negated, _listed_in),
+    "not_in": _listed_in,
 }

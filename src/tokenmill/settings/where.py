@@ -12,17 +12,26 @@ from tokenmill.settings.parse import nearest
 
 Value = bool | int | float | str
 
-DATE = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
+_DATE = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
 _NUMBER = re.compile(r"\s*[+-]?(?:(\d{1,400})|(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)\s*", re.ASCII)
 
 
 def parse_number(text: str) -> int | float | None:
-    """The number that the text spells, if any. Whole numbers stay exact."""
+    """Return the number that the text spells, if any. Whole numbers stay exact."""
     match = _NUMBER.fullmatch(text)
     return None if match is None else int(text) if match[1] else float(text)
 
 
+def as_date(text: str) -> str | None:
+    """Return the date, such as 2024-12-31, with which the text starts, if any."""
+    try:
+        return datetime.date.fromisoformat(text[:10]).isoformat() if _DATE.match(text) else None
+    except ValueError:  # such as 2024-31-12
+        return None
+
+
 def checked_where(where: Mapping[str, Any], key: str) -> dict[str, dict[str, Any]]:
+    """Check each test, and return them sorted. `key` names the setting in errors."""
     return {field: _tests(given, f"{key}.{field}") for field, given in sorted(where.items())}
 
 
@@ -60,7 +69,7 @@ def _value(given: object, key: str) -> Value:
 
 def _bound(given: object, key: str) -> Value:
     value = _value(given, key) if isinstance(given, datetime.date | int | float | str) else ""
-    if isinstance(value, str) and DATE.fullmatch(value):
+    if isinstance(value, str) and as_date(value) == value:
         return value
     # YAML reads 1e-3 as text.
     number = parse_number(str(value))

@@ -1,1 +1,1 @@
-"""Finding a register's files, and grouping them into shards."""
+"""Finding a register's files."""

@@ -21,7 +21,7 @@ _PARALLEL = ("ar", "de", "el", "es", "fr", "hi", "ja", "ko", "ne", "ru", "th", "
 
 
 def provide(patterns: Iterable[str]) -> None:
-    """Extracts those of the demo's files that are named and not there yet."""
+    """Extract those of the demo's files that are named and not there yet."""
     for path in map(Path, patterns):
         if path.parent == FOLDER and path.name in _FILES and not path.exists():
             lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in _FILES[path.name]())

@@ -1,30 +1,146 @@
-"""From a register's globs to its files on disk: each once, named and ordered alike anywhere."""
+"""From a register's globs to its files on disk: each once, named and ordered alike anywhere.
+
+S3 and the Hub use the same globs and rules, so a copy of a corpus has the same files there.
+"""
 
 # A `Path` for each file would slow planning, and `resolve` follows links where `abspath` must not.
-# ruff: noqa: PTH100, PTH109, PTH111, PTH112, PTH113, PTH116, PTH118, PTH123
+# ruff: noqa: PTH100, PTH109, PTH111, PTH112, PTH113, PTH116, PTH118, PTH120, PTH123
+import fnmatch
 import heapq
 import os
+import re
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from tokenmill.corpus.discovery.globs import Excludes, Glob, States, split_fixed
 from tokenmill.corpus.formats import is_data
 from tokenmill.corpus.source import Source
 from tokenmill.errors import TokenmillError
 from tokenmill.storage.files import stamp
 
+_WILDCARD = re.compile(r"[*?[]")
+_ESCAPED = re.compile(r"\[([*?[])\]")
+
+SPELL_OUT = "A wildcard does not enter a result: spell out its name."
+# The names under which a `DatasetDict` keeps what must not be trained on.
+_HELD_OUT = re.compile(r"(test|val(id(ation)?)?|dev|eval(uation)?)(?![a-z])", re.IGNORECASE)
+
+# How many of the pattern's parts a path so far can have matched. Empty if it cannot match.
+States = frozenset[int]
+
+
+def split_fixed(parts: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Split a pattern's parts into the plain names before its first wildcard, and the rest."""
+    fixed = list(takewhile(lambda part: not _WILDCARD.search(_ESCAPED.sub("", part)), parts))
+    return [_ESCAPED.sub(r"\1", part) for part in fixed], list(parts[len(fixed) :])
+
+
+class Glob:
+    """Matches a path one name at a time, so that a walk can tell which folders to enter.
+
+    `*` stays within a name, `**` crosses folders, and a folder that matches stands for all that
+    is in it. A wildcard does not match a leading dot.
+    """
+
+    def __init__(self, parts: Sequence[str]) -> None:
+        self._parts = [*parts[:-1], "*", "**"] if list(parts[-1:]) == ["**"] else [*parts, "**"]
+        self._patterns = [
+            re.compile(("" if part[:1] == "." else r"(?!\.)") + fnmatch.translate(part))
+            for part in self._parts
+        ]
+        self.start = self._past_stars([0])
+
+    def step(self, states: States, name: str) -> States:
+        """Return the states after one more name of a path."""
+        return self._past_stars(
+            at + (self._parts[at] != "**")
+            for at in states
+            if at < len(self._parts) and self._patterns[at].match(name)
+        )
+
+    def accepts(self, states: States) -> bool:
+        """Tell whether a path that led to these states matches."""
+        return len(self._parts) in states
+
+    def matches(self, names: Iterable[str]) -> bool:
+        """Tell whether the path with these names matches."""
+        states = self.start
+        for name in names:
+            states = self.step(states, name)
+        return self.accepts(states)
+
+    def _past_stars(self, states: Iterable[int]) -> States:
+        """Adds the states that follow when a `**` matches nothing."""
+        found = set()
+        for at in states:
+            found.add(at)
+            while at < len(self._parts) and self._parts[at] == "**":
+                found.add(at := at + 1)
+        return frozenset(found)
+
+
+class Excludes:
+    """A register's `exclude`, for the files below `base`.
+
+    A pattern without a slash matches a name at any depth. One with a slash starts at `base`, or is
+    written like `files`, which means that it starts at `origin`.
+    """
+
+    def __init__(self, patterns: Sequence[str], base: str = "", origin: str = "") -> None:
+        self._above = "".join(f"{name}/" for name in path_parts(base))
+        from_base, from_root = [], []
+        for pattern in patterns:
+            # `pathspec` reads .gitignore's syntax, which escapes with a backslash.
+            parts = path_parts(_ESCAPED.sub(r"\\\1", re.sub(r"[\\ ]", r"\\\g<0>", pattern)))
+            if len(parts) > 1 and parts[-1] == "**":
+                parts.pop()  # the folder itself, so that it is not even entered
+            anywhere = "/" not in pattern.rstrip("/")
+            from_base.append(["**", *parts] if anywhere else parts)
+            # The folders above `base` are no part of a recipe, so `**` must not match those.
+            if not anywhere and parts[:1] != ["**"]:
+                start = [] if pattern.startswith("/") else path_parts(origin)
+                while parts[:1] == [".."]:
+                    start, parts = start[:-1], parts[1:]
+                from_root.append([re.sub(r"\W", r"\\\g<0>", name) for name in start] + parts)
+        self._from_base, self._from_root = _matcher(from_base), _matcher(from_root)
+        self._any = bool(patterns)
+
+    def __bool__(self) -> bool:
+        return self._any
+
+    def __contains__(self, name: str) -> bool:
+        """Tell whether this path below `base`, or a folder that it lies in, is left out."""
+        paths = accumulate(name.split("/"), "{}/{}".format)
+        return any(self._from_base(path) or self._from_root(self._above + path) for path in paths)
+
+
+def _matcher(patterns: list[list[str]]) -> Callable[[str], bool]:
+    if not patterns:
+        return lambda path: False
+    from pathspec import PathSpec
+
+    lines = ["/" + "/".join(parts) for parts in patterns if parts]
+    return PathSpec.from_lines("gitignore", lines).match_file
+
+
+def path_parts(path: str) -> list[str]:
+    """Split a path into its names."""
+    return [part for part in path.split("/") if part not in ("", ".")]
+
 
 def find(patterns: Sequence[str], key: str, exclude: Sequence[str] = ()) -> list[Source]:
-    """The files in bytewise order of their names. A folder stands for the files below it."""
+    """Return the files in bytewise order of their names. A folder stands for those below it."""
     patterns = [str(Path(pattern).expanduser()) for pattern in patterns]
     base = os.path.commonpath([os.path.abspath(_split(pattern)[0]) for pattern in patterns])
     walk = _Walk(base, Excludes([os.path.expanduser(each) for each in exclude], base, os.getcwd()))
     # By where a file really is. Hard links are two files, as they would be in a copy.
     found: dict[str, Source] = {}
     for pattern in patterns:
-        for real, source in walk.files(pattern, key):
+        files = list(walk.files(pattern, key))
+        refuse_mixed_splits((source.path for _, source in files), key, os.path.exists)
+        for real, source in files:
             twin = found.setdefault(real, source)
             if twin.name != source.name:
                 found[real] = min(twin, source, key=_preference)
@@ -35,24 +151,62 @@ def find(patterns: Sequence[str], key: str, exclude: Sequence[str] = ()) -> list
 
 
 def no_match(pattern: str, key: str, hint: str) -> TokenmillError:
+    """Make the error for a glob that matches no file."""
     return TokenmillError(f"{key}: {pattern} matches no file. {hint}")
 
 
 def all_excluded(key: str) -> TokenmillError:
+    """Make the error for a register whose files are all excluded."""
     return TokenmillError(f"{key}: `exclude` leaves none of these files.")
 
 
 def is_result(folder: str) -> bool:
-    """Whether Tokenmill wrote this folder, in a run that has ended or one that has not."""
-    if os.path.isdir(f"{folder}/.work"):
-        stages = any(os.path.isdir(f"{folder}/{name}") for name in ("sample", "tokenizer", "bins"))
-        if stages or Path(os.path.abspath(folder)).parent.name == "results":
+    """Tell whether this is a result of Tokenmill, finished or not, or the work folder of some."""
+    places = {os.path.abspath(folder), os.path.realpath(folder)}
+    return any(is_result_in(place, os.path.exists, _first_bytes) for place in places)
+
+
+def is_result_in(
+    folder: str, exists: Callable[[str], bool], first_bytes: Callable[[str], bytes]
+) -> bool:
+    """Do the work of `is_result` in any store. `exists` must also know folders."""
+    parent, _, name = folder.rpartition("/")
+    in_results = parent.rpartition("/")[2] == "results"
+    if name == ".work" and in_results:
+        return True
+    if parent.endswith("/.work") and _has_run(folder, exists):
+        return True
+    # Up to release 2, the work folder was inside the result.
+    for work in filter(exists, (f"{parent}/.work/{name}", f"{folder}/.work")):
+        stages = (f"{folder}/{stage}" for stage in ("sample", "tokenizer", "bins"))
+        if in_results or _has_run(work, exists) or any(map(exists, stages)):
             return True
     manifest = f"{folder}/manifest.json"
-    if not (os.path.isfile(manifest) and os.access(manifest, os.R_OK)):
-        return False
-    with open(manifest, "rb") as file:
-        return file.read(40).split()[:2] == [b"{", b'"artefacts":']
+    return exists(manifest) and first_bytes(manifest).split()[:2] == [b"{", b'"artefacts":']
+
+
+def _has_run(work: str, exists: Callable[[str], bool]) -> bool:
+    return exists(f"{work}/plan.json") or exists(f"{work}/run.lock")
+
+
+def _first_bytes(path: str) -> bytes:
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        return b""
+    with open(path, "rb") as file:
+        return file.read(40)
+
+
+def refuse_mixed_splits(paths: Iterable[str], key: str, exists: Callable[[str], bool]) -> None:
+    """Refuse one glob's files if they would mix a `DatasetDict`'s test rows with its others."""
+    folders = {os.path.split(os.path.dirname(path)) for path in paths if path.endswith(".arrow")}
+    for top, split in sorted(folders):
+        if _HELD_OUT.match(split) and exists(os.path.join(top, "dataset_dict.json")):
+            others = (name for at, name in folders if at == top and not _HELD_OUT.match(name))
+            if other := min(others, default=None):
+                raise TokenmillError(
+                    f"{key}: these files mix the splits {other} and {split} of a DatasetDict.\n"
+                    f"Name each split that you want, as in {os.path.join(top, other)}."
+                )
 
 
 def _split(pattern: str) -> tuple[str, list[str]]:
@@ -66,7 +220,7 @@ def _split(pattern: str) -> tuple[str, list[str]]:
 
 
 class _Folder(NamedTuple):
-    """A folder to be listed. Of the ways to one folder, the least gives its files their names."""
+    """A folder to be listed. Of several ways to it, the first in sort order names its files."""
 
     linked: bool
     depth: int
@@ -76,14 +230,14 @@ class _Folder(NamedTuple):
 
 
 class _Walk:
-    """Finds what `glob.glob` would, but passes over nothing that it cannot read."""
+    """Finds what `glob.glob` would, but refuses what it cannot read."""
 
     def __init__(self, base: str, excludes: Excludes) -> None:
         self._base, self._excludes = base, excludes
         self._matched = self._met_result = False
 
     def files(self, pattern: str, key: str) -> Iterator[tuple[str, Source]]:
-        """Each file that matches and is not excluded, after its real path."""
+        """Yield the real path and the source of each file that matches and is not excluded."""
         self._matched = self._met_result = False
         if os.path.lexists(pattern) and not os.path.isdir(pattern):
             if not self._is_excluded(pattern):
@@ -100,8 +254,8 @@ class _Walk:
                 listed.add(visit)
                 yield from self._list(folder, glob, waiting)
         if not self._matched:
-            hint = " A wildcard does not enter a result: spell out its name." * self._met_result
-            raise no_match(pattern, key, f"Paths are relative to {Path.cwd()}.{hint}")
+            hint = SPELL_OUT if self._met_result else f"Paths are relative to {Path.cwd()}."
+            raise no_match(pattern, key, hint)
 
     def _list(
         self, folder: _Folder, glob: Glob, waiting: list[_Folder]
@@ -160,7 +314,7 @@ def _status(path: str) -> os.stat_result:
 
 def _unreadable(path: str, error: OSError) -> TokenmillError:
     return TokenmillError(
-        f"{path}: cannot be read ({error.strerror}).\nMend that, or leave it out with `exclude`."
+        f"{path}: cannot be read ({error.strerror}).\nFix that, or leave it out with `exclude`."
     )
 
 

@@ -9,17 +9,17 @@ from tokenmill.settings import Register
 
 
 def locate(name: str, register: Register) -> tuple[Register, list[Source]]:
-    """The register with its `revision` pinned to a commit, and its files."""
+    """Return the register, with its `revision` pinned to a commit, and its files."""
     key = f"registers.{name}.files"
     in_s3 = {pattern.startswith(S3) for pattern in register.files}
     if register.dataset:
-        from tokenmill.corpus.discovery import hub
+        from tokenmill.corpus.remote import hub
 
         register, sources = hub.find(register, key)
     elif len(in_s3) > 1:
         raise TokenmillError(f"{key}: some are in S3 and some on disk. Make two registers.")
     elif True in in_s3:
-        from tokenmill.corpus.discovery import s3
+        from tokenmill.corpus.remote import s3
 
         sources = s3.find(register.files, key, register.exclude)
     else:

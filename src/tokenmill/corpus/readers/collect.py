@@ -15,7 +15,6 @@ from tokenmill.corpus.readers import faults, fields
 from tokenmill.corpus.readers.faults import BadRow, Fault
 from tokenmill.corpus.readers.streams import is_utf8
 from tokenmill.corpus.source import ReadOptions, Source
-from tokenmill.corpus.values import string_column
 from tokenmill.corpus.where import RowFilter
 from tokenmill.storage.ragged import Ragged, offsets_of
 
@@ -35,8 +34,7 @@ class Collector:
         self.source = source
         self.options = options
         self.row = row
-        self._filter = RowFilter(options.where, self.warn) if options.where else None
-        self._warned: set[str] = set()
+        self._filter = RowFilter(options.where, source.path) if options.where else None
         self._clear()
 
     def _clear(self) -> None:
@@ -46,11 +44,11 @@ class Collector:
         self._texts: list[bytes] = []
         self._conversations: list[Conversation] = []
         self._rejected: list[Rejected] = []
-        self._warnings: dict[str, str] = {}
         self._kept: dict[str, list[object]] = {name: [] for name in self.options.keep}
 
     @property
     def full(self) -> bool:
+        """Whether there are enough rows for a batch."""
         return self._size >= BATCH_BYTES or self.row - self._first >= BATCH_ROWS
 
     def batches(self, rows: Iterable[tuple[int | None, Row | Fault]]) -> Iterator[DocumentBatch]:
@@ -95,27 +93,29 @@ class Collector:
         self._size += size
         return bool(texts)
 
-    def add_texts(self, texts: list[bytes], columns: Columns) -> None:
-        """Take many rows at once, whose texts are all valid and within the limit."""
-        chosen = self._choose(texts, columns)
+    def add_texts(self, texts: list[bytes], columns: Columns) -> bool:
+        """Take many rows with valid texts at once. If one is bad, take none and return False."""
+        if (chosen := self._choose(texts, columns)) is None:
+            return False
         documents = list(compress(texts, chosen))
         self._texts += documents
         self._size += sum(map(len, documents))
+        return True
 
-    def batches_of(self, texts: Ragged, columns: Columns) -> Iterator[DocumentBatch]:
-        """The same for enough texts to make a batch, which spares copying them."""
-        yield from self.flush()
-        first = self.row
-        self._choose(texts.lengths.tolist(), columns)
-        yield self._batch(texts.take(np.array(self._rows, np.int64) - first))
+    def batch_of(self, texts: Ragged, columns: Columns) -> DocumentBatch | None:
+        """Like `add_texts`, but make a batch without copying the texts. Call `flush` first."""
+        if self._choose(texts.lengths.tolist(), columns) is None:
+            return None
+        return self._batch(texts.take(np.array(self._rows, np.int64) - self._first))
 
-    def _choose(self, texts: Sequence[object], columns: Columns) -> Sequence[object]:
+    def _choose(self, texts: Sequence[object], columns: Columns) -> Sequence[object] | None:
         """Number many rows, and return a mask of the documents. An empty text must be false."""
         chosen = texts
         if self._filter:
-            passing = self._filter.mask(columns)
-            self._filtered += passing.count(False)
-            chosen = list(map(all, zip(passing, texts, strict=True)))
+            if (passes := self._filter.mask(columns)) is None:
+                return None
+            self._filtered += passes.count(False)
+            chosen = list(map(all, zip(passes, texts, strict=True)))
         self._rows += compress(count(self.row), chosen)
         for name, values in self._kept.items():
             values += compress(columns[name], chosen)
@@ -123,6 +123,7 @@ class Collector:
         return chosen
 
     def reject(self, bad: BadRow, line: int | None) -> None:
+        """Count the next row as rejected, or stop the run, as `on_bad_row` says."""
         if bad.fault is faults.UNDECODABLE and not is_utf8(self.options.encoding):
             bad.fault = faults.MISENCODED
         if self.options.on_bad_row == "fail":
@@ -130,14 +131,8 @@ class Collector:
         self._rejected.append(Rejected(self.row, bad.fault.reason))
         self.row += 1
 
-    def warn(self, topic: str, message: str) -> None:
-        """Put a warning about this file on the next batch, once for each topic."""
-        if topic not in self._warned:
-            self._warned.add(topic)
-            self._warnings[topic] = f"{self.source.path}: {message}"
-
     def flush(self) -> Iterator[DocumentBatch]:
-        """The rows since the last flush, if there are any."""
+        """Yield the rows since the last flush as one batch, if there are any."""
         if self.row > self._first:
             yield self._batch(Ragged.from_bytes(self._texts))
 
@@ -149,9 +144,8 @@ class Collector:
             offsets_of(lengths) if self.options.kind == "chat" else None,
             self._conversations,
             rejected=self._rejected,
-            warnings=self._warnings,
             filtered=self._filtered,
-            kept={name: string_column(values) for name, values in self._kept.items()},
+            kept={name: fields.string_column(values) for name, values in self._kept.items()},
         )
         batch.empty = self.row - self._first - batch.rows_read
         self._clear()

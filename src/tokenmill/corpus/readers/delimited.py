@@ -1,42 +1,165 @@
-"""CSV and TSV: finding the header and the delimiter, and taking the wanted cells of each row."""
+"""CSV and TSV: splitting rows into cells, finding the header, and taking the wanted cells.
 
+The standard library parses them, because pyarrow lets an unclosed quote swallow the rest. Bytes
+travel as Latin-1, so that an invalid one spoils only its own cell.
+"""
+
+import csv
+import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
+
+from msgspec import UNSET
 
 from tokenmill.corpus.batch import DocumentBatch
 from tokenmill.corpus.formats import format_of
 from tokenmill.corpus.readers import faults, fields
 from tokenmill.corpus.readers.collect import Collector, Row
-from tokenmill.corpus.readers.csv_parser import ONE_COLUMN, Dialect, Parser, first_rows
 from tokenmill.corpus.readers.faults import Fault
-from tokenmill.corpus.readers.streams import open_text, row_limit
+from tokenmill.corpus.readers.streams import BLOCK, HEAD, open_text, row_limit
 from tokenmill.corpus.source import ReadOptions, Source
 from tokenmill.errors import TokenmillError
+
+# Not in Latin-1, so with this delimiter a line is one cell.
+ONE_COLUMN = "\uffff"
 
 _BOM = "\xef\xbb\xbf"  # as the parser's Latin-1 spells it
 TITLE_ROWS = 20
 _LONGEST_NAME = 100
-_LIKE_A_NAME = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
+_LIKE_A_NAME = re.compile(r"[^\W\d][\w.-]*")
+_LIKE_A_LABEL = re.compile(r"[^\W\d][\w.:-]*(?: [\w.()-]+){0,3}")  # such as "Doc ID"
+_OPENS_QUOTE = re.compile(r'(?:^|\t) *"')
+_EXCEL_HINT = re.compile(r"(?:\xef\xbb\xbf)?sep=.\r?\n")
+_UNCLOSED = "a quoted cell is unclosed or over max_document_size"
+
+
+class Dialect(NamedTuple):
+    """How a file separates and quotes its cells."""
+
+    delimiter: str
+    quoted: bool = True
+    skip_lines: int = 0
+    spaced: bool = False  # spaces after a delimiter are not text
+
+
+def cells_of(lines: Iterable[str], dialect: Dialect) -> Iterator[list[str]]:
+    """Yield the cells of each row. A stray or unclosed quote raises `csv.Error`."""
+    return csv.reader(
+        lines,
+        delimiter=dialect.delimiter,
+        quoting=csv.QUOTE_MINIMAL if dialect.quoted else csv.QUOTE_NONE,
+        skipinitialspace=dialect.spaced,
+        strict=True,
+    )
+
+
+class _TooLarge(Exception):
+    pass
+
+
+class Parser:
+    """A strict CSV reader that, after a bad quote, starts again on the row's second line."""
+
+    def __init__(self, stream: BinaryIO, dialect: Dialect, path: str, limit: int) -> None:
+        csv.field_size_limit(2**31 - 1)
+        self._text = io.TextIOWrapper(stream, "latin-1", newline="")
+        self._dialect, self._path, self._limit = dialect, path, limit
+        self._again: list[str] = []  # lines that were put back, last first
+        self.lines: list[str] = []  # the lines of the current row
+        self._size = 0
+        self._line = 1
+
+    @classmethod
+    def of(cls, head: bytes, dialect: Dialect) -> "Parser":
+        """Make a parser of a file's start, which is too short for any row to be too large."""
+        return cls(io.BytesIO(head), dialect, "", 4 * HEAD)
+
+    def rows(self) -> Iterator[tuple[int, list[str] | Fault]]:
+        """Yield every row that is not blank, with the line where it starts."""
+        while self._line <= self._dialect.skip_lines and self._text.readline(self._limit):
+            self._line += 1
+        reader = cells_of(iter(self._next_line, ""), self._dialect)
+        while True:
+            self._line += len(self.lines)
+            self.lines, self._size = [], 0
+            try:
+                cells = next(reader)
+            except StopIteration:
+                return
+            except csv.Error:
+                yield self._line, self._bad_quote()
+            except _TooLarge:
+                yield self._line, faults.TOO_LARGE
+                self._skip_row()
+            else:
+                if not self._is_blank(cells):
+                    yield self._line, cells
+                continue
+            reader = cells_of(iter(self._next_line, ""), self._dialect)
+
+    def ragged(self) -> Fault:
+        """The fault of the current row, which has the wrong number of cells.
+
+        An unclosed quote can end at a later row's quote, and then shows only in that number.
+        """
+        quotes = sum(line.count('"') for line in self.lines)
+        return self._bad_quote() if quotes % 2 and len(self.lines) > 1 else faults.RAGGED
+
+    def _is_blank(self, cells: list[str]) -> bool:
+        one_column = self._dialect.delimiter == ONE_COLUMN
+        if (self._line == 1 or not one_column) and _EXCEL_HINT.fullmatch(self.lines[0]):
+            return True
+        if one_column:
+            return not cells
+        return not any(cells) or (len(cells) == 1 and not cells[0].strip(" \t"))
+
+    def _next_line(self) -> str:
+        line = self._again.pop() if self._again else self._text.readline(self._limit + 1)
+        if line:
+            self.lines.append(line)
+            self._size += len(line)
+            if self._size > self._limit:
+                raise _TooLarge
+        return line
+
+    def _bad_quote(self) -> Fault:
+        self._again += reversed(self.lines[1:])
+        del self.lines[1:]
+        return faults.BAD_QUOTE
+
+    def _skip_row(self) -> None:
+        """Past a row that is too large, unless its size may come from a quote left open."""
+        if len(self.lines) > 1:
+            raise faults.unclear_end(self._path, self._line, _UNCLOSED)
+        piece, quotes = self.lines[0], self.lines[0].count('"')
+        while not piece.endswith(("\n", "\r")) and (piece := self._text.readline(BLOCK)):
+            quotes += piece.count('"')
+        if quotes % 2 and self._dialect.quoted:
+            raise faults.unclear_end(self._path, self._line, _UNCLOSED)
 
 
 class Header(NamedTuple):
+    """A row that names the columns, and the dialect in which it was read."""
+
     dialect: Dialect
     names: list[str]
     above: list[list[str] | Fault]  # the rows before it
+    line: int
 
 
 def read(source: Source, options: ReadOptions) -> Iterator[DocumentBatch]:
+    """Yield the documents of the column that `field` names."""
     out = Collector(source, options)
-    with open_text(source.path, options.encoding, out.warn) as (head, stream):
+    with open_text(source.path, options.encoding) as (head, stream):
         if header := find_header(head, source.path, options):
             yield from out.batches(_Table(header, stream, out).rows())
     yield from out.flush()
 
 
 def preview(source: Source, options: ReadOptions) -> Iterator[object]:
-    """The rows, with the first one after `skip_lines` taken for the header."""
+    """Yield the rows, with the first one after `skip_lines` taken for the header."""
     with open_text(source.path, options.encoding) as (head, stream):
         for header in headers(head, source.path, options)[:1]:
             parser = Parser(stream, header.dialect, source.path, row_limit(options))
@@ -46,13 +169,14 @@ def preview(source: Source, options: ReadOptions) -> Iterator[object]:
 
 
 def headers(head: bytes, path: str, options: ReadOptions, row: int = 0) -> list[Header]:
-    """This row as a header under each delimiter. The likeliest comes first."""
+    """Read this row as a header under each delimiter. The likeliest comes first."""
     found = []
     for delimiter in "\t,;|" if format_of(path) == "tsv" else ",;\t|":
         dialect = Dialect(delimiter, options.quoting != "none", options.skip_lines)
-        rows = first_rows(head, dialect, row + 1)
-        if len(rows) > row and isinstance(cells := rows.pop(), list):
-            found.append(Header(dialect, _names(cells), rows))
+        rows = list(islice(Parser.of(head, dialect).rows(), row + 1))
+        if len(rows) > row and isinstance(cells := rows[row][1], list):
+            above = [cells for _, cells in rows[:row]]
+            found.append(Header(dialect, _names(cells), above, rows[row][0]))
     found.sort(key=lambda header: -len(header.names))
     if found and len(found[0].names) == 1:
         return [found[0]._replace(dialect=found[0].dialect._replace(delimiter=ONE_COLUMN))]
@@ -60,7 +184,7 @@ def headers(head: bytes, path: str, options: ReadOptions, row: int = 0) -> list[
 
 
 def find_header(head: bytes, path: str, options: ReadOptions) -> Header | None:
-    """The first row that names the document's field, if only titles and notes are above it."""
+    """Find the first row that names the document's field, below any titles and notes."""
     if not head.strip(b" \t\r\n,;"):
         return None
     first = headers(head, path, options)
@@ -70,7 +194,7 @@ def find_header(head: bytes, path: str, options: ReadOptions) -> Header | None:
         for row in range(1, 2 if header else TITLE_ROWS):
             for below in headers(head, path, options, row)[:1]:
                 if _names_field(below, path, options) and (len(below.names) > 1 or not header):
-                    return _spaced(_below_title(below, head, path), head)
+                    return _spaced(_below_title(below, path), head)
     if header is None:
         raise TokenmillError(
             f"{path}: no column {faults.missing(options.field, first[0].names if first else [])}.\n"
@@ -80,19 +204,22 @@ def find_header(head: bytes, path: str, options: ReadOptions) -> Header | None:
 
 
 def line_of(header: Header, head: bytes) -> int:
-    return next(islice(Parser.of(head, header.dialect).rows(), len(header.above), None))[0]
+    """Return the line on which the header starts."""
+    return header.line
 
 
 def _names_field(header: Header, path: str, options: ReadOptions) -> bool:
-    return _column(options.required_fields[0], header.names, path, options) is not None
+    field = options.required_fields[0]
+    wanted = field, fields.split_items(field)[0]
+    return any(_column(name, header.names, path, options) is not None for name in wanted)
 
 
-def _below_title(header: Header, head: bytes, path: str) -> Header:
+def _below_title(header: Header, path: str) -> Header:
     """The header, unless a row above it could be the real one."""
     width = len(header.names)
     if width > 1 and all(_is_title(cells, width) for cells in header.above):
         return header
-    line = line_of(header, head)
+    line = header.line
     raise TokenmillError(
         f"{path}: the header ({faults.quoted(header.names, 4)}) seems to be on line {line}.\n"
         f"Set `skip_lines: {line - 1}` if a title or notes are above it, or else correct `field`."
@@ -109,8 +236,8 @@ def _is_title(cells: list[str] | Fault, width: int) -> bool:
 
 def _spaced(header: Header, head: bytes) -> Header:
     """Notes whether a space follows the delimiter in the header and first rows, as people type."""
-    rows = first_rows(head, header.dialect, len(header.above) + 20)[len(header.above) :]
-    table = [cells[1:] for cells in rows if isinstance(cells, list)]
+    rows = islice(Parser.of(head, header.dialect).rows(), len(header.above), len(header.above) + 20)
+    table = [cells[1:] for _, cells in rows if isinstance(cells, list)]
     # Only the second cell of a row is sure to be whole: a later one may start inside quotes.
     seconds = [cell for row in table[1:] for cell in row[:1]]
     # One that needed quotes tells nothing, unless a space came before them.
@@ -131,8 +258,9 @@ def _column(field: str, names: list[str], path: str, options: ReadOptions) -> in
     return None
 
 
-def _names(cells: list[str]) -> list[str]:
-    return [_text(cell.removeprefix(_BOM)).strip().strip('"') for cell in cells]
+def _names(cells: list[str], *, lower: bool = False) -> list[str]:
+    names = [_text(cell.removeprefix(_BOM)).strip().strip('"') for cell in cells]
+    return list(map(str.lower, names)) if lower else names
 
 
 def _text(cell: str) -> str:
@@ -143,80 +271,111 @@ class _Table:
     """The rows below a header. Files that were joined with `cat` bring headers of their own."""
 
     def __init__(self, header: Header, stream: BinaryIO, out: Collector) -> None:
-        self._out, self._above = out, header.above
-        path, options, delimiter = out.source.path, out.options, header.dialect.delimiter
-        self._parser = Parser(stream, header.dialect, path, row_limit(options))
-        is_tsv = delimiter == "\t" or (delimiter == ONE_COLUMN and format_of(path) == "tsv")
-        self._quoting_in_doubt = is_tsv and options.quoting is None
+        self._header, self._path, self._options = header, out.source.path, out.options
+        dialect = header.dialect
+        is_tsv = dialect.delimiter == "\t" or (
+            dialect.delimiter == ONE_COLUMN and format_of(self._path) == "tsv"
+        )
+        # Then quotes are read as text, and each row is checked against the other reading.
+        self._quoting_in_doubt = is_tsv and out.options.quoting is None
+        if self._quoting_in_doubt:
+            dialect = dialect._replace(quoted=False)
+        self._parser = Parser(stream, dialect, self._path, row_limit(out.options))
         self._headers: set[frozenset[str]] = set()  # the names of each so far
         self._use(header.names)
 
     def _use(self, names: list[str]) -> None:
-        path, options = self._out.source.path, self._out.options
-        self._names, self._columns = names, {}
+        path, options = self._path, self._options
+        self._names, self._columns = [name.lower() for name in names], {}
+        self._items: dict[str, list[str]] = {}  # the fields that lie in a cell's JSON list
         for field in options.fields:
-            if (column := _column(field, names, path, options)) is not None:
+            column, (name, items) = _column(field, names, path, options), fields.split_items(field)
+            if column is None and items:
+                column, self._items[field] = _column(name, names, path, options), items
+            if column is not None:
                 self._columns[field] = column
             elif field in options.required_fields:
                 raise faults.no_such_field(path, field, names, options)
         self._main = self._columns[options.required_fields[0]]
-        self._main_name = names[self._main].lower()
-        self._headers.add(frozenset(name.lower() for name in names if name))
+        self._known = frozenset(filter(None, self._names))
+        self._headers.add(self._known)
 
     def rows(self) -> Iterator[tuple[int, Row | Fault]]:
-        for line, cells in islice(self._parser.rows(), len(self._above) + 1, None):
-            if self._quoting_in_doubt and '"' in self._parser.lines[0]:
+        """Yield each row's wanted cells, or its fault, with the line where it starts."""
+        unseen, row = [name for name in self._options.required_fields if name in self._items], None
+        for line, cells in self._parser.rows():
+            if self._quoting_in_doubt and _OPENS_QUOTE.search(self._parser.lines[0]):
                 self._check_quoting(cells, line)
+            if line <= self._header.line:
+                continue
             if isinstance(cells, Fault):
                 yield line, cells
                 continue
             whole = len(cells) == len(self._names)
             is_short = not whole or len(cells[self._main]) <= _LONGEST_NAME
-            if is_short and self._starts_another_file(cells, line):
+            if is_short and [cells[0].removeprefix(_BOM), *cells[1:]] in self._header.above:
+                continue  # the title of a further file
+            names = _names(cells, lower=True) if is_short else []
+            if names and (cells[0].startswith(_BOM) or not self._known.isdisjoint(names)):
+                if self._is_header(cells, names):
+                    self._use(_names(cells))
+                    continue
+                if self._may_be_header(cells, names):
+                    yield line, faults.LIKE_HEADER
+                    continue
+            if not whole:
+                yield line, self._parser.ragged()
                 continue
-            yield line, self._row(cells) if whole else self._parser.ragged()
+            row = self._row(cells)
+            unseen = unseen and [name for name in unseen if name not in row]
+            yield line, row
+        if unseen and row is not None:
+            raise faults.no_such_field(self._path, unseen[0], self._header.names, self._options)
 
     def _row(self, cells: list[str]) -> Row:
-        return {field: cells[at].encode("latin-1") for field, at in self._columns.items()}
+        row: dict[str, Any] = {
+            key: cells[at].encode("latin-1") for key, at in self._columns.items()
+        }
+        for field, items in self._items.items():
+            if cell := row.pop(field, b"").strip():
+                try:
+                    value = fields.find(fields.parse_json(cell), [items])
+                except faults.BadRow:
+                    value = faults.BROKEN_JSON
+                row |= {} if value is UNSET else {field: value}
+        return row
 
-    def _starts_another_file(self, cells: list[str], line: int) -> bool:
-        """Whether the row is a further header or title. The columns then follow that header."""
-        if self._above and [cells[0].removeprefix(_BOM), *cells[1:]] in self._above:
-            return True
-        if self._main_name not in _text("".join(cells)).lower():
-            return False
-        names = _names(cells)
-        new = {name.lower() for name in names if name}
-        if self._main_name not in new:
-            return False
+    def _is_header(self, cells: list[str], names: list[str]) -> bool:
+        """Tell whether the row is surely a further header, whose columns then apply."""
+        new = set(filter(None, names))
         same_names = any(
             len(old & new) > 1 and (old <= new or (new < old and len(new) == len(names)))
             for old in self._headers
         )
         is_repeat = len(names) > 1 and names == self._names
-        if same_names or is_repeat or cells[0].startswith(_BOM):
-            self._use(names)
-            return True
-        if len(names) > 1 and all(map(_LIKE_A_NAME.fullmatch, names)):
-            self._out.warn(
-                "header",
-                f"line {line} is read as a row, but looks like the header of a table with other "
-                "columns. If files were joined, name them separately under `files`.",
-            )
-        return False
+        has_main = self._names[self._main] in new
+        return has_main and (same_names or is_repeat or cells[0].startswith(_BOM))
+
+    def _may_be_header(self, cells: list[str], names: list[str]) -> bool:
+        """Tell whether the row has nothing but names, and something of a header besides."""
+        main, others = self._names[self._main], set(names) - self._known - {""}
+        if cells[0].startswith(_BOM) or main in names[self._main : self._main + 1]:
+            return all(map(_LIKE_A_LABEL.fullmatch, others))
+        in_place = any(name and name == old for name, old in zip(names, self._names, strict=False))
+        return (in_place or main in names) and all(map(_LIKE_A_NAME.fullmatch, others))
 
     def _check_quoting(self, cells: list[str] | Fault, line: int) -> None:
-        """Warn if this row would be another one under `quoting: none`."""
-        first, *more = self._parser.lines
-        plain = first.rstrip("\r\n").split("\t")
-        if isinstance(cells, list) and not more and len(plain) == len(cells) == len(self._names):
-            if all(plain[at].lstrip(" ") == cells[at].lstrip(" ") for at in self._columns.values()):
+        """Refuse a row whose wanted cells would differ under `quoting: spreadsheet`."""
+        try:
+            [quoted] = cells_of(self._parser.lines[:1], self._header.dialect)
+        except csv.Error:
+            quoted = []
+        if isinstance(cells, list) and len(quoted) == len(cells):
+            if line <= self._header.line or self._is_header(cells, _names(cells, lower=True)):
                 return
-        elif not any(cell.startswith('"') for cell in plain):
-            return
-        self._quoting_in_doubt = False
-        self._out.warn(
-            "quoting",
-            f'line {line} has a cell that starts with ", which is read as quoted. '
-            "Set `quoting: none` if quotes are text here, or else `quoting: spreadsheet`.",
+            if all(quoted[at : at + 1] == cells[at : at + 1] for at in self._columns.values()):
+                return
+        raise TokenmillError(
+            f'{self._path}, line {line}: a cell starts with ", which may be text or quoting.\n'
+            "Set `quoting: none` if quotes are text in this file, or else `quoting: spreadsheet`."
         )

@@ -11,8 +11,10 @@ from tokenmill.errors import TokenmillError, listing
 
 
 class Fault(NamedTuple):
+    """Why a row is unusable, and what the user can do about it."""
+
     reason: str
-    fix: str = "Mend the row"
+    fix: str = "Fix the row"
 
 
 BROKEN_JSON = Fault("broken JSON")
@@ -21,7 +23,7 @@ NOT_AN_OBJECT = Fault("not a JSON object")
 NO_FIELD = Fault("missing field", "Set `field` to the right one")
 NULL = Fault("null instead of text")
 NOT_TEXT = Fault("not a string", "Set `field` to a string (for conversations, `kind: chat`)")
-UNDECODABLE = Fault("invalid UTF-8", "Set `encoding` to the file's, or mend the row")
+UNDECODABLE = Fault("invalid UTF-8", "Set `encoding` to the file's, or fix the row")
 MISENCODED = Fault("invalid in the given encoding", UNDECODABLE.fix)
 SURROGATE = Fault("lone surrogate")
 TOO_LARGE = Fault("larger than max_document_size", "Raise that limit or split the document")
@@ -29,7 +31,12 @@ BAD_QUOTE = Fault(
     "unclosed or stray quote",
     "Close the quote and double those inside a cell, or set `quoting: none` if quotes are text",
 )
-RAGGED = Fault("wrong number of cells", "Quote the cells that hold the delimiter")
+RAGGED = Fault("wrong number of cells", "Quote the cells that contain the delimiter")
+LIKE_HEADER = Fault("looks like another table's header", "List joined files separately in `files`")
+INCOMPARABLE = Fault(
+    "`where` cannot compare a value",
+    "Write numbers as 1234.5 and dates as 2024-12-31, or add a `not` test for this value",
+)
 NOT_MESSAGES = Fault("not a list of messages", "Set `field` to the list of messages")
 BAD_MESSAGE = Fault("message without a role and text")
 UNKNOWN_ROLE = Fault("unknown role", "Add the role to `chat` in the settings")
@@ -43,7 +50,7 @@ class BadRow(Exception):
         self.detail = detail
 
     def error(self, path: str, row: int, line: int | None) -> TokenmillError:
-        """What stops the run, unless bad rows are skipped."""
+        """Make the error that stops the run, unless bad rows are skipped."""
         place = f"row {row}" if line is None else f"line {line}"
         problem = f"{self.fault.reason} {self.detail}".rstrip()
         return TokenmillError(
@@ -56,26 +63,27 @@ def unclear_end(path: str, line: int, problem: str) -> TokenmillError:
     """The error for a bad row whose end is hidden, so that skipping it could swallow others."""
     return TokenmillError(
         f"{path}, line {line}: {problem}.\n"
-        "Mend it: where the next row starts is unclear, so it cannot be skipped."
+        "Fix it: where the next row starts is unclear, so it cannot be skipped."
     )
 
 
 def quoted(names: Iterable[str], most: int = 20) -> str:
+    """List some names for a message."""
     return listing([repr(name[:60]) for name in names], most)
 
 
 def missing(field: str, names: Iterable[str]) -> str:
-    """The field that was wanted, and those that are there."""
+    """Name the field that was wanted and those that are there, for a message."""
     return f"{field!r}; the fields are {quoted(names)}"
 
 
 def no_such_field(
-    path: str, field: str, names: Iterable[str], options: ReadOptions, fix: str = ""
+    path: str, field: str, names: Iterable[str], options: ReadOptions
 ) -> TokenmillError:
+    """Make the error for a field that no row of a file has."""
+    fix = NO_FIELD.fix
     if options.prompt and field in (options.field, *options.prompt):
         fix = "Correct `prompt` and `response`"
     elif field != options.field:
         fix = "Correct `where`, or give this file a register of its own"
-    return TokenmillError(
-        f"{path}: no row has the field {missing(field, names)}.\n{fix or NO_FIELD.fix}."
-    )
+    return TokenmillError(f"{path}: no row has the field {missing(field, names)}.\n{fix}.")

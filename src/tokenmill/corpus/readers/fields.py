@@ -1,37 +1,64 @@
-"""From a parsed row to its fields and its text, whatever format the row came from."""
+"""A row's fields in any format: finding one by its name, parsing JSON, and converting values."""
 
-from collections.abc import Iterator, Mapping
+import codecs
+import json
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
+from itertools import repeat
+from operator import is_not
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
 from msgspec import UNSET
 
 from tokenmill.corpus.readers import faults
 from tokenmill.corpus.readers.faults import BadRow
 from tokenmill.corpus.source import ReadOptions
+from tokenmill.settings.where import parse_number
+from tokenmill.storage.ragged import Ragged, offsets_of
 
 
 def paths(field: str, options: ReadOptions) -> list[list[str]]:
-    """Where a field may be, best first. A dot means nesting, or else is part of a flat name."""
+    """List where a field may be, best first. A dot means nesting, or is part of a flat name."""
     if "." in field:
-        return [field.split("."), [field]]
+        name, items = split_items(field)
+        flat_list = [[name, *items]] if items and "." in name else []
+        return [field.split("."), [field], *flat_list]
     if options.kind == "chat" and field == options.field == "messages":
         return [["messages"], ["conversations"]]
     return [[field]]
 
 
+def is_index(key: str) -> bool:
+    """Tell whether this part of a field's name can stand for an item of a list."""
+    return key.isascii() and key.isdigit() and len(key) < 10
+
+
+def split_items(field: str) -> tuple[str, list[str]]:
+    """Split a name before its first index: `a.b.0.c` gives `a.b` and `[0, c]`."""
+    keys = field.split(".")
+    first = next((at for at in range(1, len(keys)) if is_index(keys[at])), len(keys))
+    return ".".join(keys[:first]), keys[first:]
+
+
 def find(record: object, candidates: list[list[str]]) -> object:
-    """The value at the first of these paths that the record has, or UNSET."""
+    """Return the value at the first of these paths that the record has, or UNSET."""
     for path in candidates:
         value: Any = record
         for key in path:
-            value = value.get(key, UNSET) if isinstance(value, dict) else UNSET
+            if isinstance(value, list) and is_index(key) and int(key) < len(value):
+                value = value[int(key)]
+            else:
+                value = value.get(key, UNSET) if isinstance(value, dict) else UNSET
         if value is not UNSET:
             return value
     return UNSET
 
 
 def leaves(record: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
-    """Each value under the name that `field` would give it."""
+    """Yield each value with the name that `field` would give it."""
     for key, value in record.items():
         if isinstance(value, dict) and value:
             yield from leaves(value, f"{prefix}{key}.")
@@ -40,6 +67,7 @@ def leaves(record: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str
 
 
 def text_of(value: object) -> bytes:
+    """Return a document's text as valid UTF-8, or raise `BadRow`."""
     try:
         if isinstance(value, str):
             return value.encode()
@@ -51,3 +79,99 @@ def text_of(value: object) -> bytes:
     except UnicodeDecodeError:
         raise BadRow(faults.UNDECODABLE) from None
     raise BadRow(faults.NULL if value is None else faults.NOT_TEXT)
+
+
+def as_text(value: object) -> str | None:
+    """Spell a value as text. Null, NaN and UNSET, which is a missing field, give None."""
+    if isinstance(value, str):
+        return value
+    if value is None or value is UNSET or (isinstance(value, float) and math.isnan(value)):
+        return None
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_for_json)
+    # pandas turns a column of whole numbers that has gaps into floats.
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def as_number(value: object) -> int | float | None:
+    """Return the number that the value is or spells, if any."""
+    if isinstance(value, int | float):
+        return None if isinstance(value, bool) or value != value else value
+    return parse_number(as_text(value) or "")
+
+
+def string_column(values: Sequence[Any]) -> pa.Array:
+    """Make an Arrow string column of the values. `pa.array` would import pandas."""
+    kinds = set(map(type, values))
+    if kinds <= {str} or kinds == {int}:
+        # Most ids and URLs: no null, and as many bytes as characters.
+        plain = list(map(str, values))
+        if (joined := "".join(plain)).isascii():
+            offsets = offsets_of(np.fromiter(map(len, plain), np.int64, len(plain)))
+            return Ragged(np.frombuffer(joined.encode(), np.uint8), offsets).to_strings()
+    texts = list(map(as_text, values))
+    if bytes in kinds:
+        # These are the cells of a CSV file, which spells null as an empty one.
+        texts = [text or None for text in texts]
+    valid = np.fromiter(map(is_not, texts, repeat(None)), bool, len(texts))
+    # What is not valid UTF-8 is escaped, so that keeping a field never costs a document.
+    data = [text.encode(errors="backslashreplace") if text else b"" for text in texts]
+    _, *buffers = Ragged.from_bytes(data).to_strings().buffers()
+    bitmap = pa.py_buffer(np.packbits(valid, bitorder="little"))
+    return pa.Array.from_buffers(pa.string(), len(texts), [bitmap, *buffers])
+
+
+def _for_json(value: object) -> object:
+    return as_number(value) if isinstance(value, Decimal) else as_text(value)
+
+
+# Parsers give up at a depth that depends on the interpreter. This is well below all of those.
+MAX_DEPTH = 256
+
+_NOT_BRACKETS = bytes(set(range(256)) - set(b'[]{}"'))
+# `int` refuses long numbers, by a limit that the environment can set.
+_DECODER = json.JSONDecoder(strict=False, parse_int=Decimal)
+
+
+def too_deep(data: bytes) -> bool:
+    """Tell whether the JSON is nested more than `MAX_DEPTH` levels deep."""
+    if data.count(b"[") + data.count(b"{") <= MAX_DEPTH:
+        return False
+    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = np.frombuffer(unescaped.translate(None, _NOT_BRACKETS), np.uint8)
+    brackets = marks[~np.logical_xor.accumulate(marks == ord('"')) & (marks != ord('"'))]
+    # Bit 1 is set in `[` and `{` and clear in `]` and `}`.
+    steps = (brackets & 2).view(np.int8) - 1
+    depth = 0
+    for start in range(0, len(steps), 1 << 16):
+        depths = depth + np.cumsum(steps[start : start + (1 << 16)], dtype=np.int64)
+        if depths.max() > MAX_DEPTH:
+            return True
+        depth = int(depths[-1])
+    return False
+
+
+def too_deep_around(data: bytes, spare: int) -> bool:
+    """Do the same quickly for valid JSON that is one string but for `spare` bytes."""
+    if spare <= 2 * MAX_DEPTH:
+        return False
+    ends = data[:spare] + data[-spare:] if 2 * spare < len(data) else data
+    return ends.count(b"[") + ends.count(b"{") > MAX_DEPTH and too_deep(data)
+
+
+def parse_json(data: bytes) -> object:
+    """Parse one JSON value. NaN, raw control characters and a BOM left by `cat` are accepted.
+
+    Invalid bytes become lone surrogates, so they spoil only the string that they are in.
+    """
+    if too_deep(data):
+        raise BadRow(faults.TOO_DEEP)
+    try:
+        return _DECODER.decode(data.removeprefix(codecs.BOM_UTF8).decode(errors="surrogateescape"))
+    except json.JSONDecodeError as error:
+        problem = error.msg.removesuffix(" at").removesuffix(" starting")
+        raise BadRow(faults.BROKEN_JSON, f"({problem}, at character {error.pos + 1})") from None

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from itertools import repeat
@@ -13,14 +13,14 @@ import msgspec
 from msgspec import UNSET
 
 from tokenmill.corpus.batch import DocumentBatch
-from tokenmill.corpus.readers import faults, fields, json_strings
+from tokenmill.corpus.readers import faults, fields
 from tokenmill.corpus.readers.collect import Collector
 from tokenmill.corpus.readers.faults import BadRow, Fault
-from tokenmill.corpus.readers.json_value import MAX_DEPTH, parse, too_deep_around
-from tokenmill.corpus.readers.records import Block, Record
+from tokenmill.corpus.readers.fields import MAX_DEPTH, parse_json, too_deep_around
+from tokenmill.corpus.readers.streams import Block, Record
 from tokenmill.corpus.source import ReadOptions
 
-# After these, the standard library's more forgiving parser has the last word.
+# After these, the standard library's more forgiving parser decides.
 _FAST_PARSER_ERRORS = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 
@@ -42,6 +42,7 @@ class RowParser:
         self._names: list[str] | None = None  # of the first row that lacked a required field
 
     def records(self, records: Iterable[Record]) -> Iterator[DocumentBatch]:
+        """Parse the records, and yield them as batches."""
         for line, data in records:
             self._add_row(data, line)
             if self.out.full:
@@ -49,7 +50,7 @@ class RowParser:
         yield from self.out.flush()
 
     def lines(self, blocks: Iterable[Block], line: int) -> Iterator[DocumentBatch]:
-        """The first line has the number `line`."""
+        """Parse blocks of JSON lines, and yield batches. The first line's number is `line`."""
         for block in blocks:
             line += self._add_block(block, line)
             if self.out.full:
@@ -63,44 +64,28 @@ class RowParser:
             raise faults.no_such_field(out.source.path, self.unseen[0], self._names, out.options)
 
     def _add_block(self, block: Block, line: int) -> int:
-        """Returns the number of its lines."""
+        """Add a block's rows, and return the number of its lines."""
         if isinstance(block, Fault):
             self._add_row(block, line)
             return 1
         lines, columns = list(io.BytesIO(block)), None
-        if json_strings.suits(block, len(lines)) and self._add_undecoded(lines):
-            return len(lines)
         with suppress(*_FAST_PARSER_ERRORS):
             columns = self._fast.columns(lines)
         if columns is None:
             for number, data in enumerate(lines, line):
                 self._add_row(data, number)
-        elif not self._add_texts(lines, columns, str.encode):
+        elif not self._add_texts(lines, columns):
             for index, values in enumerate(zip(*columns.values(), strict=True)):
                 self._add_row(lines[index], line + index, values)
         return len(lines)
 
-    def _add_undecoded(self, lines: list[bytes]) -> bool:
-        """Take the texts as the bytes that they are, if no other setting needs them as `str`."""
-        options = self.out.options
-        others = [*options.keep, *(condition.field for condition in options.where)]
-        if options.kind != "text" or self._field in others:
-            return False
-        try:
-            columns = _fast_parser(options, raw=self._field).columns(lines)
-        except _FAST_PARSER_ERRORS:
-            return False
-        return self._add_texts(lines, columns, json_strings.unquote)
-
-    def _add_texts(
-        self, block: list[bytes], columns: dict[str, list[Any]], to_bytes: Callable[[Any], bytes]
-    ) -> bool:
-        """The hot path: a block of rows that are all good text."""
+    def _add_texts(self, block: list[bytes], columns: dict[str, list[Any]]) -> bool:
+        """Add a block's rows at once, or return False unless all of them are good text."""
         options = self.out.options
         if options.kind != "text":
             return False
         try:
-            texts = list(map(to_bytes, columns[self._field]))
+            texts = list(map(str.encode, columns[self._field]))
         except TypeError:
             return False
         spare = list(map(sub, map(len, block), map(len, texts)))
@@ -110,8 +95,7 @@ class RowParser:
             return False
         if self.unseen:
             self._note([n for n in columns if columns[n].count(UNSET) < len(block)], block[0])
-        self.out.add_texts(texts, columns)
-        return True
+        return self.out.add_texts(texts, columns)
 
     def _add_row(self, data: bytes | Fault, line: int, values: Iterable[Any] | None = None) -> None:
         """One record, and its fields if they are parsed already."""
@@ -145,7 +129,7 @@ class RowParser:
 
     def _parse_slowly(self, data: bytes, line: int) -> list[object]:
         try:
-            record = parse(data)
+            record = parse_json(data)
         except BadRow as bad:
             start = self._row_start
             if bad.fault is faults.BROKEN_JSON and start and start.search(data, 1):
@@ -165,30 +149,28 @@ class RowParser:
 
 
 def _field_names(data: bytes) -> list[str]:
-    record = parse(data)
+    record = parse_json(data)
     return [name for name, _ in fields.leaves(record)] if isinstance(record, dict) else []
 
 
 class _FastParser:
-    """A decoder that builds only the wanted fields of a record, and steps over all others.
+    """A decoder that builds only the wanted fields of a record, and steps over all others."""
 
-    Where it can, it leaves the field that `raw` names as JSON.
-    """
-
-    def __init__(self, options: ReadOptions, raw: str | None = None) -> None:
+    def __init__(self, options: ReadOptions) -> None:
         self._paths = {name: fields.paths(name, options) for name in options.fields}
         every = {tuple(path) for candidates in self._paths.values() for path in candidates}
         keys = sorted({key for path in every for key in path})
-        # A Struct cannot have such keys, nor hold both a field and what is inside it.
-        self._as_dicts = any(char in '\\"' or char < " " for key in keys for char in key) or any(
-            path[:depth] in every for path in every for depth in range(1, len(path))
+        # A Struct cannot have keys with escapes, list items, or both a field and what is inside it.
+        self._as_dicts = (
+            any(char in '\\"' or char < " " for key in keys for char in key)
+            or any(map(fields.is_index, keys))
+            or any(path[:depth] in every for path in every for depth in range(1, len(path)))
         )
-        self._raw = {tuple(path) for path in self._paths[raw]} if raw else set()
         self._attributes = {key: f"field{index}" for index, key in enumerate(keys)}
         self._decode = msgspec.json.Decoder(dict if self._as_dicts else self._struct(every)).decode
 
     def columns(self, block: list[bytes]) -> dict[str, list[Any]]:
-        """By field, each record's value or UNSET."""
+        """Return, for each field, every record's value or UNSET."""
         records = list(map(self._decode, block))
         return {name: self._column(records, paths) for name, paths in self._paths.items()}
 
@@ -203,12 +185,11 @@ class _FastParser:
         pairs = zip(column, self._column(records, paths[1:]), strict=True)
         return [other if value is UNSET else value for value, other in pairs]
 
-    def _struct(self, paths: set[tuple[str, ...]], above: tuple[str, ...] = ()) -> Any:
+    def _struct(self, paths: set[tuple[str, ...]]) -> Any:
         members, names = [], {}
         for key in sorted({path[0] for path in paths}):
-            below, here = {path[1:] for path in paths if path[0] == key and path[1:]}, (*above, key)
-            leaf = msgspec.Raw if here in self._raw else Any
-            kind = self._struct(below, here) | None if below else leaf
+            below = {path[1:] for path in paths if path[0] == key and path[1:]}
+            kind = self._struct(below) | None if below else Any
             members.append((self._attributes[key], kind, UNSET))
             names[self._attributes[key]] = key
         return msgspec.defstruct("Record", members, rename=names, gc=False)

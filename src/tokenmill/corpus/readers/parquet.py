@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenmill.corpus.batch import DocumentBatch
-from tokenmill.corpus.readers import columns, faults
+from tokenmill.corpus.readers import faults, fields, tables
 from tokenmill.corpus.readers.collect import BATCH_BYTES, Collector
 from tokenmill.corpus.readers.faults import BadRow
 from tokenmill.corpus.readers.streams import BLOCK, damaged, open_stored, row_limit
 from tokenmill.corpus.remote import files, is_remote
-from tokenmill.corpus.remote.ranges import RangedFile
+from tokenmill.corpus.remote.files import RangedFile
 from tokenmill.corpus.source import Part, ReadOptions, Source
 
 # The footer counts a repeated text once, so it can understate a batch by up to this factor.
@@ -22,16 +22,21 @@ _MOST_ROWS = 2048
 
 
 def read(source: Source, options: ReadOptions) -> Iterator[DocumentBatch]:
+    """Yield the documents of all row groups."""
     return read_part(source, options, Part(0, 2**63))
 
 
 def preview(source: Source, options: ReadOptions) -> Iterator[object]:
+    """Yield each row with all its fields."""
     with _open(source) as (file, _):
-        yield from columns.preview(file.iter_batches(50, use_threads=False))
+        yield from tables.rows_of(file.iter_batches(50, use_threads=False))
 
 
 def cut(source: Source, options: ReadOptions, count: int) -> list[Part] | None:
-    """Spans of row groups, by the size of the document's column."""
+    """Cut the file into spans of row groups, by the size of the document's column."""
+    # No part could tell that no row of the file has a list item, so those go through a spool.
+    if any(fields.split_items(field)[1] for field in options.required_fields):
+        return None
     with _open(source) as (file, _):
         sizes = _sizes(file, list(_locate(file, source, options).values())[:1])
     total = sum(sizes)
@@ -44,6 +49,7 @@ def cut(source: Source, options: ReadOptions, count: int) -> list[Part] | None:
 
 
 def read_part(source: Source, options: ReadOptions, part: Part) -> Iterator[DocumentBatch]:
+    """Yield the documents of a span of row groups."""
     with _open(source) as (file, stored):
         paths = _locate(file, source, options)
         sizes = _sizes(file, paths.values())
@@ -52,9 +58,9 @@ def read_part(source: Source, options: ReadOptions, part: Part) -> Iterator[Docu
         groups: Iterable[int] = range(len(sizes))[part.start : part.stop]
         if isinstance(stored, RangedFile):
             groups = _announced(groups, file, paths, stored)
-        for index in groups:
-            for table in _tables(file, paths, out, index, sizes[index]):
-                yield from columns.documents(table, paths, out)
+        found = (each for at in groups for each in _group_tables(file, paths, out, at, sizes[at]))
+        for table in tables.require_items(found, paths, source, options):
+            yield from tables.documents(table, paths, out)
         yield from out.flush()
 
 
@@ -75,7 +81,7 @@ def _open(source: Source) -> Iterator[tuple[pq.ParquetFile, object]]:
 
 
 def _announced(
-    groups: Iterable[int], file: pq.ParquetFile, paths: columns.Paths, stored: RangedFile
+    groups: Iterable[int], file: pq.ParquetFile, paths: tables.Paths, stored: RangedFile
 ) -> Iterator[int]:
     """The row groups, while the remote file is told which of its bytes are needed and when."""
     leaves, footer = _leaves(file, paths.values()), file.metadata
@@ -95,18 +101,18 @@ def _byte_range(chunk: pq.ColumnChunkMetaData) -> tuple[int, int]:
     return start, start + chunk.total_compressed_size
 
 
-def _locate(file: pq.ParquetFile, source: Source, options: ReadOptions) -> columns.Paths:
-    return columns.locate(file.schema_arrow, source, options) if file.metadata.num_rows else {}
+def _locate(file: pq.ParquetFile, source: Source, options: ReadOptions) -> tables.Paths:
+    return tables.locate(file.schema_arrow, source, options) if file.metadata.num_rows else {}
 
 
 def _leaves(file: pq.ParquetFile, paths: Iterable[list[str]]) -> list[int]:
     """The stored columns that make up these fields."""
-    prefixes = tuple(".".join(path) + "." for path in paths)
+    prefixes = tuple(tables.stored_name(file.schema_arrow, path) + "." for path in paths)
     return [at for at, leaf in enumerate(file.schema) if f"{leaf.path}.".startswith(prefixes)]
 
 
 def _sizes(file: pq.ParquetFile, paths: Iterable[list[str]]) -> list[int]:
-    """The unpacked bytes of these fields in each row group, from the footer."""
+    """The decompressed bytes of these fields in each row group, from the footer."""
     leaves, footer = _leaves(file, paths), file.metadata
     return [
         sum(group.column(leaf).total_uncompressed_size for leaf in leaves)
@@ -114,8 +120,8 @@ def _sizes(file: pq.ParquetFile, paths: Iterable[list[str]]) -> list[int]:
     ]
 
 
-def _tables(
-    file: pq.ParquetFile, paths: columns.Paths, out: Collector, index: int, size: int
+def _group_tables(
+    file: pq.ParquetFile, paths: tables.Paths, out: Collector, index: int, size: int
 ) -> Iterator[pa.RecordBatch]:
     rows = file.metadata.row_group(index).num_rows
     # A page header may repeat its least and greatest value, so one row can count thrice.
@@ -123,7 +129,8 @@ def _tables(
         out.reject(BadRow(faults.TOO_LARGE), None)
     elif rows:
         step = min(max(rows * BATCH_BYTES // max(size, 1), 1), _MOST_ROWS)
-        names = list(dict.fromkeys(".".join(path) for path in paths.values()))
+        schema = file.schema_arrow
+        names = list(dict.fromkeys(tables.stored_name(schema, path) for path in paths.values()))
         for table in file.iter_batches(step, [index], names, use_threads=False):
             rows -= table.num_rows
             yield table

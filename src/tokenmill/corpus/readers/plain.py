@@ -7,8 +7,7 @@ from typing import BinaryIO
 from tokenmill.corpus.batch import DocumentBatch
 from tokenmill.corpus.readers.collect import Collector
 from tokenmill.corpus.readers.faults import Fault
-from tokenmill.corpus.readers.records import Gap, Record, gather, lines
-from tokenmill.corpus.readers.streams import BLOCK, open_text, row_limit
+from tokenmill.corpus.readers.streams import BLOCK, Gap, Record, gather, lines, open_text, row_limit
 from tokenmill.corpus.remote import HUB
 from tokenmill.corpus.source import ReadOptions, Source
 from tokenmill.errors import TokenmillError
@@ -17,11 +16,12 @@ _LINE_ENDS = b"\r\n"
 
 
 def read(source: Source, options: ReadOptions) -> Iterator[DocumentBatch]:
+    """Yield the file's documents, as `separator` divides them."""
     out, separator = Collector(source, options), options.separator
     if separator is None and source.path.startswith(HUB):
         # To `datasets`, and so to the data set's authors, each line of a text file is a row.
         separator = "\n"
-    with open_text(source.path, options.encoding, out.warn) as (head, stream):
+    with open_text(source.path, options.encoding) as (head, stream):
         _refuse_misreading(head, source.path, separator, options)
         records = _records(stream, separator, row_limit(options))
         yield from out.batches((line, {options.field: data}) for line, data in records)
@@ -29,15 +29,15 @@ def read(source: Source, options: ReadOptions) -> Iterator[DocumentBatch]:
 
 
 def preview(source: Source, options: ReadOptions) -> Iterator[object]:
-    """Nothing, since plain text has no fields to choose from."""
+    """Yield nothing, since plain text has no fields to choose from."""
     return iter(())
 
 
 def _refuse_misreading(head: bytes, path: str, separator: str | None, options: ReadOptions) -> None:
     if options.kind == "chat":
         raise TokenmillError(
-            f"{path}: by its name plain text, which holds no conversations.\n"
-            "Leave it out of `files`, or name it .jsonl if it holds JSON lines."
+            f"{path}: by its name plain text, which has no conversations.\n"
+            "Leave it out of `files`, or name it .jsonl if it is JSON lines."
         )
     if options.where:
         raise TokenmillError(
@@ -64,7 +64,7 @@ def _records(stream: BinaryIO, separator: str | None, limit: int) -> Iterator[Re
         return _trimmed(enumerate(lines(stream, limit), 1))
     if mark == b"\n\n":
         return _trimmed(gather(_paragraphs(stream, limit), limit))
-    return _Marked(mark).records(stream, limit)
+    return _MarkSplitter(mark).records(stream, limit)
 
 
 def _trimmed(records: Iterator[Record]) -> Iterator[Record]:
@@ -90,7 +90,7 @@ def _paragraphs(stream: BinaryIO, limit: int) -> Iterator[bytes | Fault | Gap]:
     yield Gap()
 
 
-class _Marked:
+class _MarkSplitter:
     """Documents that end at a mark such as `<|endoftext|>`.
 
     People put the mark at the end of a line, or on a line of its own. As long as every mark of a
@@ -108,6 +108,7 @@ class _Marked:
         self._ended = False
 
     def records(self, stream: BinaryIO, limit: int) -> Iterator[Record]:
+        """Yield each document with the line where it starts."""
         for line, data in gather(self._pieces(stream), limit):
             if isinstance(data, bytes):
                 if self._ended and not data.strip(_LINE_ENDS):

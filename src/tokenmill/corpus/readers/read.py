@@ -1,33 +1,205 @@
-"""The one way in: any input file as batches of documents."""
+"""Reading any input file as batches of documents, whole or in parts that jobs read side by side.
 
+A file that cannot be entered in the middle is read once into a spool, an Arrow IPC file. Each of
+its record batches has a row a document, with the other rows' fates and a checksum as metadata.
+"""
+
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from importlib import import_module
-from typing import Any, Protocol, cast
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, BinaryIO, Protocol, TypeAlias, cast, runtime_checkable
 
-from tokenmill.corpus.batch import DocumentBatch, Stretch
+import msgspec
+import numpy as np
+import pyarrow as pa
+from xxhash import xxh3_64
+
+from tokenmill.corpus.batch import DocumentBatch, Rejected
+from tokenmill.corpus.conversations import Conversation
 from tokenmill.corpus.formats import FORMATS, format_of
-from tokenmill.corpus.source import ReadOptions, Source
+from tokenmill.corpus.source import Part, ReadOptions, Source
+from tokenmill.errors import TokenmillError
+from tokenmill.storage.files import atomic
+from tokenmill.storage.ragged import Array, Ragged, offsets_of, to_arrow, to_numpy
+
+
+class RawChunk(Protocol):
+    """Some rows of one file that any process can parse, without the file."""
+
+    @property
+    def rows(self) -> Array:
+        """The position of each row in its file."""
+
+    @property
+    def size(self) -> int:
+        """The number of bytes."""
+
+    def parse(self) -> Iterator[DocumentBatch]:
+        """Yield the rows as batches."""
+
+
+# What a reader yields at a time.
+Chunk: TypeAlias = DocumentBatch | RawChunk
 
 
 class Reader(Protocol):
-    """The module that reads a format. See `cut.InPlace` for what it may have besides."""
+    """The module that reads a format. It may also be an `InPlaceReader`."""
 
-    def read(self, source: Source, options: ReadOptions) -> Iterator[Stretch]:
-        """Hand each row's `options.fields` to a `Collector`, now or later, for its batches."""
+    def read(self, source: Source, options: ReadOptions) -> Iterator[Chunk]:
+        """Yield the file's rows in order. A `Collector` decides the fate of each."""
 
     def preview(self, source: Source, options: ReadOptions) -> Iterator[Any]:
-        """The rows with all of their fields, for `tokenmill init`. A bad row is None."""
+        """Yield the rows with all their fields, for `tokenmill init`. A bad row is None."""
 
 
 def reader_of(path: str) -> Reader:
-    """The file's reader. It is imported late, so that a job pays only for its own formats."""
+    """Return the file's reader. It is imported late, so a job pays only for its own formats."""
     return cast(Reader, import_module(f"{__package__}.{FORMATS[format_of(path)].reader}"))
 
 
 def read(source: Source, options: ReadOptions) -> Iterator[DocumentBatch]:
+    """Yield the file's documents in order, with the counts of the rows that gave none."""
     return parsed(reader_of(source.path).read(source, options))
 
 
-def parsed(stretches: Iterable[Stretch]) -> Iterator[DocumentBatch]:
-    for stretch in stretches:
-        yield from [stretch] if isinstance(stretch, DocumentBatch) else stretch.parse()
+def parsed(chunks: Iterable[Chunk]) -> Iterator[DocumentBatch]:
+    """Yield the chunks as batches, parsing those that are raw."""
+    for chunk in chunks:
+        yield from [chunk] if isinstance(chunk, DocumentBatch) else chunk.parse()
+
+
+@runtime_checkable
+class InPlaceReader(Protocol):
+    """A reader that can start in the middle of a file."""
+
+    def cut(self, source: Source, options: ReadOptions, count: int) -> list[Part] | None:
+        """Return the parts, or None if this file has to go through a spool after all."""
+
+    def read_part(self, source: Source, options: ReadOptions, part: Part) -> Iterator[Chunk]:
+        """Yield the rows of one of the parts that `cut` returned."""
+
+
+def cut(source: Source, options: ReadOptions, count: int, spool_path: Path) -> list[Part]:
+    """Cut a file into `count` consecutive parts. The spool stays empty if it is not needed."""
+    reader = reader_of(source.path)
+    with atomic(spool_path, "w+b") as file:
+        parts = reader.cut(source, options, count) if isinstance(reader, InPlaceReader) else None
+        return parts or _write_spool(file, read(source, options), options, count)
+
+
+def read_part(
+    source: Source, options: ReadOptions, part: Part, spool_path: Path
+) -> Iterator[Chunk]:
+    """Yield one part's rows. If `part.spool_batch` is set, the file itself is not opened."""
+    if part.spool_batch is not None:
+        return _read_spool(spool_path, options, part)
+    return cast(InPlaceReader, reader_of(source.path)).read_part(source, options, part)
+
+
+class _Metadata(msgspec.Struct):
+    """What a batch has besides its columns."""
+
+    stop: int  # the row after its last
+    conversations: list[Conversation]
+    empty: int
+    filtered: int
+    rejected: list[Rejected]
+
+
+def _write_spool(
+    file: BinaryIO, batches: Iterable[DocumentBatch], options: ReadOptions, count: int
+) -> list[Part]:
+    """Fill the spool, and return `count` parts with near-equal text."""
+    columns = [("row", pa.int64()), ("texts", pa.list_(pa.string()))]
+    schema = pa.schema([*columns, *((f"kept.{name}", pa.string()) for name in options.keep)])
+    writing = pa.ipc.IpcWriteOptions(compression=pa.Codec("zstd", -1), use_threads=False)
+    weights, stop = [0], 0
+    with pa.ipc.new_file(file, schema, options=writing) as writer:
+        for batch in batches:
+            stop += batch.rows_read
+            writer.write_batch(*_to_arrow(batch, schema, stop))
+            weights.append(weights[-1] + int(_weights(batch)[-1]))
+    starts = [
+        (0, 0),
+        *[(stop, 0)] * (count - 1),
+    ]  # of each part: its first row and that row's batch
+    spool = _open(file)
+    for part in range(1, count if weights[-1] else 0):
+        # A part starts with the document that contains this byte.
+        target = weights[-1] * part // count
+        index = bisect_right(weights, target) - 1
+        batch, _ = _load(spool, index, options)
+        document = np.searchsorted(_weights(batch), target - weights[index], "right") - 1
+        starts[part] = int(batch.rows[document]), index
+    return [Part(a[0], b[0], spool_batch=a[1]) for a, b in pairwise([*starts, (stop, 0)])]
+
+
+def _read_spool(path: Path, options: ReadOptions, part: Part) -> Iterator[DocumentBatch]:
+    """The part's rows. Of a batch that parts share, the last one gets the counts."""
+    start, index = part.start, part.spool_batch or 0
+    try:
+        with path.open("rb") as file:
+            spool = _open(file)
+            while start < part.stop:
+                batch, stop = _load(spool, index, options)
+                rejected = [entry for entry in batch.rejected if start <= entry.row < part.stop]
+                own = batch.select((batch.rows >= start) & (batch.rows < part.stop))
+                if stop <= part.stop:
+                    own.empty, own.filtered = batch.empty, batch.filtered
+                yield replace(own, rejected=rejected)
+                start, index = stop, index + 1
+    except (pa.ArrowException, OSError, ValueError):
+        raise TokenmillError(f"{path} is damaged: delete it and run again.") from None
+
+
+def _open(file: BinaryIO) -> Any:
+    return pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
+
+
+def _weights(batch: DocumentBatch) -> Array:
+    """Offsets of the documents' text, with one more for each so that none weighs nothing."""
+    bounds = batch.texts.offsets if batch.turns is None else batch.texts.offsets[batch.turns]
+    return offsets_of(np.diff(bounds) + 1)
+
+
+def _to_arrow(
+    batch: DocumentBatch, schema: pa.Schema, stop: int
+) -> tuple[pa.RecordBatch, dict[bytes, bytes]]:
+    turns = np.arange(len(batch.rows) + 1) if batch.turns is None else batch.turns
+    texts = pa.ListArray.from_arrays(to_arrow(turns.astype(np.int32)), batch.texts.to_strings())
+    table = pa.record_batch([to_arrow(batch.rows), texts, *batch.kept.values()], schema)
+    account = msgspec.json.encode(
+        _Metadata(stop, batch.conversations, batch.empty, batch.filtered, batch.rejected)
+    )
+    return table, {b"account": account, b"checksum": _checksum(table, account)}
+
+
+def _load(spool: Any, index: int, options: ReadOptions) -> tuple[DocumentBatch, int]:
+    """A batch, and the row after its last."""
+    table, metadata = spool.get_batch_with_custom_metadata(index)
+    table.validate()
+    stored = (metadata or {}).get(b"account", b"")
+    if not stored or metadata.get(b"checksum") != _checksum(table, stored):
+        raise OSError("wrong checksum")
+    account = msgspec.json.decode(stored, type=_Metadata)
+    rows, texts, *kept = table.columns
+    return DocumentBatch(
+        to_numpy(rows),
+        Ragged.from_arrow(texts.values),
+        to_numpy(texts.offsets).astype(np.int64) if options.kind == "chat" else None,
+        account.conversations,
+        empty=account.empty,
+        rejected=account.rejected,
+        filtered=account.filtered,
+        kept=dict(zip(options.keep, kept, strict=True)),
+    ), account.stop
+
+
+def _checksum(table: pa.RecordBatch, account: bytes) -> bytes:
+    """A hash of the batch. Arrow has none, and a changed byte would pass as text."""
+    digest = xxh3_64(account)
+    digest.update(table.serialize())
+    return digest.hexdigest().encode()

@@ -1,30 +1,43 @@
-"""Opening a file as a stream of UTF-8, or saying why it is not one."""
+"""Opening a file as a stream of UTF-8, and cutting that into records of limited size."""
 
+import bz2
 import codecs
+import gzip
 import io
+import lzma
 import re
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
-from tokenmill.corpus.formats import Compression, compression_of, format_of
+import numpy as np
+from backports import zstd
+
+from tokenmill.corpus.formats import compression_of, format_of
+from tokenmill.corpus.readers import faults
+from tokenmill.corpus.readers.faults import Fault
 from tokenmill.corpus.remote import files, is_remote
 from tokenmill.corpus.source import ReadOptions
 from tokenmill.errors import TokenmillError
 
 BLOCK = 1 << 18
-# How much of its start decides what a file is. It fixes results, which BLOCK does not.
+# A file's layout is judged by this many of its first bytes. Unlike BLOCK, it can affect results.
 HEAD = 1 << 16
 
 _LEAVE_OUT = "Leave it out with `exclude`"
 _SIGNATURES = [
-    (rb"PK\x03\x04|7z\xbc\xaf|Rar!\x1a|.{257}ustar[\0 ][0 ]", "an archive of files", "Unpack it"),
+    (
+        rb"PK\x03\x04|7z\xbc\xaf|Rar!\x1a|.{257}ustar[\0 ][0 ]",
+        "an archive of files",
+        "Extract them",
+    ),
     (
         rb"\x1f\x8b\x08|\x28\xb5\x2f\xfd|BZh\d1AY&SY|\xfd7zXZ\0|\x04\x22\x4d\x18",
         "compressed data",
-        "Unpack it, or give it the right suffix: .gz, .zst, .bz2 or .xz",
+        "Decompress it, or give it the right suffix: .gz, .zst, .bz2 or .xz",
     ),
     (rb"PAR1\x15|ARROW1\0\0", "a Parquet or Arrow table", "Name it .parquet or .arrow"),
     (rb"\x89PNG|\xff\xd8\xff|GIF8[79]a.{0,8}\0|RIFF....WEBP", "an image", _LEAVE_OUT),
@@ -37,11 +50,12 @@ codecs.register_error("tokenmill.spoil", lambda error: ("\udcff", getattr(error,
 
 
 def row_limit(options: ReadOptions) -> int:
-    """The most that a row may take as stored: its text, and room for escapes and other fields."""
+    """Return the most bytes of a stored row: its text, and room for escapes and other fields."""
     return options.max_document_size + (8 << 20)
 
 
 def is_utf8(encoding: str) -> bool:
+    """Tell whether this is a name of UTF-8. An unknown name is an error."""
     try:
         "".encode(encoding)
         return codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
@@ -52,6 +66,7 @@ def is_utf8(encoding: str) -> bool:
 
 
 def damaged(path: str, error: object) -> TokenmillError:
+    """Make the error for a file that its decompressor or table reader refuses."""
     cause = " ".join(str(error).split())[:200]
     return TokenmillError(
         f"{path}: truncated, corrupt or not what its suffix says ({cause}).\n"
@@ -60,7 +75,7 @@ def damaged(path: str, error: object) -> TokenmillError:
 
 
 def open_stored(path: str, start: int = 0, stop: int | None = None) -> io.BufferedReader:
-    """The file's bytes as they are stored, from `start` on. None after `stop` will be read."""
+    """Open the file's stored bytes at `start`. The caller must read none after `stop`."""
     try:
         file = files.open_remote(path, stop) if is_remote(path) else Path(path).open("rb")  # noqa: SIM115
     except OSError as error:
@@ -72,93 +87,96 @@ def open_stored(path: str, start: int = 0, stop: int | None = None) -> io.Buffer
 
 
 @contextmanager
-def open_text(
-    path: str, encoding: str, warn: Callable[[str, str], None] | None = None
-) -> Iterator[tuple[bytes, BinaryIO]]:
-    """The first HEAD bytes, and the whole stream: unpacked, in UTF-8 and without a BOM.
-
-    A file that starts with UTF-8's BOM says what it is, and `encoding` does not apply to it.
-    """
-    with ExitStack() as stack:
-        stored = stack.enter_context(open_stored(path))
-        read: Callable[[int], bytes] = stored.read
-        if compression := compression_of(path):
-            read = _unpacking(path, stored, compression, stack)
+def open_text(path: str, encoding: str) -> Iterator[tuple[bytes, BinaryIO]]:
+    """Give the first HEAD bytes and the whole stream: decompressed, in UTF-8 and without a BOM."""
+    with open_stored(path) as stored:
+        read = _decompressing(path, stored) if compression_of(path) else stored.read
         head = read(HEAD)
-        _refuse_known_binary(path, head)
-        if not is_utf8(encoding) and not head.startswith(codecs.BOM_UTF8):
-            if warn and not head.isascii() and 0 not in head and not _has_invalid_utf8(head):
-                warn("encoding", f"read as {encoding}, but it looks like UTF-8. Check `encoding`.")
-            read = _recoding(path, _joined(head, read), encoding)
+        for signature, what, fix in _SIGNATURES:
+            if re.match(signature, head, re.DOTALL):
+                raise TokenmillError(f"{path}: {what}, not text.\n{fix}.")
+        if not is_utf8(encoding):
+            if head.startswith(codecs.BOM_UTF8):
+                raise _wrong_encoding(path, encoding, "it starts with UTF-8's byte-order mark")
+            read = _recoding(path, io.BufferedReader(_Resumed(head, read)), encoding)
             head = read(HEAD)
         head = head.removeprefix(codecs.BOM_UTF8)
-        _refuse_other_binary(path, head, encoding)
-        yield head, _joined(head, read)
+        _refuse_binary(path, head, encoding)
+        yield head, io.BufferedReader(_Resumed(head, read), HEAD)
 
 
-def _unpacking(
-    path: str, stored: io.BufferedReader, compression: Compression, stack: ExitStack
-) -> Callable[[int], bytes]:
+def _decompressing(path: str, stored: io.BufferedReader) -> Callable[[int], bytes]:
+    """Return a `read` that notices a truncated file, which the `zstandard` package does not."""
     if not stored.peek():
         raise damaged(path, "it has no bytes")
-    file, failure = _unpacker(stored, compression)
-    stack.enter_context(file)
+    # Files made with `--long=31` need the largest window.
+    window: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}
+    openers: dict[str | None, Callable[[], Any]] = {
+        "gz": lambda: gzip.open(stored),  # noqa: SIM115 - the caller closes `stored`
+        "zst": lambda: zstd.open(stored, options=window),
+        "bz2": lambda: _Multistream(stored, bz2.BZ2Decompressor),
+        "xz": lambda: _Multistream(stored, lzma.LZMADecompressor),
+    }
+    file = openers[compression_of(path)]()
 
     def read(size: int) -> bytes:
         try:
             return bytes(file.read(size))
-        except (EOFError, OSError, failure) as error:
+        except (EOFError, OSError, zlib.error, zstd.ZstdError, lzma.LZMAError) as error:
             raise damaged(path, error) from None
 
     return read
 
 
-def _unpacker(stored: BinaryIO, compression: Compression) -> tuple[Any, type[Exception]]:
-    """All of these notice a truncated file, which the `zstandard` package does not."""
-    if compression == "gz":
-        import gzip
+class _Multistream:
+    """A bz2 or xz file of several streams, as parallel compressors write them.
 
-        return gzip.open(stored), zlib.error
-    if compression == "zst":
-        from backports import zstd
+    `bz2.open` and `lzma.open` silently stop at a later stream whose start is damaged.
+    """
 
-        # Files made with `--long=31` need the largest window.
-        options: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}
-        return zstd.open(stored, options=options), zstd.ZstdError
-    from tokenmill.corpus.readers.multistream import Multistream
+    def __init__(self, stored: BinaryIO, decompressor: Callable[[], Any]) -> None:
+        self._stored = stored
+        self._new = decompressor
+        self._current = decompressor()
 
-    if compression == "bz2":
-        import bz2
+    def read(self, size: int) -> bytes:
+        """Return `size` decompressed bytes, or fewer at the end."""
+        output = bytearray()
+        while len(output) < size:
+            data = b""
+            if self._current.eof:
+                if not (data := self._after_padding()):
+                    break
+                self._current = self._new()
+            elif self._current.needs_input and not (data := self._stored.read(BLOCK)):
+                raise EOFError("it ends in the middle of a stream")
+            output += self._current.decompress(data, size - len(output))
+        return bytes(output)
 
-        return Multistream(stored, bz2.BZ2Decompressor), OSError
-    import lzma
-
-    return Multistream(stored, lzma.LZMADecompressor), lzma.LZMAError
+    def _after_padding(self) -> bytes:
+        data: bytes = self._current.unused_data.lstrip(b"\0")
+        while not data and (chunk := self._stored.read(BLOCK)):
+            data = chunk.lstrip(b"\0")
+        return data
 
 
 def _recoding(path: str, stream: BinaryIO, encoding: str) -> Callable[[int], bytes]:
     text = io.TextIOWrapper(stream, encoding, "tokenmill.spoil", newline="")
-    bom = codecs.BOM_UTF8.decode(encoding, "ignore") if "\n".encode(encoding) == b"\n" else ""
-    tail = ""
 
     def read(size: int) -> bytes:
-        nonlocal tail
         try:
-            piece = text.read(size)
+            return text.read(size).encode(errors="surrogatepass")
         except UnicodeError as error:
-            raise TokenmillError(f"{path}: not {encoding} ({error}).\nCheck `encoding`.") from None
-        if len(bom) == 3 and f"\n{bom}" in tail + piece:
-            raise TokenmillError(
-                f"{path}: read as {encoding}, but a UTF-8 file is joined to it.\n"
-                "Keep them as separate files."
-            )
-        tail = (tail + piece[-3:])[-3:]
-        return piece.encode(errors="surrogatepass")
+            raise _wrong_encoding(path, encoding, error) from None
 
     return read
 
 
-class _Joined(io.RawIOBase):
+def _wrong_encoding(path: str, encoding: str, cause: object) -> TokenmillError:
+    return TokenmillError(f"{path}: not {encoding} ({cause}).\nCheck `encoding`.")
+
+
+class _Resumed(io.RawIOBase):
     """Bytes that were read already, then the rest. `read` may give more than it is asked for."""
 
     def __init__(self, head: bytes, read: Callable[[int], bytes]) -> None:
@@ -166,9 +184,11 @@ class _Joined(io.RawIOBase):
         self._read = read
 
     def readable(self) -> bool:
+        """Tell `io` that this stream can be read."""
         return True
 
     def readinto(self, buffer: Any) -> int:
+        """Fill the start of the buffer, and return the number of bytes."""
         pending = self._pending or memoryview(self._read(len(buffer)))
         size = min(len(buffer), len(pending))
         buffer[:size] = pending[:size]
@@ -176,27 +196,93 @@ class _Joined(io.RawIOBase):
         return size
 
 
-def _joined(head: bytes, read: Callable[[int], bytes]) -> BinaryIO:
-    return io.BufferedReader(_Joined(head, read), HEAD)
-
-
-def _refuse_known_binary(path: str, head: bytes) -> None:
-    for signature, what, fix in _SIGNATURES:
-        if re.match(signature, head, re.DOTALL):
-            raise TokenmillError(f"{path}: {what}, not text.\n{fix}.")
-
-
-def _refuse_other_binary(path: str, head: bytes, encoding: str) -> None:
-    """Text may hold a NUL, but not a great many, and plain text not among invalid bytes."""
-    nuls = head.count(0)
-    is_plain = format_of(path) == "text"
-    if nuls > max(8, len(head) // 4) or (nuls and is_plain and _has_invalid_utf8(head)):
+def _refuse_binary(path: str, head: bytes, encoding: str) -> None:
+    """Text may contain a NUL, but not a great many, and plain text not among invalid bytes."""
+    most_nuls = max(8, len(head) // 4)
+    if 0 in head and format_of(path) == "text":
+        try:
+            # Incremental, because `head` may end inside a character.
+            codecs.getincrementaldecoder("utf-8")().decode(head)
+        except UnicodeDecodeError:
+            most_nuls = 0
+    if head.count(0) > most_nuls:
         raise TokenmillError(
             f"{path}: binary data, not {encoding} text.\n"
             f"{_LEAVE_OUT}, or set `encoding` if it is text (utf-16, say)."
         )
 
 
-def _has_invalid_utf8(head: bytes) -> bool:
-    # A character that the end of `head` cuts in two loses up to three bytes.
-    return len(head) - len(head.decode(errors="ignore").encode()) > 3 * (len(head) >= HEAD - 3)
+# A row's bytes with the line where it starts. A fault stands in for bytes that were not kept.
+Record = tuple[int, bytes | Fault]
+# Whole lines, or a fault in place of one.
+Block = bytes | Fault
+
+_BLANK = re.compile(rb"[ \t\r\v\f]*+(?:\n|\Z)")
+
+
+class Gap(NamedTuple):
+    """What lies between records. It ends the one before it, if one has begun."""
+
+    lines: int = 0
+
+
+def lines(stream: BinaryIO, limit: int) -> Iterator[bytes | Fault]:
+    """Yield each line, or a fault in place of one that is longer than `limit`."""
+    return chain.from_iterable(map(lines_in, line_blocks(stream, limit)))
+
+
+def lines_in(block: Block) -> Iterable[bytes | Fault]:
+    """Split a block into its lines."""
+    return [block] if isinstance(block, Fault) else io.BytesIO(block)
+
+
+def line_blocks(stream: BinaryIO, limit: int, size: int = 1 << 62) -> Iterator[Block]:
+    """Yield the lines that start in the next `size` bytes, many at a time."""
+    while size > 0 and (block := stream.read(min(BLOCK, size))):
+        start = block.rfind(b"\n", 0, -1) + 1  # of its last line
+        rest = b"" if block.endswith(b"\n") else stream.readline(limit + 1 - len(block) + start)
+        size -= len(block) + len(rest)
+        length = len(block) - start + len(rest)
+        if length <= min(BLOCK, limit):
+            yield block + rest
+            continue
+        # A long line is a block of its own, so that it need not be copied out of one.
+        yield from [block[:start]] if start else []
+        rest = block[start:] + rest
+        yield rest if length <= limit else faults.TOO_LARGE
+        while length > limit and not rest.endswith(b"\n") and (rest := stream.readline(BLOCK)):
+            size -= len(rest)
+
+
+def count_lines(block: Block) -> tuple[int, int]:
+    """Return the number of lines in the block, and of those that are not blank."""
+    if isinstance(block, Fault):
+        return 1, 1
+    values = np.frombuffer(block, np.uint8)
+    starts = np.append(0, np.flatnonzero(values[:-1] == ord("\n")) + 1)
+    indented = starts[values[starts] <= ord(" ")].tolist()
+    return len(starts), len(starts) - sum(bool(_BLANK.match(block, at)) for at in indented)
+
+
+def gather(pieces: Iterable[bytes | Fault | Gap], limit: int) -> Iterator[Record]:
+    """Join the pieces between gaps. A fault is passed on at once, and drops its record's rest."""
+    parts: list[bytes] = []
+    line, first, size, dropped = 1, 1, 0, False
+    for piece in pieces:
+        if isinstance(piece, Gap):
+            if parts:
+                record, parts = b"".join(parts), []
+                yield first, record
+            line += piece.lines
+            first, size, dropped = line, 0, False
+            continue
+        if isinstance(piece, bytes):
+            line += piece.count(b"\n")
+            size += len(piece)
+        if dropped:
+            continue
+        if isinstance(piece, bytes) and size <= limit:
+            parts.append(piece)
+        else:
+            parts, dropped = [], True
+            yield first, faults.TOO_LARGE if isinstance(piece, bytes) else piece

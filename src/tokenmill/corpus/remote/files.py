@@ -7,11 +7,13 @@ is downloaded first, into scratch space that has no name and ends with the task.
 import hashlib
 import io
 import os
+import re
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from importlib import import_module
+from itertools import pairwise
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,8 +21,8 @@ from tokenmill.corpus.remote import HUB
 from tokenmill.corpus.remote.transfer import CHUNK, Transfer
 from tokenmill.corpus.source import Source
 
-# A stamp that starts so is the file's hash, as the Hub gives it for a large file.
-SHA256 = "sha256:"
+# The stamp of a large file on the Hub, which lists the hashes of those.
+SHA256_STAMP = re.compile("sha256:([0-9a-f]{64})")
 # Reading past so many bytes is quicker than a new request.
 _NEAR = 1 << 20
 
@@ -37,7 +39,7 @@ class _Task:
     @cached_property
     def scratch(self) -> IO[bytes]:
         """One file for all copies, since a shard may have more inputs than a process has files."""
-        return self.cleanup.enter_context(scratch_file())
+        return self.cleanup.enter_context(_scratch_file())
 
 
 _task = _Task()
@@ -45,7 +47,7 @@ _task = _Task()
 
 @contextmanager
 def task_inputs(sources: Iterable[Source], folder: Path) -> Iterator[None]:
-    """While a task runs: hold its sources to their stamps, and keep scratch space in `folder`."""
+    """While a task runs, require its sources' stamps, and keep scratch space in `folder`."""
     global _task
     outside, _task = _task, _Task(sources, folder)
     try:
@@ -55,20 +57,21 @@ def task_inputs(sources: Iterable[Source], folder: Path) -> Iterator[None]:
         _task = outside
 
 
-def scratch_file() -> IO[bytes]:
+def _scratch_file() -> IO[bytes]:
     # Beside the results, because /tmp is often small or held in memory.
     return tempfile.TemporaryFile(dir=_task.folder)
 
 
 def transfer(path: str, start: int = 0, stop: int | None = None) -> Transfer:
+    """Prepare the download of a range of the file's bytes."""
     store = import_module(f"{__package__}.{'hub' if path.startswith(HUB) else 's3'}")
     return Transfer(path, partial(store.request, path, _task.stamps.get(path)), start, stop)
 
 
 def sha256(source: Source) -> str:
-    """The file's hash. If it has to be fetched for that, the running task keeps a copy to read."""
-    if source.stamp.startswith(SHA256):
-        return source.stamp.removeprefix(SHA256)
+    """Return the file's hash. If it has to be fetched for that, the running task keeps a copy."""
+    if known := SHA256_STAMP.fullmatch(source.stamp):
+        return known[1]
     digest, download = hashlib.sha256(), transfer(source.path)
     scratch = _task.scratch if source.path in _task.stamps else None
     while chunk := download.read(CHUNK):
@@ -82,26 +85,27 @@ def sha256(source: Source) -> str:
 
 
 def has_copy(path: str) -> bool:
+    """Tell whether the running task has downloaded this file."""
     return path in _task.copies
 
 
 def open_remote(path: str, stop: int | None = None) -> io.BufferedReader:
-    """The file as a stream, or the task's copy of it. Nothing after `stop` is fetched."""
+    """Open the file as a stream, or the task's copy of it. Nothing after `stop` is fetched."""
     raw = _Copy(_task.scratch, _task.copies[path]) if has_copy(path) else _Stream(path, stop)
     return io.BufferedReader(raw, CHUNK)
 
 
-class SeekableFile(io.RawIOBase):
-    """A file made of its `size` and of `read_at`."""
+class _SeekableFile(io.RawIOBase):
+    """The methods of `io.RawIOBase`, for a subclass that has `size` and `read_at`."""
 
     position = 0
 
-    @property
     def size(self) -> int:
+        """Return the number of bytes in the file."""
         raise NotImplementedError
 
     def read_at(self, position: int, most: int) -> bytes | memoryview:
-        """At least one byte, except at the end."""
+        """Return up to `most` bytes, and at least one except at the end."""
         raise NotImplementedError
 
     def readable(self) -> bool:
@@ -111,7 +115,7 @@ class SeekableFile(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        origin = self.size if whence == os.SEEK_END else self.position * (whence == os.SEEK_CUR)
+        origin = self.size() if whence == os.SEEK_END else self.position if whence else 0
         self.position = origin + offset
         return self.position
 
@@ -123,11 +127,10 @@ class SeekableFile(io.RawIOBase):
         return done
 
 
-class _Copy(SeekableFile):
+class _Copy(_SeekableFile):
     def __init__(self, scratch: IO[bytes], place: range) -> None:
         self._scratch, self._place = scratch, place
 
-    @property
     def size(self) -> int:
         return len(self._place)
 
@@ -136,7 +139,7 @@ class _Copy(SeekableFile):
         return os.pread(self._scratch.fileno(), len(wanted), wanted.start)
 
 
-class _Stream(SeekableFile):
+class _Stream(_SeekableFile):
     """One request for as long as the reader goes forward."""
 
     def __init__(self, path: str, stop: int | None) -> None:
@@ -144,7 +147,6 @@ class _Stream(SeekableFile):
         self._transfer: Transfer | None = None
         self._size: int | None = None
 
-    @property
     def size(self) -> int:
         if self._size is None:
             probe = transfer(self._path, 0, 1)
@@ -171,4 +173,100 @@ class _Stream(SeekableFile):
 
     def _end_transfer(self) -> None:
         if self._transfer:
+            self._transfer.close()
+
+
+# The Hub allows some ten requests a second, so one is worth more than a few megabytes. Unwanted
+# bytes are left out if they are as many as the first figure, and a few times if as the second.
+WIDE_GAP, NARROW_GAP, _NARROW_GAPS = 16 << 20, 1 << 20, 2
+
+
+class RangedFile(_SeekableFile):
+    """A remote Parquet file, whose footer tells in advance which bytes will be read.
+
+    Each range of wanted bytes takes one request, however many row groups it spans. A reader goes
+    back and forth between the columns of a row group, so that much is kept in scratch space.
+    """
+
+    def __init__(self, source: Source) -> None:
+        self._path, self._size = source.path, source.size
+        # Enough for most footers. A small file is taken whole.
+        tail = min(max(source.size // 1000, CHUNK), 8 << 20)
+        self._tail = _ByteRange(source.path, max(source.size - tail, 0), source.size)
+        self._ranges: list[_ByteRange] = []
+
+    def size(self) -> int:
+        """Return the size that the listing gave."""
+        return self._size
+
+    def expect(self, ranges: Iterable[tuple[int, int]]) -> None:
+        """Say which bytes will be read. Nothing is fetched before it is."""
+        end = self._tail.start
+        wanted = [(start, min(stop, end)) for start, stop in ranges if start < end]
+        self._ranges = [_ByteRange(self._path, *each) for each in _join_ranges(wanted)]
+
+    def release(self, position: int) -> None:
+        """Say that the bytes before this position are no longer needed."""
+        for each in self._ranges:
+            each.release(position)
+        self._ranges = [each for each in self._ranges if each.start < each.stop]
+
+    def read_at(self, position: int, most: int) -> bytes | memoryview:
+        """Read from an expected range, or else with a request of its own."""
+        if position >= self._size:
+            return b""
+        for each in (self._tail, *self._ranges):
+            if each.start <= position < each.stop:
+                return each.read_at(position, most)
+        # The rest of a long footer, or bytes that the footer did not list.
+        other = transfer(self._path, position, min(position + most, self._tail.start))
+        return b"".join(iter(lambda: other.read(most), b""))
+
+    def close(self) -> None:
+        """End the open requests, and free the scratch space."""
+        for each in (self._tail, *self._ranges):
+            each.release(self._size)
+        super().close()
+
+
+def _join_ranges(ranges: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    """The ranges in order, and _join_ranges over each gap that is not worth a request."""
+    ordered = sorted(ranges)
+    gaps = [after[0] - before[1] for before, after in pairwise(ordered)]
+    widest = sorted(range(len(gaps)), key=lambda index: -gaps[index])[:_NARROW_GAPS]
+    joined = ordered[:1]
+    for index, (start, stop) in enumerate(ordered[1:]):
+        if gaps[index] >= (NARROW_GAP if index in widest else WIDE_GAP):
+            joined.append((start, stop))
+        else:
+            joined[-1] = joined[-1][0], max(stop, joined[-1][1])
+    return joined
+
+
+class _ByteRange:
+    """Bytes that arrive in order. Those from `start` on stay until they are released."""
+
+    def __init__(self, path: str, start: int, stop: int) -> None:
+        self.start, self.stop = start, stop
+        self._transfer = transfer(path, start, stop)
+        self._scratch: IO[bytes] | None = None
+        self._origin = start  # of the scratch file's first byte
+
+    def read_at(self, position: int, most: int) -> bytes:
+        end = min(position + most, self.stop)
+        self._scratch = self._scratch or _scratch_file()
+        while (at := self._transfer.position) < end:
+            if not (data := self._transfer.read(min(end - at, CHUNK))):
+                break
+            self._scratch.seek(at - self._origin)
+            self._scratch.write(data)
+        self._scratch.flush()
+        return os.pread(self._scratch.fileno(), end - position, position - self._origin)
+
+    def release(self, position: int) -> None:
+        self.start = max(self.start, position)
+        if self._scratch and (self._transfer.position <= position or self.start >= self.stop):
+            self._scratch.close()
+            self._scratch, self._origin = None, self._transfer.position
+        if self.start >= self.stop:
             self._transfer.close()
