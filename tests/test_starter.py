@@ -3,8 +3,10 @@
 import gzip
 import json
 import os
+import random
 from pathlib import Path
 
+import in_process
 import pytest
 import yaml
 from corpus.saving import FORMATS, delimited, documents, jsonl, parquet, records, saved, table
@@ -169,23 +171,66 @@ def test_a_large_corpus_is_judged_by_its_first_rows(monkeypatch):
     assert contents(started(files)[1]) == {"a": ["one", "two"], "b": ["one\ntwo", "3"], "c": ["c"]}
 
 
-@pytest.mark.parametrize("words", [1, 40, 676])
-def test_the_reference_trainer_can_fill_the_vocabulary(words):
-    from tokenizers import Tokenizer, models, pre_tokenizers, trainers
+def prose(count, seed=0, words=40):
+    """Documents of made-up words, a few of them common and most of them rare."""
+    letters, rng = random.Random(0), random.Random(seed)
+    known = ["".join(letters.choices("aeioustrnlmk", k=2 + n % 7)) for n in range(3000)]
+    weights = [1 / rank for rank in range(1, len(known) + 1)]
+    return [" ".join(rng.choices(known, weights, k=words)) + "." for _ in range(count)]
 
-    text = "".join(f" {chr(97 + n % 26)}{chr(97 + n // 26)}" for n in range(words))
-    _, settings = started({"a/a.jsonl": jsonl(records([text] * 5))})
-    size = settings.tokenizer.vocab_size
-    tokenizer = Tokenizer(models.BPE())
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    trainer = trainers.BpeTrainer(
-        vocab_size=size,
-        min_frequency=2,
-        special_tokens=list(settings.tokenizer.specials),
-        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
-    )
-    tokenizer.train_from_iterator([(text * 5)[: settings.registers["a"].budget]], trainer)
-    assert tokenizer.get_vocab_size() == size > 262 + words // 4
+
+def talks(texts, system="Be brief."):
+    turns = [("system", system), ("user", "{}"), ("assistant", "So it is.")]
+    return [{"messages": [{"role": r, "content": c.format(t)} for r, c in turns]} for t in texts]
+
+
+QUESTIONS = prose(30, seed=1, words=20)
+CODE = [f"# Part of the mill.\nimport os\ndef f{n}(x):\n    return x + {n}\n" * 3 for n in range(9)]
+PROMPT = "You are a careful clerk who answers in one line and never makes up a fact of any kind."
+
+
+@pytest.mark.parametrize(
+    ("files", "keys"),
+    [
+        ({"web/a.jsonl": records(prose(60))}, set()),
+        ({"web/a.jsonl": records(prose(300) + prose(100))}, {"dedup"}),
+        ({"talk/a.jsonl": talks(prose(80) + prose(1, seed=5, words=700))}, set()),
+        (
+            {
+                "web/train.jsonl": records(prose(100) + [f"Quiz: {each}" for each in QUESTIONS]),
+                "web/dev.jsonl": records(prose(30)),
+                "benchmarks/quiz.jsonl": [{"question": each} for each in QUESTIONS],
+            },
+            {"decontaminate"},
+        ),
+    ],
+)
+def test_the_settings_run_without_a_warning(tmp_path, files, keys):
+    text, _ = started({name: jsonl(rows) for name, rows in files.items()})
+    given = yaml.safe_load(text)
+    assert given.keys() & {"dedup", "decontaminate"} == keys
+    assert in_process.run(tmp_path, given, "manifest")["write_manifest"].result == []
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "why"),
+    [
+        ("test/a.py", "print(1, 2, 3, 4, 5, 6, 7, 8, 9)", "it is code"),
+        ("test.jsonl", jsonl([{"content": each} for each in CODE]), "it is code"),
+        ("test.txt", f"Licensed under the terms below. {QUESTIONS[0]}", "licence notices"),
+        ("test.jsonl", jsonl(records(["Yes or no?", "How many?"])), "too short"),
+        ("test.jsonl", jsonl(talks(QUESTIONS, PROMPT)), "share a prompt"),
+    ],
+)
+def test_no_decontamination_that_would_remove_innocent_text(name, data, why):
+    text, settings = started({"train.jsonl": jsonl(talks(prose(20), PROMPT)), name: data})
+    assert settings.decontaminate is None
+    assert why in text
+
+
+def test_a_corpus_that_is_all_held_out_is_refused():
+    with pytest.raises(TokenmillError, match="no text is left to train on"):
+        started({"train.txt": "The same text.", "test.txt": "The same text."})
 
 
 WORDS = ["Some words", "And, some more"]
@@ -209,7 +254,7 @@ TABLE = delimited(ROWS).decode()
         ("a.json", json.dumps({"0": ROWS[0], "1": ROWS[1]}), 'records: "."'),
         ("a.json", json.dumps({"n": [1, 2], "review": WORDS}), "orient: columns"),
         ("a.json", json.dumps({"text": dict(enumerate(WORDS))}), "orient: columns"),
-        ("a.tsv", delimited(ROWS, delimiter="\t"), "quoting: none"),
+        ("a.tsv", delimited(ROWS, delimiter="\t"), "review\n    budget"),
     ],
 )
 def test_ordinary_files_get_the_setting_that_they_need(name, data, setting):

@@ -1,18 +1,24 @@
-"""A first guess at how a file is to be read, for `tokenmill init`. No run relies on it."""
+"""A first guess at how a file is to be read: where its rows are, and which fields hold the text.
 
+Only `tokenmill init` guesses. No run relies on this.
+"""
+
+import io
 import re
+from collections import Counter
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from itertools import islice
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from tokenmill.cli.init import tables
-from tokenmill.cli.init.choice import Choice, choose, is_conversation, is_text, is_usual
 from tokenmill.corpus.formats import estimated_size, format_of, suffix_of
-from tokenmill.corpus.readers import fields, json_nested
+from tokenmill.corpus.readers import delimited, faults, fields, json_nested
+from tokenmill.corpus.readers.csv_parser import ONE_COLUMN, Dialect, Parser
 from tokenmill.corpus.readers.read import reader_of
 from tokenmill.corpus.readers.streams import open_text
-from tokenmill.corpus.source import ReadOptions, Source
+from tokenmill.corpus.source import Condition, ReadOptions, Source
 from tokenmill.errors import TokenmillError
 
 # The settings that say where a file's rows are.
@@ -21,10 +27,34 @@ _ROWS = 50
 # A plain file above this size is a collection, rather than one work.
 _ONE_WORK = 20 * 10**6
 _MARK = "<|endoftext|>"
+_QUOTING_SAMPLE = 4 << 20
+_QUOTED_CELL = re.compile(r'"(?:[^"]|"")*"')
+
+# Each value under the name that `field` would give it.
+Row = dict[str, Any]
+
+_USUAL = ("text", "content", "body", "document", "article", "sentence", "code")
+_WORDS = re.compile(r"[^\W\d] [^\W\d]|[^\x00-\x7f]")
+_MESSAGES = re.compile(r'\s*(\[\s*)?\{\s*"(role|content|from|value)"')
+# Names of fields, the likeliest first.
+_CHOSEN = ("chosen", "chosen_response", "response_chosen")
+_RESPONSES = ("completion", "response", "output", "answer")
+_PROMPTS = ("instruction", "prompt", "question", "query", "input")
+_LISTS = ("messages", "conversations")
+
+
+class Choice(NamedTuple):
+    """What to read, and the other fields that hold text."""
+
+    options: ReadOptions
+    left_out: tuple[str, ...] = ()
 
 
 def guess(source: Source, chosen: dict[frozenset[str], Choice]) -> Choice | None:
-    """None if the file has no rows. `chosen` keeps files with the same fields to one choice."""
+    """Guess how to read a file, or return None if it has no rows.
+
+    `chosen` holds the choices for its neighbours, so that files with the same fields agree.
+    """
     form = format_of(source.path)
     if form == "text":
         return Choice(ReadOptions(separator=_separator(source)))
@@ -34,18 +64,18 @@ def guess(source: Source, chosen: dict[frozenset[str], Choice]) -> Choice | None
         return None
     names = frozenset(name for row in rows for name in row)
     if names not in chosen:
-        chosen[names] = choose(rows, source.path)
+        chosen[names] = _choose(rows, source.path)
     options, left_out = chosen[names]
     if form in ("csv", "tsv") and options.kind == "text":
         options = replace(options, field=options.field.lower())
     options = replace(options, **{key: getattr(layout, key) for key in LAYOUT_KEYS})
-    return Choice(tables.without_needless_skip(source, options), left_out)
+    return Choice(_without_needless_skip(source, options), left_out)
 
 
 def _layout(source: Source) -> ReadOptions:
     form = format_of(source.path)
     if form in ("csv", "tsv"):
-        return tables.layout(source, is_usual=is_usual)
+        return _table_layout(source)
     plain = ReadOptions()
     if form != "json":
         return plain
@@ -57,11 +87,11 @@ def _layout(source: Source) -> ReadOptions:
     rows = [row for row in islice(reader_of(source.path).preview(source, plain), 2) if row]
     tops = [item for row in rows if isinstance(row, dict) for item in fields.leaves(row)]
     if any(
-        is_conversation(value) or (name == "text" and isinstance(value, str))
+        _is_conversation(value) or (name == "text" and isinstance(value, str))
         for name, value in tops
     ):
         return plain
-    return plain if len(rows) > 1 and any(is_text(*top) for top in tops) else nested
+    return plain if len(rows) > 1 and any(_is_text(*top) for top in tops) else nested
 
 
 def _separator(source: Source) -> str | None:
@@ -75,10 +105,213 @@ def _separator(source: Source) -> str | None:
 
 
 def _first_rows(source: Source, layout: ReadOptions) -> list[dict[str, Any]]:
-    """Each value under the name that `field` would give it."""
+    """Return the first rows, with each value under the name that `field` would give it."""
     found = list(islice(reader_of(source.path).preview(source, layout), _ROWS))
     rows = [dict(fields.leaves(row)) for row in found if isinstance(row, dict)]
     if found and not rows:
         what = "JSON objects" if format_of(source.path) == "json" else "a table with a header"
         raise TokenmillError(f"{source.path}: its first rows are not {what}.")
     return rows
+
+
+def _choose(rows: list[Row], path: str) -> Choice:
+    """Choose the fields to read by these first rows. The `rejected` side is never one."""
+    sizes: Counter[str] = Counter()
+    chats: Counter[str] = Counter()
+    for name, value in (item for row in map(_with_messages, rows) for item in row.items()):
+        if name and _is_conversation(value):
+            chats[name] += 1
+        elif name and _is_text(name, value):
+            # A usual name wins, unless another field is far longer.
+            sizes[name] += (len(value) + 1) * (5 if _is_usual(name) else 1)
+    wanted = [
+        Counter({n: c for n, c in some.items() if not _is_rejected(n)}) for some in (sizes, chats)
+    ]
+    options = _options(rows, *wanted)
+    if options is None:
+        raise TokenmillError(f"{path}: no field looks like text ({faults.quoted(rows[0], 8)}).")
+    used = {*options.required_fields, options.system, options.tools}
+    if options.field == "messages" and "messages" not in chats:
+        used.add("conversations")
+    return Choice(options, tuple(sorted({*sizes, *chats} - used)))
+
+
+def _is_text(name: str, value: object) -> bool:
+    """Whether this field's value looks like a document."""
+    return isinstance(value, str) and (_is_usual(name) or bool(_WORDS.search(value)))
+
+
+def _is_usual(name: str) -> bool:
+    """Whether a field of this name holds the text, as a rule."""
+    return name.rpartition(".")[2].lower() in _USUAL
+
+
+def _is_conversation(value: object) -> bool:
+    """Whether this is a list of messages, or its JSON."""
+    if isinstance(value, str):
+        return value.lstrip().startswith("[") and bool(_MESSAGES.match(value))
+    first = value[0] if isinstance(value, list) and value else None
+    if isinstance(first, str):
+        return bool(_MESSAGES.match(first))
+    keys = first.keys() if isinstance(first, dict) else set()
+    return bool(keys & {"role", "from"} and keys & {"content", "value", "text"})
+
+
+def _options(rows: list[Row], sizes: Counter[str], chats: Counter[str]) -> ReadOptions | None:
+    strings = {name for row in rows for name, value in row.items() if isinstance(value, str)}
+    if chat := _exchange(strings, sizes, chats) or ("text" not in sizes and _listed(chats)):
+        names = {name for row in rows for name in row}
+        system, tools = _first(("system", "system_prompt"), strings), _tools(rows, names)
+        return replace(chat, system=system, tools=tools, where=_desirable(rows, names))
+    if not sizes:
+        return None
+    return ReadOptions(field=_first(("text", *_CHOSEN), sizes) or sizes.most_common(1)[0][0])
+
+
+def _exchange(strings: set[str], sizes: Counter[str], chats: Counter[str]) -> ReadOptions | None:
+    """Find a prompt and its response. A list of messages wins over all but a chosen side."""
+    names, listed = {*strings, *chats}, _first(_LISTS, chats)
+    response = _first(_CHOSEN if listed else _CHOSEN + _RESPONSES, names)
+    asked = _first(_PROMPTS, names)
+    # Beside a `chosen` that is a whole conversation, `messages` is a copy of it.
+    prompt = asked if asked and response in chats else listed or asked
+    if not response or not prompt or not {response, prompt} & {*sizes, *chats}:
+        return None
+    more = _first(("input", "context"), strings - {prompt}) if prompt in strings else None
+    return ReadOptions("chat", response, prompt=(prompt, more) if more else (prompt,))
+
+
+def _listed(chats: Counter[str]) -> ReadOptions | None:
+    if not chats:
+        return None
+    name = _first((*_CHOSEN, "messages"), chats) or chats.most_common(1)[0][0]
+    return ReadOptions("chat", "messages" if name == "conversations" else name)
+
+
+def _tools(rows: list[Row], names: set[str]) -> str | None:
+    name = _first(("tools", "functions"), names)
+    values = [row[name] for row in rows if name and row.get(name)]
+    is_json = all(isinstance(v, list) or str(v).lstrip().startswith(("[", "{")) for v in values)
+    return name if is_json else None
+
+
+def _desirable(rows: list[Row], names: set[str]) -> tuple[Condition, ...]:
+    """KTO's data labels each response as one to learn or one to avoid."""
+    name = _first(("label", "kto_tag"), names)
+    labels = {str(row[name]).strip().lower() for row in rows if name and name in row} - {"none", ""}
+    for words, good in (({"true", "false"}, True), ({"1", "0", "1.0", "0.0"}, 1)):
+        if name and labels and labels <= words:
+            return (Condition(name, "in", (good,)),)
+    return ()
+
+
+def _with_messages(row: Row) -> Row:
+    """Turn each field that is one message into a list, in place of that message's members."""
+    singles = {name.rpartition(".")[0] for name in row if name.endswith((".role", ".from"))}
+    singles &= {
+        name for name in singles if name.lower() in _CHOSEN + _RESPONSES or _is_rejected(name)
+    }
+    others = {name: value for name, value in row.items() if name.rpartition(".")[0] not in singles}
+    return others | {name: [{"role": "", "content": ""}] for name in singles}
+
+
+def _first(wanted: Iterable[str], names: Collection[str]) -> str | None:
+    by_lower = {name.lower(): name for name in sorted(names)}
+    return next((by_lower[name] for name in wanted if name in by_lower), None)
+
+
+def _is_rejected(name: str) -> bool:
+    return "reject" in name.lower()
+
+
+def _table_layout(source: Source) -> ReadOptions:
+    """Find `skip_lines` and `quoting` for a CSV or TSV file."""
+    with open_text(source.path, "utf-8") as (head, stream):
+        header = _header(head, source.path)
+        if header is None:
+            return ReadOptions()
+        skip = delimited.line_of(header, head) - 1 if header.above else 0
+        dialect = header.dialect._replace(skip_lines=skip)
+        one_column = dialect.delimiter == ONE_COLUMN
+        if dialect.delimiter != "\t" and not (one_column and format_of(source.path) == "tsv"):
+            return ReadOptions(skip_lines=skip)
+        sample = stream.read(_QUOTING_SAMPLE)
+    if len(sample) == _QUOTING_SAMPLE:
+        sample = sample.rpartition(b"\n")[0]
+    quoting = _quoting(sample, dialect, cut_off=len(sample) > _QUOTING_SAMPLE // 2)
+    return ReadOptions(skip_lines=skip, quoting=quoting)
+
+
+def _without_needless_skip(source: Source, options: ReadOptions) -> ReadOptions:
+    """Drop `skip_lines` if the reader finds the header alone, so that files share a register."""
+    if options.skip_lines:
+        plain = replace(options, skip_lines=0)
+        with open_text(source.path, "utf-8") as (head, _), suppress(TokenmillError):
+            header = delimited.find_header(head, source.path, plain)
+            if header and delimited.line_of(header, head) == options.skip_lines + 1:
+                return plain
+    return options
+
+
+def _header(head: bytes, path: str) -> delimited.Header | None:
+    """Find the first row that is as wide as the table, and is no title or comment."""
+    rows = [
+        header
+        for row in range(delimited.TITLE_ROWS + 10)
+        for header in delimited.headers(head, path, ReadOptions(), row)[:1]
+    ]
+    if not rows:
+        return None
+    named = [row for row in rows[: delimited.TITLE_ROWS] if any(map(_is_usual, row.names))]
+    if named[:1] == rows[:1]:
+        return rows[0]
+    widths = [len(row.names) for row in rows]
+    width = max(reversed(widths), key=widths.count)
+    wide = [row for row in rows if len(row.names) == width and not _is_note(row.names)]
+    header = wide[0] if wide else rows[0]
+    # Below a title, a header may be as narrow as that, and a column of texts may hold commas.
+    if named and len(named[0].names) == width and not _are_names(header.names):
+        header = named[0]
+    elif len(rows[0].names) == 1 and " " not in rows[0].names[0] and header not in named:
+        header = rows[0]
+    if not _are_names(header.names):
+        raise TokenmillError(f"{path}: its first row does not look like a header.")
+    return header
+
+
+def _is_note(names: list[str]) -> bool:
+    return names[0].startswith("# ") or (len(names) > 1 and not any(names[1:]))
+
+
+def _are_names(names: list[str]) -> bool:
+    """A title or a first row of data would otherwise pass for the name of a column."""
+    most_words = 4 if len(names) > 1 else 2
+    return not any(len(name.split()) > most_words or name.endswith((".", "!")) for name in names)
+
+
+def _quoting(
+    sample: bytes, dialect: Dialect, *, cut_off: bool
+) -> Literal["none", "spreadsheet"] | None:
+    """Return the reading that fits the sample better, or None if the two are the same."""
+    lines = sample.decode("latin-1").replace("\r", "\n").split("\n")[dialect.skip_lines :]
+    cells = [cell for line in lines for cell in line.split("\t") if '"' in cell]
+    if not cells:
+        return None
+    # The sample may end inside a quoted cell.
+    quoted = _bad_rows(sample, dialect) - cut_off
+    unquoted = _bad_rows(sample, dialect._replace(quoted=False))
+    if unquoted != max(quoted, 0):
+        return "none" if unquoted < quoted else "spreadsheet"
+    # A spreadsheet quotes each cell that holds a quote, and doubles that quote.
+    is_doubled = any('""' in cell[1:-1] for cell in cells)
+    if dialect.delimiter == ONE_COLUMN and is_doubled:
+        return "spreadsheet"
+    if not all(map(_QUOTED_CELL.fullmatch, cells)):
+        return "none"
+    return "spreadsheet" if is_doubled or '"' in next(filter(None, lines)) else "none"
+
+
+def _bad_rows(sample: bytes, dialect: Dialect) -> int:
+    rows = Parser(io.BytesIO(sample), dialect, "", len(sample) + 1).rows()
+    widths = [len(cells) if isinstance(cells, list) else None for _, cells in rows]
+    return sum(width is None or width != widths[0] for width in widths)

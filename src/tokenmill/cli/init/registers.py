@@ -11,24 +11,27 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from tokenmill.cli.init.survey import Found
-from tokenmill.cli.init.tables import QUOTING_SAMPLE
 from tokenmill.corpus.formats import compression_of, format_of, suffix_of
 from tokenmill.corpus.source import ReadOptions
 
 # More folders than this are shards of one kind of text.
 _MOST_FOLDERS = 40
+# What a file or folder of this name is for. A source tree has other uses for the later names.
+_CODE_USES = {**dict.fromkeys(("dev", "valid", "validation"), "validation"), "test": "evaluation"}
 _USES = {
-    "dev": "validation",
-    "valid": "validation",
-    "validation": "validation",
-    "test": "evaluation",
+    **_CODE_USES,
+    "val": "validation",
+    **dict.fromkeys(
+        ("eval", "evals", "evaluation", "bench", "benchmark", "benchmarks"), "evaluation"
+    ),
 }
+_MARKUP_SUFFIXES = ("md", "markdown", "rst")
 # The last word of a name such as `wiki.valid` or `test-00000-of-00002-3f9a0c1d5b7e2468`.
 _LAST_WORD = re.compile(r"([a-z]+)(?:[-_.]?\d+|[-_]of|-[0-9a-f]{16})*")
 
 
 class Proposal(NamedTuple):
-    """One register."""
+    """A register that `init` will write: its files, and how they are read and used."""
 
     name: str
     folder: Path
@@ -38,6 +41,7 @@ class Proposal(NamedTuple):
 
     @property
     def size(self) -> int:
+        """The bytes of its text."""
         return sum(file.size for file in self.files)
 
     @property
@@ -47,7 +51,7 @@ class Proposal(NamedTuple):
 
 
 def propose(folder: Path, found: list[Found]) -> list[Proposal]:
-    """A register for each folder, or several where its files need different settings."""
+    """Make a register of each folder, or several where its files need different settings."""
     homes = _homes(folder, found)
     uses = [_use(file.path.relative_to(folder)) for file in found]
     if "train" not in uses:
@@ -70,12 +74,22 @@ def propose(folder: Path, found: list[Found]) -> list[Proposal]:
 
 
 def safe_name(text: str, otherwise: str) -> str:
+    """Turn a folder's name into one that a register or a result may have."""
     plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
     return re.sub(r"[^\w.-]+", "-", plain)[:60].strip("_.-") or otherwise
 
 
+def is_source_code(path: Path) -> bool:
+    """Tell by its name whether a file is a program's source."""
+    return format_of(path.name) == "text" and suffix_of(path.name) not in (
+        "",
+        "txt",
+        *_MARKUP_SUFFIXES,
+    )
+
+
 def _homes(folder: Path, found: list[Found]) -> list[Path]:
-    """For each file, the folder that gives it a register."""
+    """Return for each file the folder that gives it a register."""
     steps = [file.path.relative_to(folder).parts[:-1] for file in found]
     # With data/wiki and data/books and nothing else, `data` is no kind of text.
     wrapped = len({step[:1] for step in steps}) == 1 and all(len(step) > 1 for step in steps)
@@ -86,9 +100,11 @@ def _homes(folder: Path, found: list[Found]) -> list[Path]:
 
 
 def _use(path: Path) -> str:
-    """What a file is for, by its path. Within source code, `test` means something else."""
+    """Tell by its path what a file is for. Within source code, `test` means something else."""
     folders = [part.lower() for part in path.parts[:-1]]
-    if format_of(path.name) == "text" and suffix_of(path.name) not in ("txt", ""):
+    if is_source_code(path):
+        return _CODE_USES.get(folders[0], "train") if folders else "train"
+    if suffix_of(path.name) in _MARKUP_SUFFIXES:
         names = folders[:1]
     else:
         stem = path.with_suffix("").stem if compression_of(path.name) else path.stem
@@ -97,30 +113,21 @@ def _use(path: Path) -> str:
 
 
 def _options(homes: list[Path], found: list[Found]) -> Iterator[ReadOptions]:
-    """Each file's settings. A TSV file that has no quotes takes the `quoting` of its neighbours."""
-    neighbours = defaultdict(list)
+    """Yield each file's settings. A TSV file without quotes takes its neighbours' `quoting`."""
+    quoting = {
+        (home, replace(file.options, quoting=None)): file.options.quoting
+        for home, file in reversed(list(zip(homes, found, strict=True)))
+        if file.options.quoting
+    }
     for home, file in zip(homes, found, strict=True):
-        neighbours[home, replace(file.options, quoting=None)].append(file)
-    quoting = {}
-    for key, files in neighbours.items():
-        # Where part of a file is unseen, the key stays unset so that a run can warn.
-        all_seen = all(_is_tsv(file) and file.size < QUOTING_SAMPLE // 2 for file in files)
-        seen = (file.options.quoting for file in files if file.options.quoting)
-        quoting[key] = next(seen, "none" if all_seen else None)
-    for home, file in zip(homes, found, strict=True):
-        undecided = _is_tsv(file) and not file.options.quoting
-        yield (
-            replace(file.options, quoting=quoting[home, file.options])
-            if undecided
-            else file.options
-        )
-
-
-def _is_tsv(file: Found) -> bool:
-    return format_of(file.path.name) == "tsv"
+        if format_of(file.path.name) == "tsv" and not file.options.quoting:
+            yield replace(file.options, quoting=quoting.get((home, file.options)))
+        else:
+            yield file.options
 
 
 def _distinction(options: ReadOptions, files: list[Found]) -> str:
+    """Return a word that tells this register from the others of its folder."""
     if options.kind == "chat":
         return "chat"
     if options.separator or options.quoting:
@@ -129,7 +136,7 @@ def _distinction(options: ReadOptions, files: list[Found]) -> str:
 
 
 def globs(folder: Path, members: list[Path], others: list[Path]) -> tuple[list[str], list[str]]:
-    """`files` and `exclude` that match the members, all below `folder`, and none of the others."""
+    """Return `files` and `exclude` that match the members, all below `folder`, and no others."""
     endings = defaultdict(list)
     for path in members:
         endings["".join(path.suffixes[-2 if compression_of(path.name) else -1 :])].append(path)
@@ -145,7 +152,7 @@ def globs(folder: Path, members: list[Path], others: list[Path]) -> tuple[list[s
 def _cover(
     folder: Path, end: str, members: list[Path], others: list[Path], exclude: set[str]
 ) -> Iterator[str]:
-    """Patterns for the members with one ending. What `**` must not enter is added to `exclude`."""
+    """Yield patterns for the members with one ending. Add to `exclude` what `**` must skip."""
     depth = len(folder.parts)
     inside = [path for path in others if path.parts[:depth] == folder.parts]
     # A pattern that matches a folder takes all that is in it.
@@ -154,7 +161,7 @@ def _cover(
     for path in members:
         below[path.parts[depth] if len(path.parts) > depth + 1 else ""].append(path)
     direct = below.pop("", [])
-    # The working directory will get locks.
+    # A `**` over the working directory would match the results and locks of later runs.
     if below and not clashes and not Path.cwd().is_relative_to(folder.resolve()):
         exclude.update(_pattern(path) for path in inside if not path.is_file())
         yield _pattern(folder, f"**/*{glob.escape(end)}")

@@ -1,9 +1,8 @@
 """The settings file that `tokenmill init` writes: a guess that runs as it is."""
 
-import math
+import json
 import os
 import re
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -12,21 +11,19 @@ import yaml
 
 from tokenmill.cli.init.guess import LAYOUT_KEYS
 from tokenmill.cli.init.registers import Proposal, globs, propose, safe_name
-from tokenmill.cli.init.survey import Survey, counted, lenient, survey
+from tokenmill.cli.init.survey import Survey, counted, survey
+from tokenmill.cli.init.trial import DEFAULTS, PRETOKENIZER, Trial, try_registers, vocab_size
 from tokenmill.corpus.formats import format_of
-from tokenmill.corpus.readers.read import read
-from tokenmill.corpus.source import ReadOptions, Source
+from tokenmill.corpus.source import ReadOptions
 from tokenmill.errors import TokenmillError, listing
-from tokenmill.settings.tokenizer import SPECIAL_TOKENS, TokenizerSettings
+from tokenmill.settings.tokenizer import SPECIAL_TOKENS
 from tokenmill.settings.types import MB
 from tokenmill.settings.units import show_size
 
 _SAMPLE = 1000 * MB
-# A sample of this size bears the default vocabulary.
-_AMPLE = 20 * MB
 _MOST_NOTES = 30
-_SEQUENCE_LENGTH = 2048
-# Spare special tokens, for a vocabulary of at least 4,096 and for a smaller one.
+_SEQUENCE_LENGTH, _LONGEST_CHAT_ROW = 2048, 16384
+# Spare special tokens, for a sample of at least 1 MB and for a smaller one.
 _RESERVED, _FEW_RESERVED = 64, 8
 _USE_NOTES = {
     "validation": "all of it is held out",
@@ -43,7 +40,7 @@ class Starter(NamedTuple):
 
 
 def describe(folder: Path, template: Path = Path("tokenmill.jinja")) -> Starter:
-    """Commented settings for the corpus in `folder`. Paths start at the working directory."""
+    """Make commented settings for the corpus in `folder`. Paths start at the working directory."""
     if not folder.is_dir():
         raise TokenmillError(f"{folder}: no such folder. Name the one that holds the corpus.")
     folder = Path(os.path.relpath(folder)) if folder.is_relative_to(Path.cwd()) else folder
@@ -53,8 +50,21 @@ def describe(folder: Path, template: Path = Path("tokenmill.jinja")) -> Starter:
         raise TokenmillError(f"{folder}: no file with text that can be read.{example}")
     registers = propose(folder, seen.found)
     training = [register for register in registers if register.use == "train"]
-    # Under the whole, since held-out documents never enter the sample.
-    share = min(0.9, _SAMPLE / sum(register.size for register in training))
+    trial = try_registers(registers)
+    kept = {register.name: register.size * trial.shares[register.name] for register in training}
+    # Less than the whole, since the trial has not seen all the rows that a run leaves out.
+    share = min(0.9, _SAMPLE / max(sum(kept.values()), 1))
+    budgets = {
+        name: _two_digits(max(int(size * share), 1) if size else 0) for name, size in kept.items()
+    }
+    if not any(budgets.values()):
+        raise TokenmillError(
+            f"{folder}: no text is left to train on, once that of the validation and test files "
+            "is left out. Add some."
+        )
+    reserved = _RESERVED if sum(budgets.values()) >= MB else _FEW_RESERVED
+    # The special tokens are the default ones, `bos` and the reserved ones.
+    ids = vocab_size(trial, budgets, int(sum(kept.values())), len(SPECIAL_TOKENS) + 1 + reserved)
     has_chat = any(register.options.kind == "chat" for register in registers)
     needs_template = any(file.needs_template for file in seen.found)
     lines = [
@@ -64,15 +74,16 @@ def describe(folder: Path, template: Path = Path("tokenmill.jinja")) -> Starter:
         "# A register is one kind of text. Its `budget` is its bytes in the tokenizer's sample:",
         "# these are in proportion, so raise those that matter most. All text goes into the bins.",
         "registers:",
-        *(line for register in registers for line in _entry(register, share, seen)),
+        *(line for register in registers for line in _entry(register, budgets, seen)),
         *_left_out(seen),
         "",
-        *_tokenizer(_vocab_size(training, share), has_chat),
+        *_selecting(trial),
+        *_tokenizer(ids, reserved, has_chat),
         "",
         *(_chat(template) if needs_template else ()),
-        *_pack(training),
+        *_pack([each for each in training if budgets[each.name]], trial, ids),
         "",
-        *_options(seen, training),
+        *_options(seen, trial),
     ]
     text = Path(__file__).with_name("chat.jinja").read_text("utf-8") if needs_template else None
     fields = (
@@ -80,10 +91,12 @@ def describe(folder: Path, template: Path = Path("tokenmill.jinja")) -> Starter:
         for r in registers
         if r.other_fields
     )
-    return Starter("\n".join(lines) + "\n", text, list(map(_printable, [*seen.summary(), *fields])))
+    unsafe = (f"No `decontaminate` against {name}: {why}." for name, why in trial.unsafe.items())
+    summary = [*seen.summary(), *fields, *unsafe]
+    return Starter("\n".join(lines) + "\n", text, list(map(_printable, summary)))
 
 
-def _entry(register: Proposal, share: float, seen: Survey) -> Iterator[str]:
+def _entry(register: Proposal, budgets: dict[str, int], seen: Survey) -> Iterator[str]:
     options, members = register.options, [file.path for file in register.files]
     others = list({*seen.left_out, *(file.path for file in seen.found)} - set(members))
     size = f"{counted(len(members), 'file')}, about {show_size(register.size)} of text"
@@ -111,7 +124,7 @@ def _entry(register: Proposal, share: float, seen: Survey) -> Iterator[str]:
             f"Fields with text that are left out: {listing(register.other_fields)}"
         )
     if register.use == "train":
-        yield f"    budget: {show_size(_budget(register, share))}"
+        yield f"    budget: {show_size(budgets[register.name])}"
     else:
         yield f"    use: {register.use}  # by its name: {_USE_NOTES[register.use]}"
 
@@ -129,9 +142,7 @@ def _fields(options: ReadOptions) -> Iterator[str]:
         yield f"    where: {{{_quoted(label.field)}: {wanted}}}  # only the desirable responses"
 
 
-def _budget(register: Proposal, share: float) -> int:
-    """Rounded down to two digits."""
-    size = max(int(register.size * share), 1)
+def _two_digits(size: int) -> int:
     unit: int = 10 ** max(len(str(size)) - 2, 0)
     return size // unit * unit
 
@@ -144,15 +155,26 @@ def _left_out(seen: Survey) -> Iterator[str]:
         yield f"#   and {len(notes) - _MOST_NOTES:,} more"
 
 
-def _tokenizer(vocab_size: int, has_chat: bool) -> list[str]:
-    usual = TokenizerSettings().vocab_size
-    note = f"  # the sample is too small for the usual {usual}" * (vocab_size < usual)
-    reserved = _RESERVED if vocab_size >= 4096 else _FEW_RESERVED
+def _selecting(trial: Trial) -> Iterator[str]:
+    if trial.benchmarks:
+        yield "# Documents that share a passage with a row of these registers are left out."
+        yield f"decontaminate: {{against: [{', '.join(map(_quoted, trial.benchmarks))}]}}"
+    for name, why in trial.unsafe.items():
+        yield f"# Only exact copies of the rows of {name} are left out: {why}."
+    if trial.has_copies:
+        yield "dedup: exact  # many documents are copies: keep one of each"
+    if trial.benchmarks or trial.unsafe or trial.has_copies:
+        yield ""
+
+
+def _tokenizer(ids: int, reserved: int, has_chat: bool) -> list[str]:
+    usual = DEFAULTS.tokenizer.vocab_size
+    note = f"  # the corpus is too small to train the usual {usual}" if ids < usual else ""
     published = "HuggingFaceTB/SmolLM2-135M-Instruct" if has_chat else "openai-community/gpt2"
     return [
         "tokenizer:",
-        f"  vocab_size: {vocab_size}{note}",
-        "  pretokenizer: o200k  # keeps words with vowel signs whole, and suits code",
+        f"  vocab_size: {ids}{note}",
+        f"  pretokenizer: {PRETOKENIZER}  # keeps words with vowel signs whole, and suits code",
         '  bos: "<|bos|>"  # starts each document',
         f"  reserved: {reserved}  # spare ids, for special tokens that you add later",
         "  # digits: 1  # single digits, for arithmetic; the split takes up to three",
@@ -166,56 +188,41 @@ def _chat(template: Path) -> Iterator[str]:
     yield ""
 
 
-def _pack(training: list[Proposal]) -> Iterator[str]:
-    """A pack of the text registers, or of the conversations if there is no text."""
-    texts = [register for register in training if register.options.kind == "text"]
-    # Enough rows for a few batches, even at eight bytes a token.
-    most = sum(register.size for register in texts or training) // (8 * 32)
-    length = min(_SEQUENCE_LENGTH, 1 << max(most.bit_length() - 1, 1))
-    note = f"  # the corpus is too small for the usual {_SEQUENCE_LENGTH}"
+def _pack(training: list[Proposal], trial: Trial, ids: int) -> Iterator[str]:
+    """Yield a pack of the text registers, or of the conversations if there is no text."""
     yield "# Shuffled rows of one length to train on, in results/<name>/packed/base/"
     yield from ["pack:", "  base:"]
-    yield f"    sequence_length: {length}{note * (length < _SEQUENCE_LENGTH)}"
-    if not texts:
-        yield "    mix:"
-        yield from (f"      {_quoted(register.name)}: {register.size}" for register in training)
+    if texts := [register for register in training if register.options.kind == "text"]:
+        # This leaves enough rows for a few batches, even at eight bytes a token.
+        most = int(sum(each.size * trial.shares[each.name] for each in texts)) // (8 * 32)
+        length = min(_SEQUENCE_LENGTH, 1 << max(most.bit_length() - 1, 1))
+        note = f"  # the corpus is too small for the usual {_SEQUENCE_LENGTH}"
+        yield f"    sequence_length: {length}{note if length < _SEQUENCE_LENGTH else ''}"
+        return
+    # As JSON, a conversation is longer than its text and control tokens, or what a template writes.
+    talks = (talk for each in training for talk in trial.documents[each.name].conversations)
+    longest = max(
+        len(json.dumps([t.messages, t.tools], ensure_ascii=False).encode()) for t in talks
+    )
+    tokens = longest // 2 if ids >= 4096 else longest
+    length = min(_LONGEST_CHAT_ROW, 1 << tokens.bit_length())
+    yield f"    sequence_length: {length}  # a longer conversation is left out"
+    yield "    mix:"
+    for register in training:
+        yield f"      {_quoted(register.name)}: {int(register.size * trial.shares[register.name])}"
 
 
-def _options(seen: Survey, training: list[Proposal]) -> Iterator[str]:
+def _options(seen: Survey, trial: Trial) -> Iterator[str]:
     if bad := [file for file in seen.found if file.bad_row]:
         yield "# These files have bad rows. Each is left out, and listed in rejected.jsonl:"
         yield from (_comment(f"  {file.path}: {file.bad_row}") for file in bad[:_MOST_NOTES])
         yield "on_bad_row: skip  # or fail: stop at the first"
     else:
         yield "on_bad_row: fail  # or skip: leave such a row out, count it and list it"
-    if sum(file.documents for register in training for file in register.files) < 10:
-        yield "validation: 0  # too few documents to hold any out"
-    else:
-        yield "validation: 0.005  # share of documents held out"
-
-
-def _vocab_size(registers: list[Proposal], share: float) -> int:
-    """Each word that recurs in the sample becomes a token, so that many merges are certain."""
-    usual = TokenizerSettings().vocab_size
-    if sum(_budget(register, share) for register in registers) >= _AMPLE:
-        return usual
-    words: Counter[str] = Counter()
-    for register in registers:
-        for text in _first_texts(register, _budget(register, share)):
-            words.update(re.findall(r" ?[^\W\d_][^\W\d_A-Z]+", text))
-    # Thrice, although twice is enough, because a few documents will be held out.
-    fixed = 256 + len(SPECIAL_TOKENS) + 1 + _FEW_RESERVED
-    size = fixed + sum(count >= 3 for count in words.values())
-    return size if size < 512 else min(1 << int(math.log2(size)), usual)
-
-
-def _first_texts(register: Proposal, budget: int) -> Iterator[str]:
-    for file in sorted(register.files, key=lambda file: str(file.path)):
-        for batch in read(Source("", str(file.path), 0, ""), lenient(file.options)):
-            for view in batch.texts.views():
-                yield str(view[:budget], "utf-8", "ignore")
-                if (budget := budget - len(view)) <= 0:
-                    return
+    note = (
+        "share of documents held out" if trial.validation else "too few documents to hold any out"
+    )
+    yield f"validation: {trial.validation}  # {note}"
 
 
 def _quoted(text: str) -> str:

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tokenmill.cli.init.choice import Choice
-from tokenmill.cli.init.guess import guess
+from tokenmill.cli.init.guess import Choice, guess
 from tokenmill.corpus.conversations import Conversation
 from tokenmill.corpus.discovery.find import is_result
 from tokenmill.corpus.formats import estimated_size, format_of, is_data
@@ -21,7 +20,7 @@ from tokenmill.errors import TokenmillError
 from tokenmill.settings.chat import default_chat
 from tokenmill.settings.types import MB
 
-# So much text is read in trial, from one file and from all. Beyond that, only first rows are.
+# This much text is read: of all files, and of each if they are many. Then only first rows are.
 _TRIAL_EACH, _TRIAL_ALL = 50 * MB, 1000 * MB
 _DEFAULT_ROLES = frozenset(default_chat())
 _OUTPUTS = ("results", "manifests")
@@ -39,10 +38,11 @@ _CLUTTER = {
 
 @dataclass
 class Found:
+    """A file with text, and how to read it."""
+
     path: Path
     options: ReadOptions
     size: int  # of its text; an estimate where the file was not read to its end
-    documents: int = 0
     bad_row: str = ""  # why its first bad row is one
     other_fields: tuple[str, ...] = ()  # that hold text
     needs_template: bool = False  # whether it has more than the default roles can write
@@ -50,12 +50,14 @@ class Found:
 
 @dataclass
 class Survey:
+    """The files of a folder: those to read, and those to leave out."""
+
     found: list[Found] = field(default_factory=list)
     # Files and folders that no glob may match, each with the reason.
     left_out: dict[Path, str] = field(default_factory=dict)
 
     def summary(self) -> list[str]:
-        """Lines that say how many files are taken, and how many are left out for each reason."""
+        """Say how many files are taken, and how many are left out for each reason."""
         taken = f"Took {counted(len(self.found), 'file')}"
         if not self.left_out:
             return [f"{taken}."]
@@ -68,39 +70,43 @@ class Survey:
         return [
             f"{taken}, and left out {' and '.join(counted(n, x) for x, n in counts.items() if n)}:",
             *(
-                f"{count:>7,}  {why} ({paths[why][0]}{', ...' * (count > 1)})"
+                f"{count:>7,}  {why} ({paths[why][0]}{', ...' if count > 1 else ''})"
                 for why, count in reasons
             ),
-            *[f"         and {len(paths) - 10} more reasons"] * (len(paths) > 10),
+            *([f"         and {len(paths) - 10} more reasons"] if len(paths) > 10 else []),
         ]
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    """Return the count with the noun in its right number, as in "2 files"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def survey(folder: Path) -> Survey:
+    """Guess how to read each file below the folder, and try that guess."""
     result, trial = Survey(), _TRIAL_ALL
     chosen: dict[Path, dict[frozenset[str], Choice]] = defaultdict(dict)
-    for path in _walk(folder, folder, result.left_out, set()):
+    paths = list(_walk(folder, folder, result.left_out, set()))
+    each = max(_TRIAL_EACH, _TRIAL_ALL // max(len(paths), 1))
+    for path in paths:
         source = Source(path.name, str(path), path.stat().st_size, "")
         try:
             choice = guess(source, chosen[path.parent])
-            found = _try(source, choice, min(trial, _TRIAL_EACH)) if choice else None
+            found = _try(source, choice, min(trial, each)) if choice else None
         except (TokenmillError, UnicodeError) as error:
             reason = str(error).removeprefix(str(path)).lstrip(":, ")
             result.left_out[path] = reason.partition("\n")[0]
             continue
         if found and found.size:
             result.found.append(found)
-            trial -= min(found.size, _TRIAL_EACH)
+            trial -= min(found.size, each)
         else:
             result.left_out[path] = "it holds no text."
     return result
 
 
 def lenient(options: ReadOptions) -> ReadOptions:
-    """The options for a trial, which no bad row stops."""
+    """Return the options for a trial, which no bad row stops."""
     return replace(options, on_bad_row="skip")
 
 
@@ -108,11 +114,10 @@ def _try(source: Source, choice: Choice, most: int) -> Found:
     options, estimate = choice.options, estimated_size(source.path, source.size)
     found = Found(Path(source.path), options, 0, other_fields=choice.left_out)
     if most <= 0:
-        found.size, found.documents, found.needs_template = estimate, 1, bool(options.tools)
+        found.size, found.needs_template = estimate, bool(options.tools)
         return found
     for batch in read(source, lenient(options)):
         found.size += len(batch.texts.values)
-        found.documents += len(batch.rows)
         found.needs_template |= any(map(_needs_template, batch.conversations))
         if batch.rejected and not found.bad_row:
             found.bad_row = batch.rejected[0].reason
@@ -120,7 +125,7 @@ def _try(source: Source, choice: Choice, most: int) -> Found:
             found.size = max(found.size, estimate)
             break
     if found.bad_row and not found.size:
-        hint = " Set `encoding` in a register for it." * ("UTF-8" in found.bad_row)
+        hint = " Set `encoding` in a register for it." if "UTF-8" in found.bad_row else ""
         raise TokenmillError(f"{found.bad_row}.{hint}")
     return found
 
@@ -156,6 +161,7 @@ def _walk(folder: Path, top: Path, left_out: dict[Path, str], seen: set[object])
 
 
 def _objection(path: Path, is_top: bool, seen: set[object]) -> str | None:
+    """Return why a file or folder is no part of the corpus, if it is not."""
     if is_top and (path.name in _OUTPUTS or path.suffix.lower() in (".yaml", ".yml", ".jinja")):
         return "results and settings are kept under such names."
     if os.fsencode(path.name).decode(errors="replace") != path.name:

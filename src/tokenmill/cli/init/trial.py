@@ -1,0 +1,228 @@
+"""A trial on the first documents of each register, for the settings that depend on the text.
+
+It finds how much text a run will keep, whether `dedup` and `decontaminate` are called for, and
+how large a vocabulary that text can train.
+"""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tokenmill.cli.init.registers import Proposal, is_source_code
+from tokenmill.cli.init.survey import lenient
+from tokenmill.corpus.batch import DocumentBatch, documents_of
+from tokenmill.corpus.documents import DocumentStream
+from tokenmill.corpus.holdout import hashes, is_held_out, texts_of
+from tokenmill.corpus.removed import digests
+from tokenmill.corpus.selection import Selection
+from tokenmill.corpus.source import Source
+from tokenmill.results.metrics import FEW_USES
+from tokenmill.settings import Settings
+from tokenmill.settings.selection import FEWEST_WORDS, Decontamination
+from tokenmill.settings.types import MB
+from tokenmill.steps.select.benchmarks import MOST_WORDS, build_index
+from tokenmill.storage.ragged import Array, Ragged
+from tokenmill.tokenizer import components
+
+PRETOKENIZER = "o200k"
+DEFAULTS = Settings(name="", registers={})
+_READ = 40 * MB  # of all training registers together, and of each other one
+_TRAINED = 8 * MB  # of that, to try vocabularies on
+_AMPLE = 150 * MB  # This much text bears the default vocabulary.
+# A run advises `dedup` from 5% of copies, and a smaller vocabulary from 10% of untrained ids.
+_MANY_COPIES, _MANY_UNTRAINED = 0.03, 0.06
+_PASSAGE = Decontamination(against=()).words
+_LICENCE = re.compile(
+    r"SPDX-License|Licensed under the|Permission is hereby granted|General Public License"
+    r"|Redistribution and use in|All rights reserved|Project Gutenberg",
+    re.IGNORECASE,
+)
+_CODE_LINE = re.compile(
+    r"^\s*(?:def \w+\(|class \w+[(:]|import [\w.\"(]|from [\w.]+ import |#include|return\b)"
+    r"|^\s*[\w.\[\]]+ [-+:]?= \S|(?:[{}]|[)\]\w];)\s*$"
+)
+
+
+@dataclass
+class Trial:
+    """What the first documents show."""
+
+    validation: float = 0  # the share to hold out
+    has_copies: bool = False
+    benchmarks: list[str] = field(default_factory=list)  # for `decontaminate`
+    unsafe: dict[str, str] = field(default_factory=dict)  # other evaluation registers, with why
+    # By training register: the documents that are trained on, and their share of its bytes.
+    documents: dict[str, DocumentBatch] = field(default_factory=dict)
+    shares: dict[str, float] = field(default_factory=dict)
+
+
+def try_registers(registers: list[Proposal]) -> Trial:
+    """Read the start of each register, and leave out of it what a run would."""
+    total = sum(register.size for register in registers if register.use == "train")
+    training, held_out = {}, {}
+    for register in registers:
+        if register.use == "train":
+            most = max(_READ * register.size // total, MB)
+            training[register.name] = _first_documents(register, most)
+        else:
+            held_out[register.name] = _first_documents(register, _READ)
+    trial, stays = Trial(), {name: np.ones(len(b.rows), bool) for name, b in training.items()}
+    # A word and the space after it take three bytes or more, as a rule.
+    room = 3 * MOST_WORDS
+    for register in (each for each in registers if each.use == "evaluation"):
+        if register.size > room:
+            trial.unsafe[register.name] = "it is too large"
+        elif isinstance(found := _contaminated(register, held_out[register.name], training), str):
+            trial.unsafe[register.name] = found
+        else:
+            trial.benchmarks.append(register.name)
+            room -= register.size
+            for name, documents in found.items():
+                stays[name][documents] = False
+    trial.has_copies = _drop_copies(training, list(held_out.values()), stays)
+    hashed = {name: hashes(batch, DEFAULTS.seed) for name, batch in training.items()}
+    trial.validation = _validation([hashed[name][stays[name]] for name in training], total)
+    for name, batch in training.items():
+        kept = batch.select(stays[name] & ~is_held_out(hashed[name], trial.validation))
+        trial.documents[name], trial.shares[name] = kept, kept.size / max(batch.size, 1)
+    return trial
+
+
+def _first_documents(register: Proposal, most: int) -> DocumentBatch:
+    paths = sorted(str(file.path) for file in register.files)
+    selection = Selection(register.name, lenient(register.options))
+    batches, size = [], 0
+    for _, batch, _ in DocumentStream(selection, (Source(path, path, 0, "") for path in paths)):
+        batches.append(batch)
+        if (size := size + batch.size) >= most:
+            break
+    none = DocumentBatch(np.zeros(0, np.int64), Ragged.from_bytes([]))
+    return documents_of(batches) if batches else none
+
+
+def _contaminated(
+    register: Proposal, benchmark: DocumentBatch, training: dict[str, DocumentBatch]
+) -> dict[str, Array] | str:
+    """Return each register's documents that quote the benchmark, or why not to look for them."""
+    if not len(benchmark.rows):
+        return "it has no documents"
+    texts, rows = texts_of(benchmark, np.arange(len(benchmark.rows)) < 200)
+    first = [str(view[:20_000], "utf-8", "ignore") for view in texts.views()]
+    lines = [line for text in first for line in text.splitlines() if line.strip()]
+    is_code = register.options.kind == "text" and (
+        register.options.field.lower() == "code"
+        or 4 * sum(bool(_CODE_LINE.search(line)) for line in lines) > len(lines)
+    )
+    if is_code or any(is_source_code(file.path) for file in register.files):
+        return "it is code, whose licence headers would match"
+    if any(map(_LICENCE.search, first)):
+        return "it has licence notices, which would match"
+    index, sizes, _ = build_index([(0, benchmark)], _PASSAGE)
+    if sizes.max() < FEWEST_WORDS:
+        return "its rows are too short to look for"
+    found = {name: index.search(batch)[0] for name, batch in training.items() if len(batch.rows)}
+    removes_much = any(5 * len(found[name]) > len(training[name].rows) for name in found)
+    if removes_much and _shares_wording(first, rows.tolist()):
+        return "its rows share a prompt or a template with the training text"
+    return found
+
+
+def _shares_wording(texts: list[str], rows: list[int]) -> bool:
+    """Tell whether one passage is in a good part of the rows, as a system prompt would be."""
+    passages = set()
+    for row, text in zip(rows, texts, strict=True):
+        words = re.findall(r"\w+", text.lower())
+        runs = zip(*(words[start:] for start in range(_PASSAGE)), strict=False)
+        passages |= {(row, hash(run)) for run in runs}
+    most = max(Counter(run for _, run in passages).values(), default=0)
+    return most >= max(len(set(rows)) / 4, 3)
+
+
+def _drop_copies(
+    training: dict[str, DocumentBatch], held_out: list[DocumentBatch], stays: dict[str, Array]
+) -> bool:
+    """Clear `stays` for held-out copies, and for all copies if there are many. Say if there are."""
+    known = {digest for batch in held_out for digest in digests(batch).tolist()}
+    seen, copies = set(), []
+    for name, batch in training.items():
+        for index, digest in enumerate(digests(batch).tolist()):
+            if digest in known:
+                stays[name][index] = False
+            elif digest in seen:
+                copies.append((name, index))
+            seen.add(digest)
+    many = len(copies) > _MANY_COPIES * sum(map(np.count_nonzero, stays.values()))
+    for name, index in copies if many else ():
+        stays[name][index] = False
+    return bool(many)
+
+
+def _validation(registers: list[Array], size: int) -> float:
+    """Return the least share that holds out some of each register, by its documents' hashes.
+
+    Only a small corpus gets more than the default, and none loses all of a register.
+    """
+    if sum(map(len, registers)) < 10:
+        return 0
+    shares = [DEFAULTS.validation, *(each for each in (0.01, 0.02, 0.05, 0.1) if each * size < MB)]
+
+    def registers_served(share: float) -> int:
+        masks = (is_held_out(each, share) for each in registers)
+        return sum(bool(mask.any() and not mask.all()) for mask in masks)
+
+    return max(shares, key=registers_served)
+
+
+def vocab_size(trial: Trial, budgets: dict[str, int], size: int, specials: int) -> int:
+    """Return the largest vocabulary, up to the default, of which the bins will use nearly all.
+
+    `size` is the bytes of all training text, and `specials` the number of special tokens.
+    """
+    from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
+
+    usual, fixed = DEFAULTS.tokenizer.vocab_size, 256 + specials
+    if size >= _AMPLE:
+        return usual
+    split = pre_tokenizers.Split(Regex(components.Split(PRETOKENIZER).regex), "isolated")
+    texts = list(_sample(trial, budgets))
+    words = Counter(word for text in texts for word, _ in split.pre_tokenize_str(text))
+    # Rare words recur less in the rest of the text than in the part that they were learned from.
+    scale = max(size / max(sum(len(text.encode()) for text in texts), 1) / 2, 1)
+    trained = Tokenizer(models.BPE())
+    trained.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(
+        vocab_size=usual, min_frequency=2, initial_alphabet=alphabet, show_progress=False
+    )
+    trained.train_from_iterator(words.elements(), trainer)
+    saved = json.loads(trained.to_str())
+    merges = saved["model"]["merges"]
+    round_sizes = [usual >> shift for shift in range(7)]
+    for candidate in [*round_sizes, *range(round_sizes[-1] - 16, fixed, -16)]:
+        if (count := candidate - fixed) > trained.get_vocab_size() - 256:
+            continue
+        saved["model"]["merges"] = merges[:count]
+        encodings = Tokenizer.from_str(json.dumps(saved)).encode_batch_fast(list(words))
+        uses = np.zeros(trained.get_vocab_size())
+        ids = [encoding.ids for encoding in encodings]
+        weights = np.repeat(list(words.values()), list(map(len, ids)))
+        np.add.at(uses, np.concatenate(ids), weights * scale)
+        if np.count_nonzero(uses[256 : 256 + count] < FEW_USES) <= _MANY_UNTRAINED * count:
+            return candidate
+    return fixed
+
+
+def _sample(trial: Trial, budgets: dict[str, int]) -> Iterator[str]:
+    """Yield the texts of the tokenizer's sample, or of a like part of each register's."""
+    share = min(_TRAINED / max(sum(budgets.values()), 1), 1)
+    for name, budget in budgets.items():
+        room = int(budget * share)
+        for view in trial.documents[name].texts.views():
+            if room <= 0:
+                break
+            yield str(view[:room], "utf-8", "ignore")
+            room -= len(view)
