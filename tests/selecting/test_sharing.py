@@ -1,0 +1,105 @@
+"""A result's folder holds no evaluation text, and no text of a row that was left out."""
+
+import html
+import json
+import re
+
+import in_process
+import mill
+import pyarrow.parquet as pq
+from tokenizers import Tokenizer
+
+TEMPLATE = """{% for m in messages %}{% if 'refuse' in m.content %}\
+{{ raise_exception('Cannot write ' ~ m.content) }}{% elif m.role == 'assistant' %}<|assistant|>\
+{% generation %}{{ m.content }}{{ eos_token }}{% endgeneration %}\
+{% elif m.role == 'user' %}<|user|>{{ m.content }}{% endif %}{% endfor %}\
+{% if add_generation_prompt %}<|assistant|>{% endif %}"""
+SETTINGS = {
+    "name": "t",
+    "validation": 0.3,
+    "on_bad_row": "skip",
+    "decontaminate": {"against": ["bench"]},
+    "tokenizer": {"vocab_size": 400},
+    "compare": {"small": {"vocab_size": 300}},
+    "chat": "chat.jinja",
+    "pack": {"base": {"sequence_length": 64}},
+    "registers": {
+        "bench": {"files": "bench.jsonl", "use": "evaluation"},
+        "quiz": {"files": "quiz.jsonl", "use": "evaluation", "kind": "chat"},
+        "pairs": {
+            "files": "pairs.jsonl",
+            "use": "evaluation",
+            "language_field": "language",
+            "group_field": "group",
+        },
+        "talk": {"files": "talk.jsonl", "kind": "chat", "budget": "1 MB"},
+        "web": {"files": "web.jsonl", "budget": "1 MB", "where": {"score": {"min": 1}}},
+    },
+}
+
+
+def planted(name):
+    """A text in which any excerpt has a word that stands nowhere else."""
+    return f"The zq{name} came by, and then the zq{name} went on, as any zq{name} will do. " * 4
+
+
+def talk(question, answer="So it is.", role="user"):
+    turns = [(role, question), ("assistant", answer)]
+    return {"messages": [{"role": role, "content": content} for role, content in turns]}
+
+
+def readings(path, decode):
+    """A file's text, in every way in which a file of a result spells text."""
+    if path.suffix == ".parquet":
+        for row in pq.read_table(path).to_pylist():
+            yield decode(row.pop("input_ids", []))
+            yield json.dumps(row)
+    else:
+        text = path.read_bytes().decode(errors="ignore")
+        # The report gives each token a tag of its own, and its scripts' data a list of tokens.
+        yield from (text, html.unescape(re.sub(r"<[^>]*>", "", text)), re.sub(r'",\s*"', "", text))
+
+
+def test_no_file_has_the_text_of_a_row_that_is_not_in_the_bins(tmp_path):
+    web = [f"{number}. {planted('kept')}" for number in range(30)]
+    web += [f"{planted('contaminated')} {planted('bench')}", planted("pairs") + "en 0"]
+    rows = [{"text": text, "score": 1} for text in web]
+    rows += [{"text": planted("filtered"), "score": 0}, {"text": [planted("nontext")], "score": 1}]
+    rows += [{"text": "Some words.", "score": planted("score")}, {"zqfield": 1, "score": 1}]
+    with mill.write_jsonl(tmp_path / "web.jsonl", rows).open("a") as file:
+        file.write(f'{{"text": "{planted("broken")}\n')
+    talks = [talk(f"Is it {number}?") for number in range(20)]
+    talks += [talk(planted("quiz")), talk(f"refuse {planted('refused')}")]
+    talks += [talk([{"type": "zqpart"}]), talk([{"zqkey": 1}]), talk("Hello.", role="zqrole")]
+    talks += [{"messages": talk(planted("unlearned"))["messages"][:1]}]
+    mill.write_jsonl(tmp_path / "talk.jsonl", talks)
+    mill.write_jsonl(tmp_path / "bench.jsonl", [planted("bench"), planted("unmatched")])
+    mill.write_jsonl(tmp_path / "quiz.jsonl", [talk(planted("quiz"))])
+    pairs = [
+        {"text": f"{planted('pairs')}{language} {group}", "language": language, "group": group}
+        for language in ("en", "de")
+        for group in range(12)
+    ]
+    mill.write_jsonl(tmp_path / "pairs.jsonl", pairs)
+    (tmp_path / "chat.jinja").write_text(TEMPLATE)
+
+    outcomes = in_process.run(tmp_path, SETTINGS)
+    assert "zqbench" in "".join(outcomes["write_removed"].messages)
+    root = tmp_path / "results/t"
+    decode = Tokenizer.from_file(str(root / "tokenizer/tokenizer.json")).decode
+    found = {
+        str(path.relative_to(root)): {
+            word for text in readings(path, decode) for word in re.findall(r"zq[a-z]+", text)
+        }
+        for path in root.rglob("*")
+        if path.is_file()
+    }
+    # The search does see through each format, since it finds the text that stays.
+    for start in ("report.html", "sample/web", "bins/train/web", "packed/base/train"):
+        assert any("zqkept" in words for name, words in found.items() if name.startswith(start))
+    assert {"removed.parquet", "rejected.jsonl", "stats/contamination.json"} <= found.keys()
+    # A vocabulary has the starts of the word that stays, and a pack's row may end within it.
+    leaks = {
+        name: {w for w in words if not "zqkept".startswith(w)} for name, words in found.items()
+    }
+    assert {name: words for name, words in leaks.items() if words} == {}
