@@ -19,17 +19,20 @@ from tokenmill.storage.ragged import Array, Ragged
 from tokenmill.storage.tables import SAMPLE, repeated, write_table
 from tokenmill.tasks import Task, TaskContext, step
 
-# So many processes parse as quickly as one thread can read, write or hash the sample.
+# This many processes parse as quickly as one thread can read, write or hash the sample.
 _MOST_PROCESSES = {"text": 8, "chat": 16}
 
 
 class Spec(Struct, frozen=True):
+    """The register, its bytes in the sample, and whether `sample.order` is `hashed`."""
+
     selection: Selection
     budget: int
     hashed: bool
 
 
 def plan(layout: Layout) -> Iterator[Task]:
+    """Plan a task for each register that has a budget."""
     settings = layout.settings
     hashed = settings.sample.order == "hashed"
     for name, budget in settings.sampled.items():
@@ -68,7 +71,7 @@ def draw_sample(context: TaskContext, spec: Spec) -> SampleResult:
     taken = SampleResult(0, 0)
     with (
         ProcessPool(None, context.threads) as pool,
-        # Packing and unpacking the sample would take a sixth of the time to the tokenizer.
+        # Compressing and decompressing the sample would take a sixth of the time to the tokenizer.
         write_table(path, SAMPLE, compress=False, threads=context.threads) as table,
     ):
         offers = (
@@ -102,7 +105,7 @@ def _in_sorted_order(stream: Iterable[Documents]) -> Iterator[tuple[Ragged, Ragg
 
 
 def _within(texts: Ragged, room: int) -> Ragged:
-    """Cut after the last whole character that fits. The texts after it become empty."""
+    """Cut the texts after the last whole character that fits. Those after it become empty."""
     if len(texts.values) <= room:
         return texts
     while texts.values[room] & 0xC0 == 0x80:

@@ -31,7 +31,8 @@ _BATCH_BYTES = 4 << 20
 def in_hashed_order(
     stream: DocumentStream, pool: ProcessPool[None], budget: int, seed: int, folder: Path
 ) -> Iterator[tuple[Ragged, Ragged, Array]]:
-    # Beside the results, because /tmp is often small or held in memory.
+    """Yield the training texts with the lowest hashes, with the source and the row of each."""
+    # The scratch file is beside the results, because /tmp is often small or held in memory.
     with tempfile.TemporaryFile(dir=folder) as scratch:
         lowest = _Lowest(budget, seed + 1, scratch)
         for _, batch, held_out in stream.texts(pool):
@@ -45,6 +46,8 @@ def in_hashed_order(
 
 
 class _Lowest:
+    """The documents with the lowest hashes so far, enough of them to fill the budget."""
+
     def __init__(self, budget: int, seed: int, scratch: IO[bytes]) -> None:
         self._budget, self._seed, self._scratch = budget, seed, scratch
         self._entries: list[Array] = [np.empty(0, _ENTRY)]
@@ -52,6 +55,7 @@ class _Lowest:
         self._ceiling = np.uint64(2**64 - 1)
 
     def offer(self, batch: DocumentBatch, training: Array, source: int) -> None:
+        """Take in those documents of the mask `training` that may still be among the lowest."""
         keys = hashes(batch, self._seed)
         wanted = (keys <= self._ceiling) & training
         found = [
@@ -65,7 +69,7 @@ class _Lowest:
             self.prune()
 
     def prune(self) -> Array:
-        """Sorts, and keeps the first of equal texts, up to the one that crosses the budget."""
+        """Sort the entries, and keep the first of equal texts, up to the one past the budget."""
         entries = np.concatenate(self._entries)
         entries = entries[np.lexsort((entries["check"], entries["hash"]))]
         identity = entries[["hash", "check"]]

@@ -78,6 +78,7 @@ class Index(NamedTuple):
         return " ".join(self.text[span].tobytes().decode().split())
 
     def _look_up(self, words: Array, places: Array, length: int) -> tuple[Array, Array]:
+        """Return the indices of the `places` where a passage starts, and its start here."""
         keys = _hashes(words, places, length)
         slots = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
         found = np.flatnonzero(self.keys[slots] == keys)
@@ -199,7 +200,7 @@ def _passages(words: Array, sizes: Array, lengths: Array) -> tuple[Array, Array,
     for length in distinct.tolist():
         keys[each == length] = _hashes(words, starts[each == length], length)
     keys, firsts = np.unique(keys, return_index=True)
-    # About 32 bits for each passage, so that few places of a text need a closer look.
+    # The filter has about 32 bits for each passage, so that few places of a text need a closer look.
     bits = np.zeros(1 << (4 * len(keys)).bit_length() - (len(keys) > 0), np.uint8)
     marked = _hashes(words, starts, int(distinct[0])).view(np.uint64) >> np.uint64(_shift(bits))
     np.bitwise_or.at(

@@ -22,18 +22,22 @@ SLICE = 1_500_000  # distinct hashes in memory at once
 
 
 class Spec(Struct, frozen=True):
+    """Which partition a task takes, and the names behind the entries' numbers."""
+
     partition: int
     partitions: int
     sources: list[tuple[str, list[str]]]  # of each shard: its register, and its files
 
 
 def partitions(layout: Layout) -> list[str]:
+    """Name the partitions of the hashes. Without `dedup` there are none."""
     size = sum(shard.size for shard in layout.all_shards)
     count = min(2 + size // (1000 * MB), MOST_PARTITIONS) if layout.settings.dedup != "none" else 0
     return [f"{number:02d}" for number in range(count)]
 
 
 def plan(layout: Layout) -> Iterator[Task]:
+    """Plan a task for each partition."""
     shards, names = scanned_shards(layout), partitions(layout)
     sources = [(shard.register, [source.name for source in shard.sources]) for shard in shards]
     for number, name in enumerate(names):
@@ -50,7 +54,10 @@ def plan(layout: Layout) -> Iterator[Task]:
 
 @step(plan, stage="select", version=1, wildcards=("partition",))
 def find_duplicates(context: TaskContext, spec: Spec) -> None:
-    """An entry's `match_source` is a place in the list that this writes beside the entries."""
+    """Write an entry for each later copy in this partition.
+
+    An entry's `match_source` is an index into the list of sources, which this writes too.
+    """
     slices = 1 + sum(context.results("documents", int)) // (spec.partitions * SLICE)
     first = spec.partition * slices
     bounds = [(n << 64) // (spec.partitions * slices) for n in range(first, first + slices + 1)]
@@ -66,7 +73,7 @@ def find_duplicates(context: TaskContext, spec: Spec) -> None:
 
 
 def _slice(context: TaskContext, start: int, stop: int) -> Iterator[list[Array]]:
-    """The entries in this range of hashes, some at a time. Of equal ones, the winner is first."""
+    """Yield the entries in this range of hashes. Of equal ones, that which stays comes first."""
     waiting, count = [], 0
     for number, path in enumerate(context.inputs("hashes")):
         for found in runs.read_range(path, runs.HASHED, start, stop):
@@ -79,7 +86,7 @@ def _slice(context: TaskContext, start: int, stop: int) -> Iterator[list[Array]]
 
 
 def _copies(chunks: Iterable[list[Array]]) -> Iterator[tuple[Array, Array]]:
-    """Each later copy with the entry that stays. Only those that stay are held meanwhile."""
+    """Yield the later copies, and the entry that stays for each. Memory holds only the latter."""
     kept: Array = np.empty(0, runs.HASHED)
     for chunk in chunks:
         both = np.concatenate([kept, *chunk])

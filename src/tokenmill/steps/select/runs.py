@@ -11,7 +11,7 @@ import numpy as np
 from tokenmill.storage.files import atomic
 from tokenmill.storage.ragged import Array
 
-RUN = 1 << 20  # entries
+RUN = 1 << 20  # the entries that are sorted together
 
 # A document's place is its number in its shard, and above these bits the shard's own number.
 PLACE_BITS = 40
@@ -24,6 +24,7 @@ CONTAMINATED = np.dtype([*_WHERE, ("start", "<i8"), ("length", "<i4")])
 
 
 def entries(kind: np.dtype[Any], *columns: Any) -> Array:
+    """Build entries of this kind from a column, or one value, for each of its fields."""
     made = np.empty(len(columns[0]), kind)
     for name, column in zip(kind.names or (), columns, strict=True):
         made[name] = column
@@ -53,9 +54,9 @@ def write_runs(path: Path, kind: np.dtype[Any]) -> Iterator[Callable[[Array], No
 
 
 def read_range(path: Path, kind: np.dtype[Any], start: int, stop: int) -> Iterator[Array]:
-    """From each run in turn, a copy of the entries with keys from `start` to before `stop`."""
+    """Yield from each run a copy of the entries whose keys are from `start` to before `stop`."""
     for offset in range(0, path.stat().st_size, RUN * kind.itemsize):
-        # Mapped a run at a time, so that what has been read does not stay in the job's memory.
+        # Map one run at a time, so that what has been read does not stay in the job's memory.
         count = min(RUN, (path.stat().st_size - offset) // kind.itemsize)
         run = np.memmap(path, kind, "r", offset, (count,))
         keys = run[(kind.names or ())[0]]

@@ -21,16 +21,18 @@ OVERLAPS = WORK + "/select/overlaps/{register}/{shard}.bin"
 
 
 def scanned_shards(layout: Layout) -> list[Shard]:
-    """In the order in which copies win: those of validation registers first."""
+    """Return the shards in the order in which copies stay: validation registers come first."""
     shards = [shard for shard in layout.all_shards if shard.has_bins and layout.settings.selects]
     return sorted(shards, key=lambda shard: layout.selection(shard.register).use == "train")
 
 
 def scan_task(shard: Shard) -> str:
+    """Return the id of the task that scans this shard."""
     return f"scan_shard/{shard.register}/{shard.name}"
 
 
 def plan(layout: Layout) -> Iterator[Task]:
+    """Plan a task for each shard with bins, if the recipe has `dedup` or `decontaminate`."""
     dedup, overlaps = layout.settings.dedup != "none", bool(layout.settings.decontaminate)
     held_out = bool(held_out_registers(layout.settings))
     for shard in scanned_shards(layout):
