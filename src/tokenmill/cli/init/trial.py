@@ -31,7 +31,7 @@ from tokenmill.tokenizer import components
 PRETOKENIZER = "o200k"
 DEFAULTS = Settings(name="", registers={})
 _READ = 40 * MB  # of all training registers together, and of each other one
-_TRAINED = 8 * MB  # of that, to try vocabularies on
+_TRAINED = 4 * MB  # of that, to try vocabularies on
 _AMPLE = 150 * MB  # This much text bears the default vocabulary.
 # A run advises `dedup` from 5% of copies, and a smaller vocabulary from 10% of untrained ids.
 _MANY_COPIES, _MANY_UNTRAINED = 0.03, 0.06
@@ -184,36 +184,32 @@ def vocab_size(trial: Trial, budgets: dict[str, int], size: int, specials: int) 
     """
     from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
 
-    usual, fixed = DEFAULTS.tokenizer.vocab_size, 256 + specials
+    usual = DEFAULTS.tokenizer.vocab_size
     if size >= _AMPLE:
         return usual
+    tokenizer, texts = Tokenizer(models.BPE()), list(_sample(trial, budgets))
     split = pre_tokenizers.Split(Regex(components.Split(PRETOKENIZER).regex), "isolated")
-    texts = list(_sample(trial, budgets))
-    words = Counter(word for text in texts for word, _ in split.pre_tokenize_str(text))
+    to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([split, to_bytes])
+    trainer = trainers.BpeTrainer(
+        vocab_size=usual, min_frequency=2, initial_alphabet=to_bytes.alphabet(), show_progress=False
+    )
+    tokenizer.train_from_iterator(texts, trainer)
+    model = json.loads(tokenizer.to_str())["model"]
+    ids = [number for each in tokenizer.encode_batch_fast(texts) for number in each.ids]
     # Rare words recur less in the rest of the text than in the part that they were learned from.
     scale = max(size / max(sum(len(text.encode()) for text in texts), 1) / 2, 1)
-    trained = Tokenizer(models.BPE())
-    trained.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-    alphabet = pre_tokenizers.ByteLevel.alphabet()
-    trainer = trainers.BpeTrainer(
-        vocab_size=usual, min_frequency=2, initial_alphabet=alphabet, show_progress=False
-    )
-    trained.train_from_iterator(words.elements(), trainer)
-    saved = json.loads(trained.to_str())
-    merges = saved["model"]["merges"]
-    round_sizes = [usual >> shift for shift in range(7)]
-    for candidate in [*round_sizes, *range(round_sizes[-1] - 16, fixed, -16)]:
-        if (count := candidate - fixed) > trained.get_vocab_size() - 256:
-            continue
-        saved["model"]["merges"] = merges[:count]
-        encodings = Tokenizer.from_str(json.dumps(saved)).encode_batch_fast(list(words))
-        uses = np.zeros(trained.get_vocab_size())
-        ids = [encoding.ids for encoding in encodings]
-        weights = np.repeat(list(words.values()), list(map(len, ids)))
-        np.add.at(uses, np.concatenate(ids), weights * scale)
-        if np.count_nonzero(uses[256 : 256 + count] < FEW_USES) <= _MANY_UNTRAINED * count:
-            return candidate
-    return fixed
+    uses = scale * np.bincount(np.array(ids, np.int64), minlength=len(model["vocab"]))
+    # Undo the merges from the last on: each use of a token becomes a use of both of its halves.
+    for left, right in reversed(model["merges"]):
+        last = model["vocab"][left + right]
+        candidate, learned = last + 1 + specials, uses[256 : last + 1]
+        is_round = candidate.bit_count() == 1 or (candidate < 512 and candidate % 16 == 0)
+        if is_round and np.mean(learned < FEW_USES) <= _MANY_UNTRAINED:
+            return int(candidate)
+        np.add.at(uses, [model["vocab"][left], model["vocab"][right]], uses[last])
+        uses[last] = 0
+    return 256 + specials
 
 
 def _sample(trial: Trial, budgets: dict[str, int]) -> Iterator[str]:
@@ -224,5 +220,7 @@ def _sample(trial: Trial, budgets: dict[str, int]) -> Iterator[str]:
         for view in trial.documents[name].texts.views():
             if room <= 0:
                 break
-            yield str(view[:room], "utf-8", "ignore")
+            # The library takes many times a text's size in memory, so it gets short ones.
+            for start in range(0, min(len(view), room), 100_000):
+                yield str(view[:room][start : start + 100_000], "utf-8", "ignore")
             room -= len(view)

@@ -200,7 +200,7 @@ def _passages(words: Array, sizes: Array, lengths: Array) -> tuple[Array, Array,
     for length in distinct.tolist():
         keys[each == length] = _hashes(words, starts[each == length], length)
     keys, firsts = np.unique(keys, return_index=True)
-    # The filter has about 32 bits for each passage, so that few places of a text need a closer look.
+    # The filter has about 32 bits a passage, so that few places of a text need a closer look.
     bits = np.zeros(1 << (4 * len(keys)).bit_length() - (len(keys) > 0), np.uint8)
     marked = _hashes(words, starts, int(distinct[0])).view(np.uint64) >> np.uint64(_shift(bits))
     np.bitwise_or.at(
