@@ -228,6 +228,24 @@ def test_no_decontamination_that_would_remove_innocent_text(name, data, why):
     assert why in text
 
 
+@pytest.mark.parametrize(
+    ("fields", "keys"),
+    [
+        ({"system": "Be brief.", "tools": [{"name": "a"}], "history": [["Hi.", "Good day."]]}, {}),
+        ({"system_prompt": "Be brief.", "chat_template_kwargs": {"mood": "very calm"}}, {}),
+        ({"System": "Be brief."}, {"system": "System"}),
+        ({"tools": "a saw", "history": "Old times"}, {"tools": None, "history": None}),
+        ({"reasoning": "A fair answer."}, {"reasoning": None}),
+    ],
+)
+def test_a_conversations_further_fields_get_a_key_only_where_the_default_is_wrong(fields, keys):
+    text, settings = started({"talk/a.jsonl": jsonl([{"messages": TALK} | fields])})
+    given = yaml.safe_load(text)["registers"]["talk"]
+    assert {k: given[k] for k in given.keys() - {"files", "kind", "field", "budget"}} == keys
+    assert ("are left out" in text) == (None in keys.values())
+    assert (len(contents(settings)["talk"]), settings.on_bad_row) == (1, "fail")
+
+
 def test_a_corpus_that_is_all_held_out_is_refused():
     with pytest.raises(TokenmillError, match="no text is left to train on"):
         started({"train.txt": "The same text.", "test.txt": "The same text."})

@@ -20,6 +20,7 @@ from tokenmill.corpus.readers.read import reader_of
 from tokenmill.corpus.readers.streams import open_text
 from tokenmill.corpus.source import Condition, ReadOptions, Source
 from tokenmill.errors import TokenmillError
+from tokenmill.settings.registers import CHAT_FIELDS
 
 # The settings that say where a file's rows are.
 LAYOUT_KEYS = ("records", "orient", "skip_lines", "quoting")
@@ -48,6 +49,7 @@ class Choice(NamedTuple):
 
     options: ReadOptions
     left_out: tuple[str, ...] = ()
+    has_tools: bool = False
 
 
 def guess(source: Source, chosen: dict[frozenset[str], Choice]) -> Choice | None:
@@ -65,11 +67,11 @@ def guess(source: Source, chosen: dict[frozenset[str], Choice]) -> Choice | None
     names = frozenset(name for row in rows for name in row)
     if names not in chosen:
         chosen[names] = _choose(rows, source.path)
-    options, left_out = chosen[names]
+    options = chosen[names].options
     if form in ("csv", "tsv") and options.kind == "text":
         options = replace(options, field=options.field.lower())
     options = replace(options, **{key: getattr(layout, key) for key in LAYOUT_KEYS})
-    return Choice(_without_needless_skip(source, options), left_out)
+    return chosen[names]._replace(options=_without_needless_skip(source, options))
 
 
 def _layout(source: Source) -> ReadOptions:
@@ -130,10 +132,12 @@ def _choose(rows: list[Row], path: str) -> Choice:
     options = _options(rows, *wanted)
     if options is None:
         raise TokenmillError(f"{path}: no field looks like text ({faults.quoted(rows[0], 8)}).")
-    used = {*options.required_fields, options.system, options.tools}
+    used = {*options.required_fields, *(n for key in CHAT_FIELDS for n in options.chat_fields(key))}
     if options.field == "messages" and "messages" not in chats:
         used.add("conversations")
-    return Choice(options, tuple(sorted({*sizes, *chats} - used)))
+    left_out = (name for name in {*sizes, *chats} if not {name, name.partition(".")[0]} & used)
+    has_tools = any(row.get(name) for row in rows for name in options.chat_fields("tools"))
+    return Choice(options, tuple(sorted(left_out)), has_tools)
 
 
 def _is_text(name: str, value: object) -> bool:
@@ -161,8 +165,11 @@ def _options(rows: list[Row], sizes: Counter[str], chats: Counter[str]) -> ReadO
     strings = {name for row in rows for name, value in row.items() if isinstance(value, str)}
     if chat := _exchange(strings, sizes, chats) or ("text" not in sizes and _listed(chats)):
         names = {name for row in rows for name in row}
-        system, tools = _first(("system", "system_prompt"), strings), _tools(rows, names)
-        return replace(chat, system=system, tools=tools, where=_desirable(rows, names))
+        parts: dict[str, Any] = {key: _chat_field(key, rows, names) for key in CHAT_FIELDS}
+        # A field `reasoning` may be a grader's remark, and a run refuses to guess.
+        if "reasoning" in strings - {chat.field, *chat.prompt} and "reasoning_content" not in names:
+            parts["reasoning"] = None
+        return replace(chat, where=_desirable(rows, names), **parts)
     if not sizes:
         return None
     return ReadOptions(field=_first(("text", *_CHOSEN), sizes) or sizes.most_common(1)[0][0])
@@ -188,11 +195,19 @@ def _listed(chats: Counter[str]) -> ReadOptions | None:
     return ReadOptions("chat", "messages" if name == "conversations" else name)
 
 
-def _tools(rows: list[Row], names: set[str]) -> str | None:
-    name = _first(("tools", "functions"), names)
-    values = [row[name] for row in rows if name and row.get(name)]
-    is_json = all(isinstance(v, list) or str(v).lstrip().startswith(("[", "{")) for v in values)
-    return name if is_json else None
+def _chat_field(key: str, rows: list[Row], names: set[str]) -> str | None:
+    """Return the value for one of `CHAT_FIELDS`: None if its usual field holds something else."""
+    usual = CHAT_FIELDS[key]
+    name = _first(usual, names)
+    # NaN, which is not equal to itself, is how pandas writes a missing value.
+    values = [value for row in rows if name and (value := row.get(name)) and value == value]
+    if key in ("system", "reasoning"):
+        fits = all(isinstance(value, str) for value in values)
+    else:
+        fits = all(str(value).lstrip().startswith(("[", "{")) for value in values)
+    if not fits:
+        return None
+    return usual[0] if name is None or name in usual else name
 
 
 def _desirable(rows: list[Row], names: set[str]) -> tuple[Condition, ...]:

@@ -16,6 +16,7 @@ from tokenmill.cli.init.trial import DEFAULTS, PRETOKENIZER, Trial, try_register
 from tokenmill.corpus.formats import format_of
 from tokenmill.corpus.source import ReadOptions
 from tokenmill.errors import TokenmillError, listing
+from tokenmill.settings.registers import CHAT_FIELDS
 from tokenmill.settings.tokenizer import SPECIAL_TOKENS
 from tokenmill.settings.types import MB
 from tokenmill.settings.units import show_size
@@ -133,9 +134,11 @@ def _fields(options: ReadOptions) -> Iterator[str]:
     if options.prompt:
         names = ", ".join(map(_quoted, options.prompt))
         yield f"    prompt: [{names}]" if len(options.prompt) > 1 else f"    prompt: {names}"
-    named = {"response" if options.prompt else "field": options.field}
-    for key, name in (named | {"system": options.system, "tools": options.tools}).items():
-        if name:
+    yield f"    {'response' if options.prompt else 'field'}: {_quoted(options.field)}"
+    for key, usual in CHAT_FIELDS.items() if options.kind == "chat" else ():
+        if (name := getattr(options, key)) is None:
+            yield f"    {key}: null  # the field of this name is not read; to read it, name it here"
+        elif name != usual[0]:
             yield f"    {key}: {_quoted(name)}"
     for label in options.where:
         wanted = str(label.operands[0]).lower()

@@ -114,7 +114,7 @@ def _try(source: Source, choice: Choice, most: int) -> Found:
     options, estimate = choice.options, estimated_size(source.path, source.size)
     found = Found(Path(source.path), options, 0, other_fields=choice.left_out)
     if most <= 0:
-        found.size, found.needs_template = estimate, bool(options.tools)
+        found.size, found.needs_template = estimate, choice.has_tools
         return found
     for batch in read(source, lenient(options)):
         found.size += len(batch.texts.values)
