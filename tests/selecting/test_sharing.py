@@ -56,8 +56,8 @@ def readings(path, decode):
             yield json.dumps(row)
     else:
         text = path.read_bytes().decode(errors="ignore")
-        # The report gives each token a tag of its own, and its scripts' data a list of tokens.
-        yield from (text, html.unescape(re.sub(r"<[^>]*>", "", text)), re.sub(r'",\s*"', "", text))
+        # The report gives each token a tag of its own. Its scripts' data is plain JSON.
+        yield from (text, html.unescape(re.sub(r"<[^>]*>", "", text)))
 
 
 def test_no_file_has_the_text_of_a_row_that_is_not_in_the_bins(tmp_path):

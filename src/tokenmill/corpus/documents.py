@@ -1,4 +1,4 @@
-"""The one stream of documents: read, less those removed, with the hold-out and each row's fate.
+"""The one stream of documents. It reads rows, leaves some out, and counts each row's fate.
 
 The sample, the bins, the figures and `verify --deep` all draw from here.
 """
@@ -13,11 +13,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tokenmill.corpus.batch import DocumentBatch, Rejected, Stretch
+from tokenmill.corpus.batch import DocumentBatch, Rejected
 from tokenmill.corpus.distinct import DistinctSketch
 from tokenmill.corpus.holdout import hashes, is_held_out
-from tokenmill.corpus.readers.cut import read_part
-from tokenmill.corpus.readers.read import parsed, reader_of
+from tokenmill.corpus.readers.read import Chunk, parsed, read_part, reader_of
 from tokenmill.corpus.removed import (
     DUPLICATE,
     SCHEMA,
@@ -33,22 +32,24 @@ from tokenmill.process_pool import ProcessPool, Result, Target
 from tokenmill.storage.ragged import Array, to_arrow
 from tokenmill.storage.tables import repeated, write_table
 
-_MOST_JOINED = 2000
+_MOST_CHUNKS = 2000
 _NO_ROWS = np.empty(0, np.int64)
 
 
 class Documents(NamedTuple):
+    """Some documents of one source that stay, and the side of the hold-out that each is on."""
+
     source: str
     batch: DocumentBatch
     held_out: Array  # for each document, whether it stays out of training
 
 
-class _Input(NamedTuple):
-    """All that another process needs to make documents of a stretch."""
+class _WorkItem(NamedTuple):
+    """All that another process needs to make documents of a chunk."""
 
     source: str
-    stretch: Stretch | None = None  # None says that the source is about to be opened
-    gone: Array = _NO_ROWS  # the rows that the select stage removed
+    chunk: Chunk | None = None  # None says that the source is about to be opened
+    removed: Array = _NO_ROWS  # the rows that the select stage removed
     reasons: dict[str, int] = {}  # noqa: RUF012
 
 
@@ -58,7 +59,6 @@ class _Account(NamedTuple):
     source: str
     fates: dict[str, int]
     rejected: list[Rejected]
-    warnings: dict[str, str]
     filled: set[str]  # the kept fields that some document has
     hashes: Array
     size: int
@@ -92,15 +92,15 @@ class DocumentStream:
         self._on_rejected, self._advance = on_rejected, advance
         # For each source that was opened: its rows by fate, under the manifest's names.
         self.fates: dict[str, Counter[str]] = defaultdict(Counter)
-        self._warnings: dict[tuple[str, str], str] = {}  # by source and topic
         self._distinct = DistinctSketch()  # of the documents so far
         self._filled: set[str] = set()
 
     def __iter__(self) -> Iterator[Documents]:
+        """Yield the documents, parsed in this process."""
         return self._documents(ProcessPool(None), _unchanged)
 
     def texts(self, pool: ProcessPool[None]) -> Iterator[Documents]:
-        """Parsed in the pool. Of a conversation, only the text of each message comes back."""
+        """Yield the documents, parsed in the pool. Of a conversation only the texts come back."""
         return self._documents(pool, _without_conversations)
 
     def map(
@@ -111,33 +111,36 @@ class DocumentStream:
     ) -> Iterator[Result]:
         """Parse `least` bytes or more at a time in the pool, and do the work on them there."""
         function = partial(_parse_and_work, self._selection, self._held_out, work)
-        return self._accounted(pool.map(function, _joined(self._inputs(), least)))
+        return self._accounted(pool.map(function, _in_groups(self._work_items(), least)))
 
     @property
     def warnings(self) -> list[str]:
-        return list(self._warnings.values())
+        """No reader has any."""
+        return []
 
     def sketches(self) -> dict[str, Array]:
-        """What a shard's statistics keep of its stream."""
+        """Return the sketch of distinct documents, and the `keep` fields that had a value."""
         return {"distinct": self._distinct.registers, "filled": np.array(sorted(self._filled), str)}
 
     def _documents(
         self, pool: ProcessPool[None], work: Callable[[None, list[Documents]], list[Documents]]
     ) -> Iterator[Documents]:
         function = partial(_parse_and_work, self._selection, self._held_out, work)
-        for found in self._accounted(pool.map(function, _joined(self._inputs(), 0), _is_parsed)):
+        for found in self._accounted(
+            pool.map(function, _in_groups(self._work_items(), 0), _is_parsed)
+        ):
             yield from found
 
-    def _inputs(self) -> Iterator[_Input]:
+    def _work_items(self) -> Iterator[_WorkItem]:
         options = self._selection.options
         for source in self._sources:
-            yield _Input(source.name)
-            for stretch in (
+            yield _WorkItem(source.name)
+            for chunk in (
                 read_part(source, options, *self._part)
                 if self._part
                 else reader_of(source.path).read(source, options)
             ):
-                yield _Input(source.name, stretch, *self._removed.among(source.name, stretch.rows))
+                yield _WorkItem(source.name, chunk, *self._removed.among(source.name, chunk.rows))
 
     def _accounted(self, done: Iterable[tuple[list[_Account], list[Result]]]) -> Iterator[Result]:
         with ExitStack() as stack:
@@ -152,8 +155,6 @@ class DocumentStream:
 
     def _add(self, account: _Account) -> None:
         self.fates[account.source].update(account.fates)
-        for topic, warning in account.warnings.items():
-            self._warnings.setdefault((account.source, topic), warning)
         self._filled |= account.filled
         if len(account.hashes):
             self._distinct.add(account.hashes)
@@ -163,25 +164,26 @@ class DocumentStream:
             self._advance(account.size)
 
 
-def _joined(inputs: Iterable[_Input], least: int) -> Iterator[list[_Input]]:
-    waiting: list[_Input] = []
+def _in_groups(items: Iterable[_WorkItem], least: int) -> Iterator[list[_WorkItem]]:
+    """Gather the items into groups of `least` bytes or more, each for one call in the pool."""
+    waiting: list[_WorkItem] = []
     size = 0
     try:
-        for given in inputs:
-            waiting.append(given)
-            size += given.stretch.size if given.stretch else 0
-            if size >= least or len(waiting) >= _MOST_JOINED:
+        for item in items:
+            waiting.append(item)
+            size += item.chunk.size if item.chunk else 0
+            if size >= least or len(waiting) >= _MOST_CHUNKS:
                 yield waiting
                 waiting, size = [], 0
     except TokenmillError:
-        yield waiting  # which may hold an earlier error
+        yield waiting  # These come first, since they may hold an earlier error.
         raise
     if waiting:
         yield waiting
 
 
-def _is_parsed(inputs: list[_Input]) -> bool:
-    return all(isinstance(given.stretch, DocumentBatch | None) for given in inputs)
+def _is_parsed(items: list[_WorkItem]) -> bool:
+    return all(isinstance(item.chunk, DocumentBatch | None) for item in items)
 
 
 def _parse_and_work(
@@ -189,24 +191,29 @@ def _parse_and_work(
     index: HeldOutIndex | None,
     work: Callable[[Target, list[Documents]], Result],
     target: Target,
-    inputs: list[_Input],
+    items: list[_WorkItem],
 ) -> tuple[list[_Account], list[Result]]:
-    """The accounts, and the work's result if there was any document."""
+    """Parse the chunks. Return their accounts, and the work's result if any document stays."""
     accounts, found = [], []
-    for source, stretch, gone, reasons in inputs:
-        if reasons or not stretch:
-            accounts.append(_Account(source, reasons, [], {}, set(), _NO_ROWS, 0))
-        for batch in parsed([stretch] if stretch else []):
-            account, documents = _choose(selection, index, source, batch, gone)
+    for source, chunk, removed, reasons in items:
+        if reasons or not chunk:
+            accounts.append(_Account(source, reasons, [], set(), _NO_ROWS, 0))
+        for batch in parsed([chunk] if chunk else []):
+            account, documents = _select(selection, index, source, batch, removed)
             accounts.append(account)
             found += [documents] if len(documents.held_out) else []
     return accounts, [work(target, found)] if found else []
 
 
-def _choose(
-    selection: Selection, index: HeldOutIndex | None, source: str, batch: DocumentBatch, gone: Array
+def _select(
+    selection: Selection,
+    index: HeldOutIndex | None,
+    source: str,
+    batch: DocumentBatch,
+    removed: Array,
 ) -> tuple[_Account, Documents]:
-    staying = batch.select(~np.isin(batch.rows, gone)) if len(gone) else batch
+    """Drop the removed rows and the held-out copies, and split the rest by the hold-out."""
+    staying = batch.select(~np.isin(batch.rows, removed)) if len(removed) else batch
     fates = {"empty": batch.empty, "rejected": len(batch.rejected), "filtered": batch.filtered}
     copies: list[pa.Array] = []
     if index:
@@ -222,9 +229,7 @@ def _choose(
     held_out = is_held_out(found, selection.validation) if is_train else np.ones(len(found), bool)
     fates["evaluation" if selection.use == "evaluation" else "written"] = len(found)
     filled = {field for field, kept in batch.kept.items() if kept.null_count < len(kept)}
-    account = _Account(
-        source, fates, batch.rejected, batch.warnings, filled, found, batch.size, copies
-    )
+    account = _Account(source, fates, batch.rejected, filled, found, batch.size, copies)
     return account, Documents(source, staying, held_out)
 
 

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from tokenmill.corpus.formats import estimated_size, format_of, suffix_of
 from tokenmill.corpus.readers import delimited, faults, fields, json_nested
-from tokenmill.corpus.readers.csv_parser import ONE_COLUMN, Dialect, Parser
+from tokenmill.corpus.readers.delimited import ONE_COLUMN, Dialect, Parser
 from tokenmill.corpus.readers.read import reader_of
 from tokenmill.corpus.readers.streams import open_text
 from tokenmill.corpus.source import Condition, ReadOptions, Source
@@ -245,7 +245,7 @@ def _table_layout(source: Source) -> ReadOptions:
         header = _header(head, source.path)
         if header is None:
             return ReadOptions()
-        skip = delimited.line_of(header, head) - 1 if header.above else 0
+        skip = header.line - 1 if header.above else 0
         dialect = header.dialect._replace(skip_lines=skip)
         one_column = dialect.delimiter == ONE_COLUMN
         if dialect.delimiter != "\t" and not (one_column and format_of(source.path) == "tsv"):
@@ -263,7 +263,7 @@ def _without_needless_skip(source: Source, options: ReadOptions) -> ReadOptions:
         plain = replace(options, skip_lines=0)
         with open_text(source.path, "utf-8") as (head, _), suppress(TokenmillError):
             header = delimited.find_header(head, source.path, plain)
-            if header and delimited.line_of(header, head) == options.skip_lines + 1:
+            if header and header.line == options.skip_lines + 1:
                 return plain
     return options
 
