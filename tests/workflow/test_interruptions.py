@@ -25,7 +25,7 @@ from tokenmill.layout import PLAN
 from tokenmill.runner.job import Job
 from tokenmill.store import Store
 from tokenmill.tasks import flatten, record_path
-from tokenmill.tokenizer.encoding.fast import Fast
+from tokenmill.tokenizer.encoding.gigatoken_backend import GigatokenBackend
 
 KILLS = int(os.environ.get("TOKENMILL_KILLS", 4))
 SETTINGS = SETTINGS | {"pack": {"p": {"sequence_length": 64}}}
@@ -124,13 +124,13 @@ def bin_task(clean):
 
 
 def test_a_wrong_fast_encoder_fails_the_job(bin_task, monkeypatch):
-    encode = Fast.encode
+    encode = GigatokenBackend.encode
 
     def wrong(*arguments, **options):
-        ids = encode(*arguments, **options)
-        return ids._replace(values=ids.values ^ (ids.values == 300))
+        ids, lost = encode(*arguments, **options)
+        return ids._replace(values=ids.values ^ (ids.values == 300)), lost
 
-    monkeypatch.setattr(Fast, "encode", wrong)
+    monkeypatch.setattr(GigatokenBackend, "encode", wrong)
     with pytest.raises(TokenmillError, match="reference"):
         Job(Path("results/t")).run(bin_task)
     assert not list(Path("results/t").glob(f"bins/*/web/{Path(bin_task).name}*"))
