@@ -1,4 +1,4 @@
-"""How the pinned reference classes each code point. `make_characters` writes the data.
+"""How the pinned reference classes each code point. `tests/make_characters.py` writes the data.
 
 Python's `unicodedata` is no substitute: it changes with the Python version.
 """

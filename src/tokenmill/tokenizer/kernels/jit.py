@@ -24,7 +24,9 @@ PADDING = 16
 ABSENT = -1
 
 _INT32, _POINTER, _FALSE = ir.IntType(32), ir.IntType(8).as_pointer(), ir.IntType(1)(0)
-_OPTIONS = {"nogil": True, "error_model": "numpy"}
+# `_nrt` is the only option here that Numba does not document. It turns off reference counts, so a
+# kernel cannot allocate. With them, the splitter pays atomic operations for every pre-token.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
 _SOURCES = sorted(Path(__file__).parents[1].glob("**/kernels/*.py"))
 _SOURCE_HASH = hashlib.sha256(b"".join(map(Path.read_bytes, _SOURCES))).hexdigest()[:8]
 

@@ -25,7 +25,6 @@ class SymbolArray(NamedTuple):
     spans: Array  # Its last index is the symbol that stands for a gap.
     run_ends: Array  # The words before `run_ends[i]`, back to the run before, ...
     run_weights: Array  # ... each weigh `run_weights[i]`.
-    alphabet: int  # Before the first merge, every symbol but the gap is below this.
 
 
 def lay_out(
@@ -43,7 +42,6 @@ def lay_out(
         )
     symbols = np.empty(size, np.uint16 if limit < 1 << 16 else np.uint32)
     symbols[0] = limit
-    alphabet = int(alphabets.max()) + 1
     alphabets = np.where(alphabets < 0, limit, alphabets)
     order = _lightest_first(weights)
     parts = np.array_split(order, threads)
@@ -57,7 +55,7 @@ def lay_out(
     run_weights, run_words = runs.result()
     run_sizes = np.add.reduceat(np.concatenate(sizes), offsets_of(run_words)[:-1])
     spans = np.ones(limit + 1, np.uint32)
-    return SymbolArray(symbols, spans, 1 + run_sizes.cumsum(), run_weights, alphabet)
+    return SymbolArray(symbols, spans, 1 + run_sizes.cumsum(), run_weights)
 
 
 def _lightest_first(weights: Array) -> Array:
