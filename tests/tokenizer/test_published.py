@@ -17,11 +17,11 @@ import yaml
 from awkward_text import awkward_texts
 
 from tokenmill import Tokenizer
+from tokenmill.chat.encoder import ChatEncoder
 from tokenmill.corpus.batch import DocumentBatch
 from tokenmill.corpus.conversations import Conversation
 from tokenmill.settings import TokenizerSettings, Wrapper, settings_from
 from tokenmill.storage.ragged import Ragged
-from tokenmill.tokenizer.chat.encoder import ChatEncoder
 from tokenmill.tokenizer.encoding import encoder as encoder_module
 from tokenmill.tokenizer.encoding.encoder import Encoder
 from tokenmill.tokenizer.loading import origin
@@ -164,8 +164,8 @@ def test_qwen3_gives_the_ids_of_tiktoken(qwen, encode):
     texts += [*real_texts(), " ".join(added)]
     normal = [unicodedata.normalize("NFC", text) for text in texts]
     expected = [oracle.encode(t, allowed_special=ordinary, disallowed_special=()) for t in normal]
-    assert encode(encoder, texts) == expected
-    assert encode(encoder, ["Hello, world!"]) == [[9707, 11, 1879, 0]]
+    assert encode(encoder, texts, by=("gigatoken", 0.25)) == expected
+    assert encode(encoder, ["Hello, world!"], by="gigatoken") == [[9707, 11, 1879, 0]]
 
 
 def test_qwen3_conversations_are_chatml(qwen):
