@@ -145,6 +145,11 @@ def test_exclude_has_the_syntax_of_files_and_not_of_gitignore(name, monkeypatch)
     assert names("repo", exclude=[f"repo/{glob.escape(name)}/*", "y/*"]) == ["z.py"]
 
 
+def test_an_invalid_exclude_is_named():
+    with pytest.raises(TokenmillError, match="`exclude`: a glob is invalid"):
+        names("repo", exclude=["[z-a]"])
+
+
 def test_a_dataset_dict_is_not_read_with_its_test_split():
     make("saved/dataset_dict.json", *(f"saved/{s}/data.arrow" for s in ("train", "ne", "test_a")))
     for pattern in ("saved", "**/*.arrow"):

@@ -272,6 +272,17 @@ def test_a_test_on_nested_lists_is_refused_and_the_text_may_be_an_item(tmp_path,
     assert fates(read(source, options_for({}, field="turns.1.say")))[0] == [(0, "c")]
 
 
+def test_a_cell_that_is_no_json_has_no_items(tmp_path):
+    source = saved(tmp_path / "a.csv", "text,x\na,[1]\nb,[1\nc,\n")
+    found = fates(read(source, options_for({"x.0": {"not": 2}})))
+    assert found == ([(0, "a"), (2, "c")], {"filtered": 0, "empty": 0, "rejected": 1})
+    assert [row[2] for row in fates(read(source, options_for({}, ("x.0",))))[0]] == [
+        "1",
+        None,
+        None,
+    ]
+
+
 @pytest.mark.parametrize("kind", [pa.list_, pa.large_list, lambda item: pa.list_(item, 2)])
 @pytest.mark.parametrize("field", ["x", "x.1"])
 def test_float32_scores_in_each_kind_of_list(tmp_path, kind, field):

@@ -66,7 +66,7 @@ def _test_of(condition: Condition, path: str) -> Test:
 
 
 def _verdicts(test: Test, values: Sequence[object]) -> list[bool | None]:
-    """The test on each value. Languages and scores repeat, so each distinct one is tested once."""
+    """Test each value. Languages and scores repeat, so each distinct one is tested once."""
     # Not with booleans, which a set takes for 0 and 1.
     if set(map(type, values)) <= {str, int, float, type(None)}:
         distinct = set(values)
@@ -117,7 +117,7 @@ def _listed_in(path: str) -> Test:
 
 @lru_cache(8)
 def _lines(path: str, _stamp: str) -> frozenset[str]:
-    """A file's lines without the spaces around them. Cached, as a job may read many inputs."""
+    """Read a file's stripped lines. They are cached, as a job may read many inputs."""
     try:
         with Path(path).expanduser().open(encoding="utf-8-sig") as file:
             # Lists that were joined with `cat` have byte-order marks inside.

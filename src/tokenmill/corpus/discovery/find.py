@@ -72,7 +72,7 @@ class Glob:
         return self.accepts(states)
 
     def _past_stars(self, states: Iterable[int]) -> States:
-        """Adds the states that follow when a `**` matches nothing."""
+        """Add the states that follow when a `**` matches nothing."""
         found = set()
         for at in states:
             found.add(at)
@@ -122,7 +122,10 @@ def _matcher(patterns: list[list[str]]) -> Callable[[str], bool]:
     from pathspec import PathSpec
 
     lines = ["/" + "/".join(parts) for parts in patterns if parts]
-    return PathSpec.from_lines("gitignore", lines).match_file
+    try:
+        return PathSpec.from_lines("gitignore", lines).match_file
+    except re.error as error:
+        raise TokenmillError(f"`exclude`: a glob is invalid ({error.msg}).") from None
 
 
 def path_parts(path: str) -> list[str]:
@@ -176,7 +179,7 @@ def is_result_in(
         return True
     if parent.endswith("/.work") and _has_run(folder, exists):
         return True
-    # Up to release 2, the work folder was inside the result.
+    # A result that release 2 or 1 wrote has its work folder inside it.
     for work in filter(exists, (f"{parent}/.work/{name}", f"{folder}/.work")):
         stages = (f"{folder}/{stage}" for stage in ("sample", "tokenizer", "bins"))
         if in_results or _has_run(work, exists) or any(map(exists, stages)):
@@ -210,7 +213,7 @@ def refuse_mixed_splits(paths: Iterable[str], key: str, exists: Callable[[str], 
 
 
 def _split(pattern: str) -> tuple[str, list[str]]:
-    """The pattern's fixed folder, and its parts below that."""
+    """Return the pattern's fixed folder, and its parts below that."""
     path = Path(pattern)
     # A path that exists is meant as it stands, brackets and all.
     if os.path.lexists(path):
@@ -319,7 +322,7 @@ def _unreadable(path: str, error: OSError) -> TokenmillError:
 
 
 def _preference(source: Source) -> tuple[bool, int, str]:
-    """Of a file's several names: its own rather than a link's, then the nearest, then the first."""
+    """Rank a file's names: its own before a link's, then by depth, then alphabetically."""
     path = Path(source.path)
     parents = list(path.parents)[: source.name.count("/")]
     return any(step.is_symlink() for step in [path, *parents]), len(parents), source.name

@@ -29,7 +29,7 @@ def locate(name: str, register: Register) -> tuple[Register, list[Source]]:
 
 
 def _within(sources: list[Source], limit: int | None) -> list[Source]:
-    """The first files, up to and with the one at which their stored sizes reach the limit."""
+    """Take files in order until their stored sizes reach the limit."""
     total = 0
     for count, source in enumerate(sources, 1):
         total += source.size

@@ -74,7 +74,7 @@ class Collector:
         self.row += 1
 
     def _add_document(self, row: Row, line: int | None) -> bool:
-        """Take the row's text or messages. False if it is empty."""
+        """Take the row's text or messages. Return False if it is empty."""
         value = row.get(self.options.field, faults.NO_FIELD)
         if isinstance(value, Fault):
             raise BadRow(value)
@@ -109,7 +109,7 @@ class Collector:
         return self._batch(texts.take(np.array(self._rows, np.int64) - self._first))
 
     def _choose(self, texts: Sequence[object], columns: Columns) -> Sequence[object] | None:
-        """Number many rows, and return a mask of the documents. An empty text must be false."""
+        """Number many rows, and return a mask of the documents, or None if a row may be bad."""
         chosen = texts
         if self._filter:
             if (passes := self._filter.mask(columns)) is None:

@@ -100,7 +100,7 @@ class Parser:
             reader = cells_of(iter(self._next_line, ""), self._dialect)
 
     def ragged(self) -> Fault:
-        """The fault of the current row, which has the wrong number of cells.
+        """Return the fault of the current row, which has the wrong number of cells.
 
         An unclosed quote can end at a later row's quote, and then shows only in that number.
         """
@@ -130,7 +130,7 @@ class Parser:
         return faults.BAD_QUOTE
 
     def _skip_row(self) -> None:
-        """Past a row that is too large, unless its size may come from a quote left open."""
+        """Skip a row that is too large, unless its size may come from a quote left open."""
         if len(self.lines) > 1:
             raise faults.unclear_end(self._path, self._line, _UNCLOSED)
         piece, quotes = self.lines[0], self.lines[0].count('"')
@@ -194,13 +194,13 @@ def find_header(head: bytes, path: str, options: ReadOptions) -> Header | None:
         for row in range(1, 2 if header else TITLE_ROWS):
             for below in headers(head, path, options, row)[:1]:
                 if _names_field(below, path, options) and (len(below.names) > 1 or not header):
-                    return _spaced(_below_title(below, path), head)
+                    return _detect_spacing(_below_title(below, path), head)
     if header is None:
         raise TokenmillError(
             f"{path}: no column {faults.missing(options.field, first[0].names if first else [])}.\n"
             f"{faults.NO_FIELD.fix}. The first row must name the columns."
         )
-    return _spaced(header, head)
+    return _detect_spacing(header, head)
 
 
 def line_of(header: Header, head: bytes) -> int:
@@ -215,7 +215,7 @@ def _names_field(header: Header, path: str, options: ReadOptions) -> bool:
 
 
 def _below_title(header: Header, path: str) -> Header:
-    """The header, unless a row above it could be the real one."""
+    """Return the header, or refuse it if a row above it could be the real one."""
     width = len(header.names)
     if width > 1 and all(_is_title(cells, width) for cells in header.above):
         return header
@@ -227,15 +227,15 @@ def _below_title(header: Header, path: str) -> Header:
 
 
 def _is_title(cells: list[str] | Fault, width: int) -> bool:
-    """Whether a row is one cell, a comment or a sentence, and so cannot be a row of a table."""
+    """Tell whether a row is one cell, a comment or a sentence, and so no row of a table."""
     if isinstance(cells, Fault):
         return False
     is_prose = cells[0].startswith("#") or all(cell[:1] in " " for cell in cells[1:])
     return not any(cells[1:]) or (is_prose and len(cells) != width)
 
 
-def _spaced(header: Header, head: bytes) -> Header:
-    """Notes whether a space follows the delimiter in the header and first rows, as people type."""
+def _detect_spacing(header: Header, head: bytes) -> Header:
+    """Note whether a space follows each delimiter in the header and first rows, as people type."""
     rows = islice(Parser.of(head, header.dialect).rows(), len(header.above), len(header.above) + 20)
     table = [cells[1:] for _, cells in rows if isinstance(cells, list)]
     # Only the second cell of a row is sure to be whole: a later one may start inside quotes.
@@ -327,21 +327,24 @@ class _Table:
                 yield line, self._parser.ragged()
                 continue
             row = self._row(cells)
-            unseen = unseen and [name for name in unseen if name not in row]
+            unseen = unseen and [
+                name for name in unseen if isinstance(row, Fault) or name not in row
+            ]
             yield line, row
         if unseen and row is not None:
             raise faults.no_such_field(self._path, unseen[0], self._header.names, self._options)
 
-    def _row(self, cells: list[str]) -> Row:
+    def _row(self, cells: list[str]) -> Row | Fault:
         row: dict[str, Any] = {
             key: cells[at].encode("latin-1") for key, at in self._columns.items()
         }
         for field, items in self._items.items():
-            if cell := row.pop(field, b"").strip():
-                try:
-                    value = fields.find(fields.parse_json(cell), [items])
-                except faults.BadRow:
-                    value = faults.BROKEN_JSON
+            try:
+                value = fields.find(fields.parse_json(row.pop(field, b"") or b"null"), [items])
+            except faults.BadRow as bad:
+                if field in self._options.required_fields:
+                    return bad.fault
+            else:
                 row |= {} if value is UNSET else {field: value}
         return row
 
@@ -357,7 +360,7 @@ class _Table:
         return has_main and (same_names or is_repeat or cells[0].startswith(_BOM))
 
     def _may_be_header(self, cells: list[str], names: list[str]) -> bool:
-        """Tell whether the row has nothing but names, and something of a header besides."""
+        """Tell whether the row has nothing but names, and starts a file or names a column."""
         main, others = self._names[self._main], set(names) - self._known - {""}
         if cells[0].startswith(_BOM) or main in names[self._main : self._main + 1]:
             return all(map(_LIKE_A_LABEL.fullmatch, others))

@@ -148,13 +148,13 @@ def _is_nested(options: ReadOptions) -> bool:
 
 
 def _has_strings(head: bytes, options: ReadOptions) -> bool:
-    """Whether a row that is a string is a document."""
+    """Tell whether a row that is a string is a document."""
     only_strings = b'"' in head and bool(_STRINGS.fullmatch(head))
     return options.kind == "text" and (only_strings or options.records is not None)
 
 
 def _require_fields(stream: BinaryIO, source: Source, options: ReadOptions) -> None:
-    """No part can tell that no row has a field. As a rule the first rows settle it."""
+    """Refuse a field that no row has, which no single part could tell."""
     parser = RowParser(Collector(source, replace(options, on_bad_row="skip")))
     for _ in parser.lines(line_blocks(stream, row_limit(options)), 1):
         if not parser.unseen:
@@ -204,7 +204,7 @@ class _RawLines:
 
 
 def _line_chunks(parser: RowParser, blocks: Iterator[Block], line: int = 1) -> Iterator[Chunk]:
-    """The first rows are parsed at once, until they show that the settings suit the file."""
+    """Parse the first rows here, until they show that the settings suit. Yield the rest raw."""
     for block in blocks:
         batches = list(parser.lines([block], line))
         yield from batches
@@ -304,7 +304,7 @@ class _Scanner:
         return at
 
     def _scan_row(self, data: bytes, at: int, stop: int) -> int:
-        """Up to the end of the row, or to `stop`, or to where it gets too deep."""
+        """Advance to the end of the row, or to `stop`, or to where it is nested too deeply."""
         while at < stop and self._in_row:
             start, at = at, _end(_IN_STRING if self._in_string else _OUTSIDE, data, at)
             if not self._in_string and at > start:

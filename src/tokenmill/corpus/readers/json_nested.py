@@ -122,7 +122,7 @@ class _Cursor:
         return char
 
     def _run(self, pattern: re.Pattern[bytes]) -> Iterator[bytes]:
-        """All that the pattern matches from here on, across blocks."""
+        """Yield all that the pattern matches from here on, across blocks."""
         while True:
             match = pattern.match(self._data, self._at)
             if match and (piece := match[0]):
@@ -191,7 +191,7 @@ def likely_layout(head: bytes, field: str) -> dict[str, Any]:
 
 
 def _is_flat(container: dict[str, Any] | list[Any]) -> bool:
-    """Whether it looks like a column, or a row of one, rather than like a wrapper of rows."""
+    """Tell whether this looks like a column or one row, rather than like a wrapper of rows."""
     if isinstance(container, list):
         return not any(isinstance(item, dict) for item in container)
     numbered = all(map(str.isdigit, container))

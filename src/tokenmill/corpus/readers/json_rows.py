@@ -98,7 +98,7 @@ class RowParser:
         return self.out.add_texts(texts, columns)
 
     def _add_row(self, data: bytes | Fault, line: int, values: Iterable[Any] | None = None) -> None:
-        """One record, and its fields if they are parsed already."""
+        """Add one record. `values` are its fields, if they have been parsed already."""
         if isinstance(data, Fault):
             return self.out.reject(BadRow(data), line)
         if data.isspace():

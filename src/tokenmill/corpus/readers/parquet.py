@@ -57,7 +57,7 @@ def read_part(source: Source, options: ReadOptions, part: Part) -> Iterator[Docu
         out = Collector(source, options, sum(rows[: part.start]))
         groups: Iterable[int] = range(len(sizes))[part.start : part.stop]
         if isinstance(stored, RangedFile):
-            groups = _announced(groups, file, paths, stored)
+            groups = _with_prefetch_plan(groups, file, paths, stored)
         found = (each for at in groups for each in _group_tables(file, paths, out, at, sizes[at]))
         for table in tables.require_items(found, paths, source, options):
             yield from tables.documents(table, paths, out)
@@ -66,7 +66,7 @@ def read_part(source: Source, options: ReadOptions, part: Part) -> Iterator[Docu
 
 @contextmanager
 def _open(source: Source) -> Iterator[tuple[pq.ParquetFile, object]]:
-    """The Parquet file, and the stored bytes from which it reads."""
+    """Open the Parquet file, and also give the stored bytes from which it reads."""
     path = source.path
     # Without a buffer size, pyarrow loads a row group's column whole.
     options = {"buffer_size": BLOCK, "pre_buffer": False, "page_checksum_verification": True}
@@ -80,11 +80,11 @@ def _open(source: Source) -> Iterator[tuple[pq.ParquetFile, object]]:
         raise damaged(path, error) from None
 
 
-def _announced(
+def _with_prefetch_plan(
     groups: Iterable[int], file: pq.ParquetFile, paths: tables.Paths, stored: RangedFile
 ) -> Iterator[int]:
-    """The row groups, while the remote file is told which of its bytes are needed and when."""
-    leaves, footer = _leaves(file, paths.values()), file.metadata
+    """Yield the row groups, and tell the remote file which of its bytes are needed and when."""
+    leaves, footer = _leaf_columns(file, paths.values()), file.metadata
     ranges = {
         index: [_byte_range(footer.row_group(index).column(leaf)) for leaf in leaves]
         for index in groups
@@ -105,15 +105,15 @@ def _locate(file: pq.ParquetFile, source: Source, options: ReadOptions) -> table
     return tables.locate(file.schema_arrow, source, options) if file.metadata.num_rows else {}
 
 
-def _leaves(file: pq.ParquetFile, paths: Iterable[list[str]]) -> list[int]:
-    """The stored columns that make up these fields."""
+def _leaf_columns(file: pq.ParquetFile, paths: Iterable[list[str]]) -> list[int]:
+    """Return the indexes of the stored columns that make up these fields."""
     prefixes = tuple(tables.stored_name(file.schema_arrow, path) + "." for path in paths)
     return [at for at, leaf in enumerate(file.schema) if f"{leaf.path}.".startswith(prefixes)]
 
 
 def _sizes(file: pq.ParquetFile, paths: Iterable[list[str]]) -> list[int]:
-    """The decompressed bytes of these fields in each row group, from the footer."""
-    leaves, footer = _leaves(file, paths), file.metadata
+    """Return the decompressed size of these fields in each row group, from the footer."""
+    leaves, footer = _leaf_columns(file, paths), file.metadata
     return [
         sum(group.column(leaf).total_uncompressed_size for leaf in leaves)
         for group in map(footer.row_group, range(footer.num_row_groups))

@@ -138,7 +138,7 @@ def _write_spool(
 
 
 def _read_spool(path: Path, options: ReadOptions, part: Part) -> Iterator[DocumentBatch]:
-    """The part's rows. Of a batch that parts share, the last one gets the counts."""
+    """Yield the part's rows. Where parts share a batch, the last one gets its counts."""
     start, index = part.start, part.spool_batch or 0
     try:
         with path.open("rb") as file:
@@ -160,7 +160,7 @@ def _open(file: BinaryIO) -> Any:
 
 
 def _weights(batch: DocumentBatch) -> Array:
-    """Offsets of the documents' text, with one more for each so that none weighs nothing."""
+    """Return the offsets of the documents' text, with a byte added so that none is empty."""
     bounds = batch.texts.offsets if batch.turns is None else batch.texts.offsets[batch.turns]
     return offsets_of(np.diff(bounds) + 1)
 
@@ -178,7 +178,7 @@ def _to_arrow(
 
 
 def _load(spool: Any, index: int, options: ReadOptions) -> tuple[DocumentBatch, int]:
-    """A batch, and the row after its last."""
+    """Return a batch of the spool, and the row after its last."""
     table, metadata = spool.get_batch_with_custom_metadata(index)
     table.validate()
     stored = (metadata or {}).get(b"account", b"")
@@ -199,7 +199,7 @@ def _load(spool: Any, index: int, options: ReadOptions) -> tuple[DocumentBatch, 
 
 
 def _checksum(table: pa.RecordBatch, account: bytes) -> bytes:
-    """A hash of the batch. Arrow has none, and a changed byte would pass as text."""
+    """Hash the batch. Arrow has no checksum, so a changed byte would be read as text."""
     digest = xxh3_64(account)
     digest.update(table.serialize())
     return digest.hexdigest().encode()

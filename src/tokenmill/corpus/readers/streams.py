@@ -9,7 +9,6 @@ import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -45,8 +44,8 @@ _SIGNATURES = [
     (rb"\x7fELF|SQLite format 3\0|\x93NUMPY|\xd0\xcf\x11\xe0", "binary data", _LEAVE_OUT),
 ]
 
-# An undecodable byte stays invalid in UTF-8, so that it spoils its own row and no other.
-codecs.register_error("tokenmill.spoil", lambda error: ("\udcff", getattr(error, "end")))  # noqa: B009
+# An undecodable byte stays invalid in UTF-8, so that only its own row becomes a bad row.
+codecs.register_error("tokenmill.keep_invalid", lambda error: ("\udcff", getattr(error, "end")))  # noqa: B009
 
 
 def row_limit(options: ReadOptions) -> int:
@@ -161,7 +160,7 @@ class _Multistream:
 
 
 def _recoding(path: str, stream: BinaryIO, encoding: str) -> Callable[[int], bytes]:
-    text = io.TextIOWrapper(stream, encoding, "tokenmill.spoil", newline="")
+    text = io.TextIOWrapper(stream, encoding, "tokenmill.keep_invalid", newline="")
 
     def read(size: int) -> bytes:
         try:
@@ -228,12 +227,8 @@ class Gap(NamedTuple):
 
 def lines(stream: BinaryIO, limit: int) -> Iterator[bytes | Fault]:
     """Yield each line, or a fault in place of one that is longer than `limit`."""
-    return chain.from_iterable(map(lines_in, line_blocks(stream, limit)))
-
-
-def lines_in(block: Block) -> Iterable[bytes | Fault]:
-    """Split a block into its lines."""
-    return [block] if isinstance(block, Fault) else io.BytesIO(block)
+    for block in line_blocks(stream, limit):
+        yield from [block] if isinstance(block, Fault) else io.BytesIO(block)
 
 
 def line_blocks(stream: BinaryIO, limit: int, size: int = 1 << 62) -> Iterator[Block]:

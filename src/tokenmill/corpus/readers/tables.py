@@ -119,7 +119,7 @@ def _column(table: pa.RecordBatch, path: list[str]) -> pa.Array:
 
 
 def _pieces(column: pa.Array) -> Iterator[pa.Array]:
-    """Slices of about a batch each. Dictionaries and views are expanded a few rows at a time."""
+    """Yield slices of about a batch each. Dictionaries and views are expanded in small steps."""
     if pa.types.is_dictionary(column.type) or pa.types.is_string_view(column.type):
         for start in range(0, len(column), 256):
             yield from _pieces(_as_plain(column.slice(start, 256)))
@@ -142,7 +142,7 @@ def _as_plain(column: pa.Array) -> pa.Array:
 def _documents(
     column: pa.Array, others: dict[str, list[Any]], out: Collector
 ) -> Iterator[DocumentBatch]:
-    """The rows of a piece of the document's column, with the values of their other fields."""
+    """Collect the rows of a slice of the document's column. `others` has their other fields."""
     options, main = out.options, out.options.required_fields[0]
     is_text = column.type in _STRINGS and options.kind == "text"
     # Small pieces go row by row through the collector, which joins them.
@@ -166,14 +166,14 @@ def _documents(
 
 
 def _without_filler(value: Any) -> Any:
-    """The value without null members: a table gives each call the arguments of all calls."""
+    """Drop null members, because a table gives each tool call the arguments of all calls."""
     if isinstance(value, dict):
         return {key: _without_filler(item) for key, item in value.items() if item is not None}
     return list(map(_without_filler, value)) if isinstance(value, list) else value
 
 
 def _good_texts(column: pa.Array, options: ReadOptions) -> Ragged | None:
-    """The texts without a copy, unless one of them is bad."""
+    """Return the texts without a copy, or None if one of them is bad."""
     if column.null_count:
         return None
     try:
@@ -185,7 +185,7 @@ def _good_texts(column: pa.Array, options: ReadOptions) -> Ragged | None:
 
 
 def _further_values(column: pa.Array) -> list[Any]:
-    """The values as they were meant. Python lacks nanoseconds, and would widen a float32's 0.7."""
+    """Convert a column to Python, which lacks nanoseconds and would widen a float32's 0.7."""
     if pa.types.is_temporal(column.type):
         column = column.cast(pa.string())
     elif pa.types.is_float32(column.type):
@@ -246,7 +246,7 @@ def _open(path: str) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
 
 
 def _streamed(reader: Any, file: Any) -> Iterator[pa.RecordBatch]:
-    """pyarrow accepts a stream that is cut off between batches, or that more data follows."""
+    """Yield the batches, and refuse a stream that is cut off or followed by more data."""
     end = file.tell()
     for table in reader:
         end = file.tell()

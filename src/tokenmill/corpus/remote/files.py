@@ -96,7 +96,7 @@ def open_remote(path: str, stop: int | None = None) -> io.BufferedReader:
 
 
 class _SeekableFile(io.RawIOBase):
-    """The methods of `io.RawIOBase`, for a subclass that has `size` and `read_at`."""
+    """A binary file, for a subclass that has `size` and `read_at`."""
 
     position = 0
 
@@ -109,17 +109,21 @@ class _SeekableFile(io.RawIOBase):
         raise NotImplementedError
 
     def readable(self) -> bool:
+        """Tell `io` that this file can be read."""
         return True
 
     def seekable(self) -> bool:
+        """Tell `io` that this file can be read in any order."""
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        """Move the position, and return it. Nothing is fetched yet."""
         origin = self.size() if whence == os.SEEK_END else self.position if whence else 0
         self.position = origin + offset
         return self.position
 
     def readinto(self, buffer: Any) -> int:
+        """Fill the buffer as far as the file goes, and return the number of bytes."""
         done = 0
         while done < len(buffer) and (data := self.read_at(self.position, len(buffer) - done)):
             buffer[done : done + len(data)] = data
@@ -132,9 +136,11 @@ class _Copy(_SeekableFile):
         self._scratch, self._place = scratch, place
 
     def size(self) -> int:
+        """Return the size of the downloaded copy."""
         return len(self._place)
 
     def read_at(self, position: int, most: int) -> bytes:
+        """Read from the task's scratch file."""
         wanted = self._place[position : position + most]
         return os.pread(self._scratch.fileno(), len(wanted), wanted.start)
 
@@ -148,6 +154,7 @@ class _Stream(_SeekableFile):
         self._size: int | None = None
 
     def size(self) -> int:
+        """Return the file's size, and ask the server for it if no answer has given it yet."""
         if self._size is None:
             probe = transfer(self._path, 0, 1)
             probe.read(1)
@@ -156,6 +163,7 @@ class _Stream(_SeekableFile):
         return self._size
 
     def read_at(self, position: int, most: int) -> bytes | memoryview:
+        """Read on in the open request, or start another if the position is far from it."""
         if self._size is not None and position >= self._size:
             return b""
         if self._transfer is None or not 0 <= position - self._transfer.position <= _NEAR:
@@ -168,6 +176,7 @@ class _Stream(_SeekableFile):
         return data
 
     def close(self) -> None:
+        """End the open request."""
         self._end_transfer()
         super().close()
 
@@ -230,7 +239,7 @@ class RangedFile(_SeekableFile):
 
 
 def _join_ranges(ranges: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
-    """The ranges in order, and _join_ranges over each gap that is not worth a request."""
+    """Sort the ranges, and join them over each gap that is not worth a request."""
     ordered = sorted(ranges)
     gaps = [after[0] - before[1] for before, after in pairwise(ordered)]
     widest = sorted(range(len(gaps)), key=lambda index: -gaps[index])[:_NARROW_GAPS]
@@ -253,6 +262,7 @@ class _ByteRange:
         self._origin = start  # of the scratch file's first byte
 
     def read_at(self, position: int, most: int) -> bytes:
+        """Download as far as needed, and read from the scratch file."""
         end = min(position + most, self.stop)
         self._scratch = self._scratch or _scratch_file()
         while (at := self._transfer.position) < end:
@@ -264,6 +274,7 @@ class _ByteRange:
         return os.pread(self._scratch.fileno(), end - position, position - self._origin)
 
     def release(self, position: int) -> None:
+        """Give up the bytes before this position, and the scratch file if none is left."""
         self.start = max(self.start, position)
         if self._scratch and (self._transfer.position <= position or self.start >= self.stop):
             self._scratch.close()

@@ -112,7 +112,7 @@ def _status(response: httpx.Response) -> str:
 
 
 def _asked_wait(headers: httpx.Headers) -> float:
-    """The seconds that Retry-After asks for, or else those until a used-up rate limit is reset."""
+    """Return the seconds that Retry-After asks for, or those until a used-up rate limit ends."""
     after = headers.get("Retry-After", "").strip()
     if after.isdecimal():
         return int(after)
@@ -323,7 +323,7 @@ def _failures_raised(tries_to_connect: int) -> Iterator[None]:
 
 
 def _settings_of_card(dataset: str, config: Any) -> dict[str, Any]:
-    """The register's keys that stand for the options of this builder configuration."""
+    """Turn the options of a data set's card into a register's keys, or refuse them."""
     plain = type(config)()
     settings: dict[str, Any] = {}
     for option in (field.name for field in dataclasses.fields(config)):
