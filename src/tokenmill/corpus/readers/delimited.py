@@ -203,11 +203,6 @@ def find_header(head: bytes, path: str, options: ReadOptions) -> Header | None:
     return _detect_spacing(header, head)
 
 
-def line_of(header: Header, head: bytes) -> int:
-    """Return the line on which the header starts."""
-    return header.line
-
-
 def _names_field(header: Header, path: str, options: ReadOptions) -> bool:
     field = options.required_fields[0]
     wanted = field, fields.split_items(field)[0]
