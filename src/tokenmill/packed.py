@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.errors import TokenmillError
-from tokenmill.results.pack import Split
+from tokenmill.results.pack import SplitReader
 from tokenmill.storage.ragged import Ragged
 
 IGNORE = -100  # the label that torch's cross-entropy and Hugging Face's models leave out
@@ -48,7 +48,7 @@ class Packed:
             raise TokenmillError(f"batch_size must be at least 1, not {batch_size}.")
         if not 0 <= rank < world_size:
             raise TokenmillError(f"rank must be from 0 to world_size - 1: {rank} of {world_size}.")
-        self._split = Split(Path(path), ["input_ids", "assistant_masks", "seq_lengths"])
+        self._split = SplitReader(Path(path), ["input_ids", "assistant_masks", "seq_lengths"])
         description = self._split.description
         self.sequence_length: int = description.sequence_length
         self.vocab_size: int = description.vocab_size

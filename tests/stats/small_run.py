@@ -55,7 +55,7 @@ def save(root, tokenizers):
 
 
 def judge(root, tokenizers, registers, sampled=None, engine="reference", origin="trained"):
-    """`registers` maps names to splits to texts, and `sampled` to bytes. Returns the warnings."""
+    """`registers` maps names to splits to texts, and `sampled` to bytes. Returns the advice."""
     save(root, tokenizers)
     encoder = Encoder(Definition.load(root / "tokenizer"), "reference")
     results = {f"sample/{name}": SampleResult(size, 1) for name, size in (sampled or {}).items()}
@@ -78,7 +78,7 @@ def judge(root, tokenizers, registers, sampled=None, engine="reference", origin=
     )
     context = TaskContext(root, task, upstream, engine)
     step.judge_tokenizers.run(context, MeasureSpec(tuple(tokenizers), specs, origin))
-    return context.warnings
+    return context.warnings + [line for line in context.messages if "held out" in line]
 
 
 def _bin(encoder, splits, path):

@@ -160,8 +160,8 @@ def test_training_text_stands_in_but_stays_out_of_the_total(tmp_path):
     found = quality(tmp_path)
     assert [each["bytes_per_token"] for each in found["registers"].values()] == [2, 1, 1, None]
     assert read(tmp_path, "compression")["in_total"] == ["fair", "unseen"]
-    assert "No document of seen is held out" in warnings[0]
-    assert "`validation`" in warnings[0]
+    assert "No document of seen is held out" in warnings[-1]
+    assert "`validation`" in warnings[-1]
 
 
 def test_with_nothing_held_out_the_total_is_of_training_text(tmp_path):

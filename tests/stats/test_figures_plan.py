@@ -33,7 +33,7 @@ def test_translations_in_the_sample_are_not_compared_and_the_user_is_told():
     )
     spec = tasks["judge_tokenizers"].spec
     nothing = Compression({}, {}, [], None, None, {}, {}, None), Corpus({}, {}, 0, 0)
-    [warning] = advice.on_measuring(spec, *nothing, lossy=False)
+    [warning] = advice.tokenizer_warnings(spec, *nothing, lossy=False)
     assert "`registers.p.use: evaluation`" in warning
     assert not spec.registers["p"].evaluation
 

@@ -35,13 +35,13 @@ def trace(
         if as_json:
             typer.echo(msgspec.json.encode(found))
             continue
-        lines = [f"row {found.row}" + f", {found.padding} tokens of padding" * bool(found.padding)]
+        padding = f", {found.padding} tokens of padding" if found.padding else ""
+        lines = [f"row {found.row}{padding}"]
         for piece in found.pieces:
+            offset = f", from its token {piece.offset}" if piece.offset else ""
             lines.append(
                 f"  tokens {piece.start}-{piece.start + piece.tokens - 1}: {piece.register}, "
-                f"{piece.source}, row {piece.row}"
-                + f", from its token {piece.offset}"
-                * bool(piece.offset)
+                f"{piece.source}, row {piece.row}{offset}"
             )
             lines += [f"    {name}: {value}" for name, value in piece.kept.items() if value]
             lines += [f"    | {line}" for line in piece.text.split("\n")]

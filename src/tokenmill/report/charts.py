@@ -12,12 +12,16 @@ Series = Mapping[str, Sequence[float | None]]
 
 
 class Bar(NamedTuple):
+    """One bar, with the figure that stands beside it."""
+
     colour: str
     length: float  # from 0 to 1
     text: str
 
 
 class Bars(NamedTuple):
+    """A bar chart: for each labelled row, one bar of each series."""
+
     legend: dict[str, str]  # each series' colour
     rows: list[tuple[str, list[Bar]]]
 
@@ -40,6 +44,8 @@ def colours(names: Sequence[str]) -> dict[str, str]:
 
 
 def by_register(compression: Compression, figure: str) -> Bars:
+    """Chart one of the `Scores` for each register and tokenizer."""
+
     def value(measured: Measured) -> float | None:
         found: float | None = getattr(measured.scores, figure)
         return found
@@ -57,6 +63,7 @@ def by_register(compression: Compression, figure: str) -> Bars:
 
 
 def curves(compression: Compression) -> Lines:
+    """Chart bytes a token against the vocabulary's size."""
     drawn = {
         spelling.label(folder): [(math.log2(p.vocab_size), p.bytes_per_token) for p in curve]
         for folder in compression.vocab_sizes
@@ -80,11 +87,13 @@ def curves(compression: Compression) -> Lines:
 
 
 def uses(usage: Usage) -> Bars:
+    """Chart how many ids have 0 uses, 1 to 9, 10 to 99, and so on."""
     labels = ["0", *(f"{spelling.count(10**power)}+" for power in range(len(usage.by_digits) - 1))]
     return _bars(labels[: len(usage.by_digits)], {"ids": usage.by_digits}, spelling.whole)
 
 
 def shares(corpus: Corpus) -> Bars:
+    """Chart each register's share of the training tokens and of the sample."""
     known = corpus.registers
     names = sorted(known, key=lambda name: -known[name].train_ids)
     series = {"training tokens": [known[name].train_share for name in names]}
@@ -94,6 +103,7 @@ def shares(corpus: Corpus) -> Bars:
 
 
 def lengths(corpus: Corpus) -> Bars:
+    """Chart the share of documents and of tokens in each class of length."""
     documents: Counter[int] = Counter()
     ids: Counter[int] = Counter()
     for classes in corpus.lengths.values():

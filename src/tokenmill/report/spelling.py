@@ -1,4 +1,4 @@
-"""Numbers, names and tokens as the page spells them."""
+"""How the page formats numbers, names and tokens."""
 
 import unicodedata
 from collections.abc import Callable
@@ -20,14 +20,17 @@ _AS_PROSE = _VISIBLE | {0x09: "\t", 0x0A: "↵\n"}
 
 
 def visible(text: str) -> str:
+    """Escape the characters that would draw nothing or reorder the page."""
     return text.translate(_VISIBLE)
 
 
 def token(text: str) -> str:
+    """A token's text, with symbols for its whitespace."""
     return _with_base(text).translate(_AS_TOKEN)
 
 
 def prose(text: str) -> str:
+    """Running text, with its line breaks marked and kept."""
     return _with_base(text).translate(_AS_PROSE)
 
 
@@ -50,23 +53,28 @@ def language(code: str) -> str:
 
 
 def loss_mark(kept_rate: float | None) -> str:
+    """The footnote mark for a figure whose tokenizer loses text."""
     return "" if kept_rate in (None, 1) else f" {LOSS}"
 
 
 def interval(estimate: Estimate, spell: Callable[[Any], str] | None = None) -> str:
+    """An estimate's interval as `low to high`, or nothing if it has none."""
     spell = spell or fixed
     return "" if estimate.low is None else f"{spell(estimate.low)} to {spell(estimate.high)}"
 
 
 def signed_percent(share: float) -> str:
+    """A change, such as +1.5%."""
     return f"{share:+.1%}".replace("-", "−") if share else "0%"
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    """A number with its noun, such as `2 rows`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def label(folder: str) -> str:
+    """The name under which the page shows a tokenizer."""
     return "this run" if folder == MAIN else folder.removeprefix("compare/")
 
 
@@ -80,10 +88,12 @@ def sentence(text: str) -> Markup:
 
 
 def whole(value: int) -> str:
+    """A whole number with thousands separators."""
     return f"{value:,}"
 
 
 def fixed(value: float | None, digits: int = 2) -> str:
+    """A number with so many decimals, or a dash for None."""
     return NOTHING if value is None else f"{value:,.{digits}f}"
 
 
@@ -97,10 +107,12 @@ def percent(share: float | None) -> str:
 
 
 def count(value: float) -> str:
+    """A count in three digits, such as 1.25M."""
     return _scaled(value, ("", "K", "M", "B", "T"))
 
 
 def size(value: float) -> str:
+    """A number of bytes in three digits, such as 1.25 MB."""
     return _scaled(value, (" B", " kB", " MB", " GB", " TB"))
 
 

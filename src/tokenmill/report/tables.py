@@ -15,6 +15,8 @@ Manifest = dict[str, Any]
 
 
 class Folder(NamedTuple):
+    """One of the files or folders at the top of a result."""
+
     name: str
     files: int
     bytes: int
@@ -28,6 +30,7 @@ class Fates(NamedTuple):
 
 
 def fates(manifest: Manifest) -> Fates:
+    """Add up the manifest's rows by fate, for each register and in all."""
     counts = {
         register: sum((Counter(source["rows"]) for source in sources.values()), Counter[str]())
         for register, sources in manifest["inputs"].items()
@@ -41,6 +44,7 @@ def fates(manifest: Manifest) -> Fates:
 
 
 def top_folders(manifest: Manifest) -> list[Folder]:
+    """Add up the artefacts by the top folder that holds them."""
     counts, sizes = Counter[str](), Counter[str]()
     for path, entry in manifest["artefacts"].items():
         top = "".join(path.partition("/")[:2])
@@ -68,7 +72,7 @@ def _in_use(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def by_cost(found: Translated, folder: str = MAIN) -> list[tuple[str, LanguageCosts]]:
-    """The supported languages and then the others, each with the dearest first."""
+    """The supported languages and then the others, each with the most costly first."""
 
     def order(row: tuple[str, LanguageCosts]) -> tuple[bool, float]:
         return not row[1].supported, -(row[1].tokenizers[folder].cost.value or 0)
@@ -77,6 +81,7 @@ def by_cost(found: Translated, folder: str = MAIN) -> list[tuple[str, LanguageCo
 
 
 def highest_cost(found: Translated) -> float:
+    """The cost that fills a whole bar in the chart of languages."""
     costs = (cost for each in found.supported().values() for cost in each.tokenizers.values())
     return max((each.cost.value or 0 for each in costs), default=0) or 1
 
@@ -87,7 +92,10 @@ def least_kept(found: Translated, folder: str) -> float:
 
 
 def model_width(parameters: int) -> int:
-    """Of a usual transformer: 12 × width² parameters a layer, and a layer for each 64 of width."""
+    """The width of a usual transformer with so many parameters.
+
+    It has 12 × width² parameters a layer, and a layer for each 64 of width.
+    """
     return 32 * max(round(float((parameters * 64 / 12) ** (1 / 3)) / 32), 1)
 
 

@@ -31,6 +31,7 @@ class RowGroups(Struct):
     crc32: dict[str, list[int]] = {}
 
     def add(self, columns: Mapping[str, Ragged]) -> None:
+        """Record the next row group."""
         self.rows.append(columns["input_ids"].rows)
         for name, column in columns.items():
             self.crc32.setdefault(name, []).append(crc32(column))
@@ -50,6 +51,7 @@ def crc32(column: Ragged) -> int:
 
 
 def write_checksums(folder: Path, row_groups: dict[str, RowGroups]) -> None:
+    """Write checksums.json, once the pack's other files are complete."""
     checksums = Checksums({name: sha256_file(folder / name) for name in SMALL_FILES}, row_groups)
     write_bytes(folder / CHECKSUMS, msgspec.json.encode(checksums, order="sorted") + b"\n")
 

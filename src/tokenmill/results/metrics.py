@@ -35,6 +35,23 @@ FEW_DOCUMENTS = 5
 # A smaller lead is a tie, however sure it is.
 SMALLEST_LEAD = 0.01
 
+# What counts as a word, in the figures and in the lab.
+# Spelt out, because `\w` changes with Python's version and leaves out combining marks.
+# Both Python and JavaScript read this as the inside of a character class.
+_SEPARATORS = (
+    r"\x00-/:-@\[-`{-\xbf\xd7\xf7"  # ASCII and Latin-1, but for letters and digits
+    r"\u0589\u060c\u061b\u061f\u06d4\u0964\u0965\u0f0b-\u0f14\u104a\u104b\u1361-\u1368\u17d4\u17d5"
+    r"\u2000-\u200b\u200e-\u2bff"  # punctuation and symbols, but for the two joiners
+    r"\u3000-\u3004\u3008-\u3020\ufe00-\ufe0f\ufeff\uff01-\uff0f\uff1a-\uff20"
+    "\U0001f000-\U0001faff"  # emoji
+)
+# Joiners belong to a Persian or Devanagari word. Between emoji, they and a flag's tags make none.
+_JOINERS = "\u200c\u200d\U000e0020-\U000e007f"
+
+WORD_RUN = f"[^{_SEPARATORS}]+"
+# A run is a word if this is found in it.
+WORD_LETTER = f"[^{_JOINERS}]"
+
 # Which text a register was measured on. Where none is held out, training rows stand in:
 # "unsampled" if the register gave the sample nothing, and else "training".
 Basis = Literal["held_out", "unsampled", "training", "evaluation"]
@@ -67,6 +84,8 @@ class Point(Struct):
 
 
 class Token(Struct):
+    """A token, with its text and that text's size."""
+
     id: int
     text: str
     bytes: int
@@ -83,11 +102,15 @@ class Usage(Struct):
 
 
 class Vocabulary(Struct):
+    """vocabulary.json. `longest` is by tokenizer."""
+
     usage: Usage
     longest: dict[str, list[Token]]
 
 
 class Share(Struct):
+    """One register's part of the sample and of the training bins."""
+
     documents: int
     sample_bytes: int
     sample_share: float | None
@@ -104,6 +127,8 @@ class Lengths(Struct):
 
 
 class Corpus(Struct):
+    """corpus.json."""
+
     registers: dict[str, Share]
     lengths: dict[str, list[Lengths]]
     train_ids: int
@@ -156,6 +181,8 @@ class SizeVerdict(Struct):
 
 
 class Compression(Struct):
+    """compression.json."""
+
     basis: dict[str, Basis]
     registers: dict[str, Compared]
     in_total: list[str]
@@ -174,6 +201,8 @@ class Predicted(Struct):
 
 
 class Bigram(Struct):
+    """bigram.json."""
+
     training_bytes: int
     registers: dict[str, Predicted]
     total: Predicted
@@ -187,6 +216,8 @@ class LanguageCost(Struct):
 
 
 class LanguageCosts(Struct):
+    """One language, with each tokenizer."""
+
     groups: int  # shared with the reference language
     supported: bool  # whether those are enough for the Gini coefficient, the chart and warnings
     tokenizers: dict[str, LanguageCost]
@@ -203,6 +234,7 @@ class Translated(Struct):
     gini: dict[str, Estimate]  # by tokenizer
 
     def supported(self) -> dict[str, LanguageCosts]:
+        """The languages that have enough groups to count."""
         return {name: each for name, each in self.languages.items() if each.supported}
 
 
@@ -228,4 +260,5 @@ def ratio(top: float, bottom: float) -> float | None:
 
 
 def save(path: Path, record: Any) -> None:
+    """Write one of these records as canonical JSON."""
     write_json(path, msgspec.to_builtins(record))

@@ -20,7 +20,7 @@ from tokenmill.storage.tables import ContentHash
 
 FORMAT = 1
 DESCRIPTION = "pack.json"
-_CURE = "Copy the pack again, or let the run that writes it finish."
+_FIX = "Copy the pack again, or let the run that writes it finish."
 
 
 class PackFile(Struct):
@@ -63,7 +63,7 @@ class PackFolder:
         except FileNotFoundError:
             raise TokenmillError(f"{self.path / name} is missing. Copy the whole pack.") from None
         if self.checksums and self.checksums.sha256.get(name) != hashlib.sha256(data).hexdigest():
-            raise TokenmillError(f"{self.path / name} does not match {CHECKSUMS}. {_CURE}")
+            raise TokenmillError(f"{self.path / name} does not match {CHECKSUMS}. {_FIX}")
         return data
 
     def scan(self, split: str, file: PackFile) -> RowGroups:
@@ -84,7 +84,7 @@ class PackFolder:
         return groups
 
 
-class Split:
+class SplitReader:
     """One split of a pack. It keeps the last row group, and never an open file."""
 
     def __init__(self, path: Path, columns: list[str]) -> None:
@@ -171,7 +171,7 @@ class Split:
             if footer.num_rows != self._files[number].rows:
                 raise TokenmillError(
                     f"{self._path(number)} has {footer.num_rows:,} rows, but pack.json says "
-                    f"{self._files[number].rows:,}. {_CURE}"
+                    f"{self._files[number].rows:,}. {_FIX}"
                 )
             self._footer = number, footer
         return self._footer[1]
@@ -191,11 +191,11 @@ def _reading(path: Path) -> Iterator[None]:
         raise
     except (pa.ArrowException, OSError, ValueError, LookupError, TypeError) as error:
         reason = " ".join(str(error).split())
-        raise TokenmillError(f"{path} cannot be read ({reason}). {_CURE}") from error
+        raise TokenmillError(f"{path} cannot be read ({reason}). {_FIX}") from error
 
 
 def _damaged(path: Path, witness: str) -> TokenmillError:
-    return TokenmillError(f"{path} does not match {witness}. {_CURE}")
+    return TokenmillError(f"{path} does not match {witness}. {_FIX}")
 
 
 def _parse_description(path: Path, data: bytes) -> Description:

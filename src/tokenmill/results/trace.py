@@ -1,23 +1,36 @@
-"""From a packed row back to the documents that its pieces came from."""
+"""From a packed row back to the documents that its pieces came from, with their kept columns."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 import msgspec
+import pyarrow.parquet as pq
 from msgspec import Struct
 
+from tokenmill.corpus.source import Source
 from tokenmill.errors import TokenmillError
 from tokenmill.results.checksums import SMALL_FILES
-from tokenmill.results.kept import Kept, KeptColumns
-from tokenmill.results.pack import Split
+from tokenmill.results.manifest import MANIFEST, Manifest
+from tokenmill.results.pack import DESCRIPTION, SplitReader
+from tokenmill.settings.selection import kept_column
+from tokenmill.shards import stem
+from tokenmill.storage.files import sha256_file
 from tokenmill.storage.ragged import Ragged, offsets_of
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.encoding.decoder import Decoder
 
 _ORIGIN = ["source_ids", "source_rows", "source_offsets"]
 
+Kept = dict[str, str | None]
+_PART = re.compile(r"-\d{5,}-of-\d{5,}$")  # ends the names of a cut file's shards
+
 
 class Piece(Struct, omit_defaults=True):
+    """A document, or the part of one that lies in a row."""
+
     start: int  # in the packed row
     tokens: int
     register: str
@@ -29,6 +42,8 @@ class Piece(Struct, omit_defaults=True):
 
 
 class Trace(Struct):
+    """One packed row, piece by piece."""
+
     row: int
     padding: int
     pieces: list[Piece]
@@ -36,7 +51,7 @@ class Trace(Struct):
 
 def rows_of_step(path: Path, step: int, batch_size: int) -> range:
     """The rows that `Packed` gives out at a step, from 0, to all ranks together."""
-    split = Split(path, [])
+    split = SplitReader(path, [])
     if step >= (steps := split.rows // batch_size):
         raise TokenmillError(
             f"{split.folder / split.name} has {steps:,} steps of {batch_size:,} rows, numbered "
@@ -46,7 +61,8 @@ def rows_of_step(path: Path, step: int, batch_size: int) -> range:
 
 
 def trace_rows(path: Path, rows: Sequence[int]) -> Iterator[Trace]:
-    split = Split(path, ["input_ids", "seq_lengths", *_ORIGIN])
+    """Decode these rows of a pack, and find where each piece came from."""
+    split = SplitReader(path, ["input_ids", "seq_lengths", *_ORIGIN])
     for row in rows:
         if not 0 <= row < split.rows:
             raise TokenmillError(
@@ -84,3 +100,46 @@ def _trace(
         for index, (source, source_row, offset) in enumerate(origins)
     ]
     return Trace(row, len(ids) - bounds[-1], pieces)
+
+
+class KeptColumns:
+    """The columns that `keep` put into the bins. A pack outside its finished result has none."""
+
+    def __init__(self, pack: Path, split: str) -> None:
+        self._root, self._split = pack.parent.parent, split
+        self._manifest = _manifest_of(pack)
+        fields = self._manifest.settings.get("keep", ()) if self._manifest else ()
+        self._names = [kept_column(field) for field in fields]
+        self._files = cache(self._files_by_source)
+
+    def of(self, register: str, source: str, row: int) -> Kept:
+        """Look up one document's kept columns."""
+        for path in self._files(register)[source] if self._names else ():
+            wanted = [("source", "==", source), ("row", "==", row)]
+            found: list[Kept] = pq.read_table(path, columns=self._names, filters=wanted).to_pylist()
+            if found:
+                return found[0]
+        return {}
+
+    def _files_by_source(self, register: str) -> dict[str, list[Path]]:
+        """A shard is named after its first source, and holds those up to the next shard's."""
+        assert self._manifest
+        folders = tuple(f"{top}/{self._split}/{register}/" for top in ("bins", "chat"))
+        shards = defaultdict(list)
+        for path in self._manifest.artefacts:
+            if path.startswith(folders) and (self._root / path).is_file():
+                shards[_PART.sub("", Path(path).stem)].append(self._root / path)
+        files: dict[str, list[Path]] = {}
+        current: list[Path] = []
+        for source in sorted(self._manifest.inputs[register], key=str.encode):
+            files[source] = current = shards.get(stem(Source(source, "", 0, "")), current)
+        return files
+
+
+def _manifest_of(pack: Path) -> Manifest | None:
+    root = pack.parent.parent
+    if not (root / MANIFEST).is_file():
+        return None
+    manifest = Manifest.load(root)
+    listed = manifest.artefacts.get(f"packed/{pack.name}/{DESCRIPTION}")
+    return manifest if listed and listed.sha256 == sha256_file(pack / DESCRIPTION) else None

@@ -14,12 +14,15 @@ from tokenmill.tasks import Task, TaskContext, step
 
 
 class Spec(Struct, frozen=True):
+    """The settings that shape the page."""
+
     locked: bool
     report: ReportSettings
     release: str  # another may draw another page
 
 
 def plan(layout: Layout) -> Iterator[Task]:
+    """The task that writes the page, once the manifest and the figures are there."""
     from importlib.metadata import version
 
     settings = layout.settings
@@ -40,6 +43,7 @@ def plan(layout: Layout) -> Iterator[Task]:
 
 @step(plan, stage="report", version=2, describes=True)
 def write_report(context: TaskContext, spec: Spec) -> None:
+    """Write report.html."""
     from tokenmill.report import page
 
     manifest, verdict = judge_manifest(context, locked=spec.locked)

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from tokenmill.report.lab.payload import payload
-from tokenmill.results import words
+from tokenmill.results.metrics import WORD_LETTER, WORD_RUN
 from tokenmill.tokenizer.definition import Definition
 
 __all__ = ["section"]
@@ -19,7 +19,7 @@ _MODULES = (
 
 def section(definition: Definition) -> str:
     """HTML that needs nothing from its page but the colour variables."""
-    content = {"tokenizer": payload(definition), "word": [words.RUN, words.LETTER]}
+    content = {"tokenizer": payload(definition), "word": [WORD_RUN, WORD_LETTER]}
     data = json.dumps(content, ensure_ascii=False, separators=(",", ":"))
     # Without a `<`, no token can end the script element or open a comment in it.
     data = data.replace("<", r"\u003c")

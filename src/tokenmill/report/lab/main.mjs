@@ -8,7 +8,7 @@ import { workshop } from "./workshop.mjs";
 
 const { tokenizer, word } = JSON.parse(byId("data").textContent);
 
-// The report's own definition, from results/words.py.
+// The report's own definition, from results/metrics.py.
 const [run, letter] = [new RegExp(word[0], "gu"), new RegExp(word[1], "u")];
 const wordsOf = (text) => (text.match(run) ?? []).filter((one) => letter.test(one));
 

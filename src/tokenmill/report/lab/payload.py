@@ -1,22 +1,46 @@
-"""What the browser needs to give the reference's ids, for the tokenizers where it can."""
+"""What the browser needs to give the reference's ids, for the tokenizers where it can.
 
-from tokenmill.report.lab import pipeline
-from tokenmill.report.lab.pipeline import UnsupportedError
-from tokenmill.tokenizer.components import BYTE_SYMBOLS, Json
+That is the model, and the normalizer and pre-tokenizer as steps that `split.mjs` can take.
+"""
+
+import re
+import unicodedata
+
+import numpy as np
+from tokenizers import normalizers, pre_tokenizers
+
+from tokenmill.storage.ragged import Array
+from tokenmill.tokenizer.components import BYTE_SYMBOLS, GPT2_PATTERN, Json
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.encoding.text_model import text_model, unknown_id
 from tokenmill.tokenizer.kernels import characters
 
+# Not every browser knows `(?i:`. To the reference, the long s is a case of s.
+_CONTRACTION = "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+_SPELLED_OUT = "(?:'(?:[sSſtTmMdD]|[rRvV][eE]|[lL][lL]))"
+
+# The regexes that mean the same to a browser, which sees one stand-in for each class of characters.
+_SET = r"(?:\\[sSrnt]|\\p\{(?:L|Ll|M|N)\})"
+_PAIRED_SETS = r"\\p\{Lu\}\\p\{Lt\}|\\p\{Lm\}\\p\{Lo\}"
+_LITERAL = r"""(?:[ !"#%',/0-9:;<=>@A-Z_`a-z~ſ]|\\[$()*+./?\[\\\]^{|}])"""
+_CLASS = rf"\[\^?(?:{_SET}|{_PAIRED_SETS}|{_LITERAL}(?:-{_LITERAL})?|[$()*+.?|])+\]"
+_REPEAT = r"(?:[?*+]|\{\d+(?:,\d+)?\})?"
+_PORTABLE = re.compile(rf"(?:(?:{_SET}|{_CLASS}|{_LITERAL}|-|\)){_REPEAT}|\(\?[:=!]|\|)++")
+
+# The reference's NFC changes no character beyond this, and none beyond it is a number.
+_LAST_DECOMPOSED = 0x2FA1D
+
 
 def payload(definition: Definition) -> Json:
+    """The tokenizer as the lab's scripts take it, or the reason why they cannot."""
     tokenizer = definition.json
     try:
         return {
             **_model(definition),
-            "normalizer": pipeline.normalizer_steps(tokenizer.get("normalizer")),
-            "preTokenizer": pipeline.pre_tokenizer_steps(tokenizer.get("pre_tokenizer")),
+            "normalizer": normalizer_steps(tokenizer.get("normalizer")),
+            "preTokenizer": pre_tokenizer_steps(tokenizer.get("pre_tokenizer")),
             "added": [_added(token) for token in tokenizer["added_tokens"]],
-            "classes": pipeline.runs(characters.table("classes")),
+            "classes": runs(characters.table("classes")),
             "byteSymbols": BYTE_SYMBOLS,
         }
     except UnsupportedError as error:
@@ -50,3 +74,81 @@ def _added(token: Json) -> Json:
     if not token["special"] and any(map(token.get, ("single_word", "lstrip", "rstrip"))):
         raise UnsupportedError("added tokens that look at their neighbours")
     return {key: token[key] for key in ("id", "content", "special", "normalized")}
+
+
+class UnsupportedError(Exception):
+    """Names the part of a tokenizer that the lab does not imitate."""
+
+
+def normalizer_steps(normalizer: Json | None) -> list[Json]:
+    """Translate a normalizer of tokenizer.json, or raise `UnsupportedError`."""
+    match normalizer:
+        case None:
+            return []
+        case {"type": "Sequence", "normalizers": parts}:
+            return [step for part in parts for step in normalizer_steps(part)]
+        case {"type": "NFC"}:
+            return [{"type": "nfc", "involved": _nfc_characters()}]
+        case {"type": "Prepend", "prepend": prefix}:
+            return [{"type": "prepend", "prefix": prefix}]
+        case {"type": "Replace", "pattern": {"String": old}, "content": new} if old:
+            return [{"type": "replace", "old": old, "replacement": new}]
+    raise UnsupportedError("its normalizer")
+
+
+def pre_tokenizer_steps(pre_tokenizer: Json | None) -> list[Json]:
+    """Translate a pre-tokenizer of tokenizer.json, or raise `UnsupportedError`."""
+    match pre_tokenizer:
+        case None:
+            return []
+        case {"type": "Sequence", "pretokenizers": parts}:
+            return [step for part in parts for step in pre_tokenizer_steps(part)]
+        case {"type": "ByteLevel", "add_prefix_space": False}:
+            split = [_split(GPT2_PATTERN)] if pre_tokenizer.get("use_regex", True) else []
+            return [*split, {"type": "bytes"}]
+        case {"type": "Split", "pattern": {"Regex": text}, "behavior": "Isolated", "invert": False}:
+            return [_split(text)]
+        case {"type": "Digits", "individual_digits": single}:
+            return [{"type": "digits", "single": single, "numeric": _numeric_characters()}]
+        case {"type": "Metaspace", "replacement": mark, "prepend_scheme": scheme, "split": split}:
+            return [{"type": "metaspace", "mark": mark, "scheme": scheme, "split": split}]
+    raise UnsupportedError("its pre-tokenizer")
+
+
+def runs(table: Array) -> list[list[int]]:
+    """The first code point of each run of equal values, and those values."""
+    starts = np.flatnonzero(np.append(True, table[1:] != table[:-1]))
+    return [starts.tolist(), table[starts].tolist()]
+
+
+def _split(pattern: str) -> Json:
+    pattern = pattern.replace(_CONTRACTION, _SPELLED_OUT)
+    if not _PORTABLE.fullmatch(pattern):
+        raise UnsupportedError("its split pattern")
+    return {"type": "split", "pattern": pattern}
+
+
+def _nfc_characters() -> list[list[int]]:
+    """Where the characters are that take part in the reference's NFC.
+
+    On those, every later Unicode version gives the same result. The browser gets no others,
+    since it would compose and reorder some that the reference has never heard of.
+    """
+    involved = characters.table("unstable").copy()
+    decompose = normalizers.NFD().normalize_str
+    for whole in map(chr, range(_LAST_DECOMPOSED + 1)):
+        # Python only shortens the search: its Unicode is newer than the reference's.
+        if not unicodedata.is_normalized("NFD", whole) and (parts := decompose(whole)) != whole:
+            involved[list(map(ord, whole + parts))] = 1
+    return runs(involved)
+
+
+def _numeric_characters() -> list[list[int]]:
+    """Where the characters are that `Digits` sets apart. Its Unicode is not that of the regexes."""
+    points = np.r_[:0xD800, 0xE000:_LAST_DECOMPOSED]
+    text = "".join(map(chr, points.tolist()))
+    numeric = np.zeros(_LAST_DECOMPOSED + 1, np.uint8)
+    # The text starts with no digit, so every second piece is a run of them.
+    for _, (start, stop) in pre_tokenizers.Digits().pre_tokenize_str(text)[1::2]:
+        numeric[points[start:stop]] = 1
+    return runs(numeric)

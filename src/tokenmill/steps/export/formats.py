@@ -31,6 +31,7 @@ class Writer:
         """Remove what the trainer derived from the files that are about to be replaced."""
 
     def write(self, ids: Ragged) -> None:
+        """Append whole documents."""
         self.index(ids)
         # No id reaches 2^31, so these bytes are also Megatron's int32.
         self.files[0].write(ids.values.astype(f"<u{self.width}", copy=False).data)
@@ -38,7 +39,7 @@ class Writer:
         self.tokens += len(ids.values)
 
     def index(self, ids: Ragged) -> None:
-        """Take note of documents that are about to be written."""
+        """Add documents to the format's index, before their ids are written."""
 
     def finish(self) -> None:
         """Write what is known only at the end."""
@@ -50,9 +51,11 @@ class Datatrove(Writer):
     suffixes = (".ds", ".ds.index", ".ds.metadata")
 
     def index(self, ids: Ragged) -> None:
+        """Append the token at which each document ends."""
         self.files[1].write((self.tokens + ids.offsets[1:]).astype("<u8").data)
 
     def finish(self) -> None:
+        """Write the metadata file."""
         # nanotron loads the tokenizer by this name. The last line is only for people.
         lines = f"tokenizer|{self.width}\n{self.tokens}\n{self.tokens:,} tokens"
         self.files[2].write(lines.encode())
@@ -72,6 +75,7 @@ class Llmc(Writer):
         files[0].seek(self.HEADER.size)
 
     def finish(self) -> None:
+        """Fill in the header, now that the count is known."""
         self.files[0].seek(0)
         self.files[0].write(self.HEADER.pack(20240520, 1, self.tokens))
 
@@ -94,9 +98,11 @@ class Megatron(Writer):
                 path.unlink(missing_ok=True)
 
     def index(self, ids: Ragged) -> None:
+        """Append the documents' lengths."""
         self.files[1].write(ids.lengths.astype("<i4").data)
 
     def finish(self) -> None:
+        """Fill in the header, and derive the offsets from the lengths that were written."""
         index, count, before = self.files[1], self.documents, 0
         index.seek(0)
         dtype = 8 if self.width == 2 else 4

@@ -26,19 +26,24 @@ class Target(Struct, frozen=True):
     stem: str
 
     def prefix(self, format: Format) -> str:
+        """The path of a format's files, without their suffixes."""
         return f"{self.folder}/{format}/{self.split}/{self.stem}"
 
     @property
     def outputs(self) -> list[str]:
+        """The paths of all files, in the order of the formats and their suffixes."""
         return [self.prefix(name) + suffix for name in self.formats for suffix in SUFFIXES[name]]
 
 
 class PackExportSpec(Struct, frozen=True):
+    """Which bucket a task exports, and to which files."""
+
     target: Target
     bucket: Bucket
 
 
 def plan_registers(layout: Layout) -> Iterator[Task]:
+    """A task for every few shards of each text register. Chat stays out: it needs masks."""
     settings = layout.settings
     formats = tuple(name for name in FORMATS if name in settings.export)
     splits = SPLITS if settings.has_validation else SPLITS[:1]
@@ -81,6 +86,7 @@ def _runs(shards: list[Shard], limit: int) -> list[list[Shard]]:
 
 
 def plan_pack(plan: PackPlan) -> Iterator[Task]:
+    """A task for each bucket of a pack that has an `export`."""
     formats, folder = plan.pack.export, f"{specs.folder(plan.name)}/export"
     for split, buckets in plan.buckets.items() if formats else ():
         fix = "Lower `bins.shard_size` or the pack's `tokens`."
@@ -124,18 +130,21 @@ def _blend_task(layout: Layout, folder: str, writers: list[str], *wildcards: str
 
 
 def plan_register_blend(layout: Layout) -> Iterator[Task]:
+    """The task that lists the registers' Megatron files."""
     if "megatron" in layout.settings.export:
         writers = ["/".join(("export_register", *t.wildcards)) for t in plan_registers(layout)]
         yield _blend_task(layout, "export", writers)
 
 
 def plan_pack_blend(plan: PackPlan) -> Iterator[Task]:
+    """The task that lists a pack's Megatron files."""
     if "megatron" in plan.pack.export:
         writers = ["/".join((task.rule, *task.wildcards)) for task in plan_pack(plan)]
         yield _blend_task(plan.layout, "packed/{pack}/export", writers, plan.name)
 
 
 def plan_tiktoken(layout: Layout) -> Iterator[Task]:
+    """The task that exports the tokenizer for tiktoken."""
     if "tiktoken" in layout.settings.export:
         _check_tiktoken(layout)
         yield Task(

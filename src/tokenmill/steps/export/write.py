@@ -98,6 +98,7 @@ def _check_size(target: Target, tokens: int) -> None:
 
 @step(plan_register_blend, stage="export", version=1, describes=True)
 def blend_registers(context: TaskContext, spec: None) -> None:
+    """Write Megatron's weights and path prefixes for the registers."""
     _write_blends(context)
 
 
@@ -105,6 +106,7 @@ def blend_registers(context: TaskContext, spec: None) -> None:
     for_each_pack(plan_pack_blend), stage="export", version=1, wildcards=("pack",), describes=True
 )
 def blend_pack(context: TaskContext, spec: None) -> None:
+    """Write Megatron's weights and path prefixes for a pack."""
     _write_blends(context)
 
 
@@ -118,6 +120,7 @@ def _write_blends(context: TaskContext) -> None:
 
 @step(plan_tiktoken, stage="export", version=1, artefacts=("export",))
 def export_tiktoken(context: TaskContext, spec: str) -> None:
+    """Write the tokenizer's ranks, pattern and special tokens. `spec` is the result's name."""
     from tokenmill.tokenizer.tiktoken_format import to_tiktoken
 
     encoding = to_tiktoken(Definition.load(context.inputs("tokenizer")[0].parent))

@@ -24,7 +24,7 @@ from numpy.typing import NDArray
 from tokenmill.errors import TokenmillError
 from tokenmill.steps.pack import limits, shuffle, specs
 from tokenmill.steps.pack.plan import PackPlan, for_each_pack
-from tokenmill.steps.pack.shuffle import TAG, Documents, read_arrays, write_arrays
+from tokenmill.steps.pack.shuffle import TAG, DocumentBatch, read_arrays, write_arrays
 from tokenmill.steps.pack.specs import (
     BinShard,
     Draw,
@@ -45,10 +45,12 @@ _STEP = np.uint64(0x9E3779B97F4A7C15)
 # pyarrow decodes so many ids within the processor's cache, and a whole row group a third slower.
 _CHUNK_IDS = 1 << 19
 
-_BITS = 16  # of a key, for the histogram that narrows down the search
+# The search for a cut first counts the tokens by so many leading bits of their key.
+_BITS = 16
 
 
 def source_hash(seed: int, register: str, source: str) -> int:
+    """The state from which the keys of one source's documents follow."""
     return xxhash.xxh3_64_intdigest(f"{register}\0{source}".encode(), seed)
 
 
@@ -80,7 +82,7 @@ def positions(keys: Keys, epochs: Array, draw: Draw) -> NDArray[np.float64]:
 class BinChunk(NamedTuple):
     """Some rows of a shard's bins."""
 
-    documents: Documents
+    documents: DocumentBatch
     identities: Keys  # the hash from which a document's key in each epoch follows
     left_out: list[tuple[str, int, int]]  # source, row and tokens
 
@@ -93,6 +95,7 @@ def _bin_files(context: TaskContext, group: ShardGroup, split: str) -> list[tupl
 
 
 def _read_bins(path: Path, group: ShardGroup, shard: BinShard) -> Iterator[BinChunk]:
+    """Read one file of bins in chunks, without the conversations that are too long."""
     longest = group.longest_chat if shard.chat and group.longest_chat else np.inf
     wanted = ["input_ids", "source", "row", *["assistant_masks"] * shard.chat]
     with pq.ParquetFile(path, read_dictionary=["source"]) as file:
@@ -115,7 +118,7 @@ def _read_bins(path: Path, group: ShardGroup, shard: BinShard) -> Iterator[BinCh
                 for at in np.flatnonzero(too_long)
             ]
             kept = np.flatnonzero(~too_long & (lengths > 0))
-            yield BinChunk(Documents(ids, masks, tags).take(kept), identities[kept], left_out)
+            yield BinChunk(DocumentBatch(ids, masks, tags).take(kept), identities[kept], left_out)
 
 
 def _batches(file: pq.ParquetFile, columns: list[str]) -> Iterator[pa.RecordBatch]:
@@ -250,6 +253,7 @@ def _cut(read: Callable[[], Iterator[tuple[Keys, Array]]], tokens: int) -> int |
 
 @step(for_each_pack(PackPlan.scatters), stage="pack", version=1, wildcards=("group",))
 def scatter_pack(context: TaskContext, spec: ScatterSpec) -> dict[str, ScatterResult]:
+    """Draw from some shards, and partition the documents into buckets: the shuffle's first pass."""
     paths = context.outputs("left_out")
     with atomic(paths[0]) if paths else nullcontext() as left_out:
         return {split: _scatter(context, spec, split, left_out) for split in spec.splits}
@@ -287,13 +291,13 @@ def _lines(chunk: BinChunk, register: str, split: str) -> Iterator[bytes]:
         yield json.dumps(entry | {"tokens": tokens}, ensure_ascii=False).encode() + b"\n"
 
 
-def _draw(chunk: BinChunk, draw: Draw) -> Iterator[Documents]:
+def _draw(chunk: BinChunk, draw: Draw) -> Iterator[DocumentBatch]:
     """Each document once for every epoch that it is in, with its position."""
     documents = chunk.documents
     if not documents.rows:
         return
     # A tiny register may be repeated very often, so several epochs go at once.
-    step = max(1, shuffle.PARTITION_MEMORY // documents.memory)
+    step = max(1, limits.PARTITION_MEMORY // documents.memory)
     end = draw.stop.epoch + bool(draw.stop.key)
     for first in range(draw.start.epoch, end, step):
         some = np.arange(first, min(first + step, end))
@@ -308,7 +312,7 @@ def _draw(chunk: BinChunk, draw: Draw) -> Iterator[Documents]:
             yield drawn
 
 
-def _with_masks(documents: Documents) -> Documents:
+def _with_masks(documents: DocumentBatch) -> DocumentBatch:
     """Beside conversations, plain text is trained on in full."""
     if documents.masks is not None:
         return documents

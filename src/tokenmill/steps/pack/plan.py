@@ -59,14 +59,18 @@ def pack_plans(layout: Layout) -> list["PackPlan"]:
 
 
 def for_each_pack(tasks: Callable[["PackPlan"], Iterable[Task]]) -> Callable[[Layout], list[Task]]:
+    """Make a step's plan from a function that gives one pack's tasks."""
     return lambda layout: [task for plan in pack_plans(layout) for task in tasks(plan)]
 
 
 def seconds(tokens: int) -> int:
+    """Guess the processor time of a task on so many tokens."""
     return 1 + tokens // TOKENS_PER_SECOND
 
 
 class PackPlan:
+    """One pack's groups of shards, its buckets, and the tasks between them."""
+
     def __init__(self, layout: Layout, name: str) -> None:
         self.layout, self.name = layout, name
         self.pack = layout.settings.pack[name]
@@ -145,6 +149,7 @@ class PackPlan:
         }
 
     def measures(self) -> Iterator[Task]:
+        """A task for each group of shards, to note its documents' keys and lengths."""
         for number, shards in self._groups.items() if self._mixes else ():
             group, paths = self._group(shards, ["train"])
             yield Task(
@@ -156,6 +161,7 @@ class PackPlan:
             )
 
     def mixes(self) -> Iterator[Task]:
+        """The task that finds where each register starts and stops."""
         if self._mixes:
             continues = self._continues()
             yield Task(
@@ -170,6 +176,7 @@ class PackPlan:
             )
 
     def scatters(self) -> Iterator[Task]:
+        """A task for each group of shards, to partition its documents into the buckets."""
         lookahead = self.footprint.lookahead
         outputs = {s: [self._part(b, "{group}") for b in some] for s, some in self.buckets.items()}
         for number, shards in self._groups.items():
@@ -199,6 +206,7 @@ class PackPlan:
         )
 
     def writers(self) -> Iterator[Task]:
+        """A task for each bucket, to write its rows."""
         for bucket in (bucket for buckets in self.buckets.values() for bucket in buckets):
             yield self.bucket_task(
                 bucket,
@@ -208,6 +216,7 @@ class PackPlan:
             )
 
     def describers(self) -> Iterator[Task]:
+        """The task that writes the pack's small files and stats."""
         name, pack = self.name, self.pack
         files = {
             s: [f"write_pack/{name}/{s}/{b.name}" for b in some] for s, some in self.buckets.items()

@@ -13,7 +13,7 @@ from tokenmill.results.checksums import RowGroups
 from tokenmill.results.pack import PackFile
 from tokenmill.steps.pack import shuffle
 from tokenmill.steps.pack.plan import PackPlan, for_each_pack
-from tokenmill.steps.pack.shuffle import Documents
+from tokenmill.steps.pack.shuffle import DocumentBatch
 from tokenmill.steps.pack.specs import WriteSpec
 from tokenmill.storage import tables
 from tokenmill.storage.ragged import Array, Ragged, id_dtype, offsets_of
@@ -30,7 +30,7 @@ WINDOW_DOCUMENTS = 1 << 18
 class Arranged(NamedTuple):
     """Row `i` holds pieces `bounds[i]` to `bounds[i + 1]`, and then padding."""
 
-    pieces: Documents
+    pieces: DocumentBatch
     bounds: Array
 
     def select(self, rows: Array) -> "Arranged":
@@ -40,17 +40,19 @@ class Arranged(NamedTuple):
         return Arranged(self.pieces.take(chosen), offsets_of(counts[rows]))
 
 
-def concat(stream: Iterable[Documents], length: int, start: int, stop: int) -> Iterator[Arranged]:
+def concat(
+    stream: Iterable[DocumentBatch], length: int, start: int, stop: int
+) -> Iterator[Arranged]:
     """The rows that begin in tokens `start` to `stop` of the split; `stream` opens at `start`."""
     skip = -start % length
     wanted = max(0, stop + -stop % length - start - skip)
-    held: list[Documents] = []
+    held: list[DocumentBatch] = []
     for batch in stream:
         skipped, batch = batch.cut_at(skip)
         skip -= skipped.tokens
         batch, _ = batch.cut_at(wanted)
         wanted -= batch.tokens
-        batch = Documents.concatenate([*held, batch])
+        batch = DocumentBatch.concatenate([*held, batch])
         whole, rest = batch.cut_at(batch.tokens // length * length)
         held = [rest]
         if whole.rows:
@@ -59,13 +61,13 @@ def concat(stream: Iterable[Documents], length: int, start: int, stop: int) -> I
         yield _cut_into_rows(held[0], length)
 
 
-def _cut_into_rows(documents: Documents, length: int) -> Arranged:
+def _cut_into_rows(documents: DocumentBatch, length: int) -> Arranged:
     starts = np.arange(0, documents.tokens, length)
     pieces = documents.cut(starts)
     return Arranged(pieces, np.append(np.searchsorted(pieces.ids.offsets, starts), pieces.rows))
 
 
-def fit(stream: Iterable[Documents], length: int) -> Iterator[Arranged]:
+def fit(stream: Iterable[DocumentBatch], length: int) -> Iterator[Arranged]:
     """Best fit, longest first. A row stands in the stream where its first piece stood."""
     for window in _windows(stream, min(WINDOW_TOKENS, WINDOW_ROWS * length)):
         pieces = _cut_long(window, length)
@@ -78,8 +80,8 @@ def fit(stream: Iterable[Documents], length: int) -> Iterator[Arranged]:
         yield Arranged(pieces.take(order), offsets_of(counts[counts > 0]))
 
 
-def _windows(stream: Iterable[Documents], tokens: int) -> Iterator[Documents]:
-    held: list[Documents] = []
+def _windows(stream: Iterable[DocumentBatch], tokens: int) -> Iterator[DocumentBatch]:
+    held: list[DocumentBatch] = []
     tokens_left, rows_left = tokens, WINDOW_DOCUMENTS
     for batch in stream:
         while batch.rows:
@@ -89,14 +91,14 @@ def _windows(stream: Iterable[Documents], tokens: int) -> Iterator[Documents]:
             tokens_left -= held[-1].tokens
             rows_left -= stop
             if tokens_left <= 0 or not rows_left:
-                window, held = Documents.concatenate(held), []
+                window, held = DocumentBatch.concatenate(held), []
                 tokens_left, rows_left = tokens, WINDOW_DOCUMENTS
                 yield window
     if held:
-        yield Documents.concatenate(held)
+        yield DocumentBatch.concatenate(held)
 
 
-def _cut_long(documents: Documents, length: int) -> Documents:
+def _cut_long(documents: DocumentBatch, length: int) -> DocumentBatch:
     """A document longer than a row becomes whole rows and a remainder."""
     cuts = (documents.ids.lengths - 1) // length
     nth = np.arange(cuts.sum()) - np.repeat(offsets_of(cuts)[:-1], cuts) + 1
@@ -126,6 +128,8 @@ def best_fit(sizes: list[int], length: int) -> list[int]:
 
 
 class WriteResult(Struct):
+    """What `write_pack` tells the task that describes the pack."""
+
     file: PackFile
     row_groups: RowGroups
     # The rows that were not written because they have no label, and their tokens by source.
@@ -134,6 +138,7 @@ class WriteResult(Struct):
 
 
 def schema(ids: np.dtype[np.unsignedinteger], *, masks: bool) -> pa.Schema:
+    """The columns of a pack's Parquet files."""
     columns = {
         "input_ids": pa.from_numpy_dtype(ids),
         **({"assistant_masks": pa.uint8()} if masks else {}),
@@ -164,6 +169,7 @@ def pad_id(tokenizer: Definition) -> int:
     artefacts=("packed",),
 )
 def write_pack(context: TaskContext, spec: WriteSpec) -> WriteResult:
+    """Write one bucket's rows. Rows with no label are counted and left out."""
     tokenizer = Definition.load(context.inputs("tokenizer")[0].parent)
     columns, pad = schema(id_dtype(tokenizer.vocab_size), masks=spec.masks), pad_id(tokenizer)
     path, groups = context.output("rows"), RowGroups()

@@ -32,13 +32,16 @@ BATCH_TOKENS = 1 << 20
 MAX_FILES = 128
 
 
-class Documents(NamedTuple):
+class DocumentBatch(NamedTuple):
+    """Documents, or pieces of them: their ids, any masks, and a `TAG` for each."""
+
     ids: Ragged
     masks: Ragged | None
     tags: Array
 
     @classmethod
-    def concatenate(cls, parts: Sequence["Documents"]) -> "Documents":
+    def concatenate(cls, parts: Sequence["DocumentBatch"]) -> "DocumentBatch":
+        """Join batches into one, in order."""
         masks = [part.masks for part in parts if part.masks is not None]
         return cls(
             Ragged.concatenate([part.ids for part in parts]),
@@ -48,26 +51,31 @@ class Documents(NamedTuple):
 
     @property
     def rows(self) -> int:
+        """The number of documents."""
         return len(self.tags)
 
     @property
     def tokens(self) -> int:
+        """The number of ids in all documents."""
         return len(self.ids.values)
 
     @property
     def memory(self) -> int:
+        """The bytes that sorting this batch takes."""
         masks = 0 if self.masks is None else self.tokens
         return self.ids.values.nbytes + masks + OVERHEAD * self.rows
 
-    def slice(self, start: int, stop: int) -> "Documents":
+    def slice(self, start: int, stop: int) -> "DocumentBatch":
+        """Documents `start` to `stop`, without a copy."""
         masks = None if self.masks is None else self.masks.slice(start, stop)
-        return Documents(self.ids.slice(start, stop), masks, self.tags[start:stop])
+        return DocumentBatch(self.ids.slice(start, stop), masks, self.tags[start:stop])
 
-    def take(self, indices: Array) -> "Documents":
+    def take(self, indices: Array) -> "DocumentBatch":
+        """The documents at these indices, in that order."""
         masks = None if self.masks is None else self.masks.take(indices)
-        return Documents(self.ids.take(indices), masks, self.tags[indices])
+        return DocumentBatch(self.ids.take(indices), masks, self.tags[indices])
 
-    def cut(self, points: Array) -> "Documents":
+    def cut(self, points: Array) -> "DocumentBatch":
         """The same tokens as pieces, with a further boundary before each of these tokens."""
         bounds = np.sort(np.concatenate([self.ids.offsets, points]))
         bounds = bounds[np.append(True, bounds[1:] != bounds[:-1])]
@@ -75,9 +83,9 @@ class Documents(NamedTuple):
         tags = self.tags[parents]
         tags["offset"] += bounds[:-1] - self.ids.offsets[parents]
         masks = None if self.masks is None else Ragged(self.masks.values, bounds)
-        return Documents(Ragged(self.ids.values, bounds), masks, tags)
+        return DocumentBatch(Ragged(self.ids.values, bounds), masks, tags)
 
-    def cut_at(self, tokens: int) -> tuple["Documents", "Documents"]:
+    def cut_at(self, tokens: int) -> tuple["DocumentBatch", "DocumentBatch"]:
         """The first `tokens` tokens, and the rest."""
         tokens = min(tokens, self.tokens)
         pieces = self.cut(np.array([tokens]))
@@ -88,17 +96,18 @@ class Documents(NamedTuple):
 class Gathered:
     """Batches of documents, numbered as if they were joined. Joining would copy every token."""
 
-    def __init__(self, parts: Sequence[Documents]) -> None:
+    def __init__(self, parts: Sequence[DocumentBatch]) -> None:
         self._parts = parts
         self.tags = np.concatenate([part.tags for part in parts])
         self.lengths = np.concatenate([part.ids.lengths for part in parts])
         self._starts = np.concatenate([part.ids.offsets[:-1] for part in parts])
         self._part_of = np.repeat(np.arange(len(parts)), [part.rows for part in parts])
 
-    def take(self, indices: Array) -> Documents:
+    def take(self, indices: Array) -> DocumentBatch:
+        """Copy the documents at these indices into one batch."""
         ids = self._take([part.ids for part in self._parts], indices)
         masks = [part.masks for part in self._parts if part.masks is not None]
-        return Documents(ids, self._take(masks, indices) if masks else None, self.tags[indices])
+        return DocumentBatch(ids, self._take(masks, indices) if masks else None, self.tags[indices])
 
     def _take(self, column: list[Ragged], indices: Array) -> Ragged:
         values = [part.values.data for part in column]
@@ -109,6 +118,7 @@ class Gathered:
 
 
 def write_arrays(file: IO[bytes], *arrays: Array) -> None:
+    """Append arrays to a file, for `read_arrays`."""
     for array in arrays:
         np.lib.format.write_array(file, array, allow_pickle=False)
 
@@ -121,16 +131,18 @@ def read_arrays(file: IO[bytes], count: int) -> Iterator[list[Array]]:
         yield [np.lib.format.read_array(file) for _ in range(count)]
 
 
-def write_block(file: IO[bytes], block: Documents) -> None:
+def write_block(file: IO[bytes], block: DocumentBatch) -> None:
+    """Append a batch to a bucket's file."""
     masks = np.empty(0, np.uint8) if block.masks is None else block.masks.values
     write_arrays(file, block.ids.lengths, block.ids.values, masks, block.tags.view(np.uint8))
 
 
-def read_blocks(file: IO[bytes]) -> Iterator[Documents]:
+def read_blocks(file: IO[bytes]) -> Iterator[DocumentBatch]:
+    """Read back the batches that `write_block` wrote."""
     for lengths, ids, masks, tags in read_arrays(file, 4):
         offsets = offsets_of(lengths)
         flags = Ragged(masks, offsets) if len(masks) else None
-        yield Documents(Ragged(ids, offsets), flags, tags.view(TAG))
+        yield DocumentBatch(Ragged(ids, offsets), flags, tags.view(TAG))
 
 
 def edges(count: int) -> Array:
@@ -147,18 +159,20 @@ class Partitioner:
 
     def __init__(self, files: Sequence[IO[bytes]], edges: Array, lookahead: int = 0) -> None:
         self._files, self._edges, self._lookahead = files, edges, lookahead
-        self._pending: list[Documents] = []
+        self._pending: list[DocumentBatch] = []
         self._memory = 0
         self.sizes = [BucketSize() for _ in files]
         self.ranges = [(np.inf, -np.inf)] * len(files)
 
-    def add(self, documents: Documents) -> None:
+    def add(self, documents: DocumentBatch) -> None:
+        """Take a batch, and flush once enough have gathered."""
         self._pending.append(documents)
         self._memory += documents.memory
         if self._memory >= PARTITION_MEMORY:
             self.flush()
 
     def flush(self) -> None:
+        """Sort the gathered documents, and append each to its file."""
         if not self._memory:
             return
         gathered = Gathered(self._pending)
@@ -173,8 +187,8 @@ class Partitioner:
             end = np.searchsorted(offsets, offsets[stop] + self._lookahead)
             self._write(number, _batches(gathered, order[start:end]), tokens + self._lookahead)
 
-    def _write(self, number: int, batches: Iterable[Documents], tokens: int) -> None:
-        """The first so many tokens."""
+    def _write(self, number: int, batches: Iterable[DocumentBatch], tokens: int) -> None:
+        """Append the first `tokens` tokens of these batches to file `number`."""
         for batch in batches:
             block = batch if batch.tokens <= tokens else batch.cut_at(tokens)[0]
             write_block(self._files[number], block)
@@ -194,7 +208,9 @@ def sizes(context: TaskContext, bucket: Bucket) -> list[BucketSize]:
     ]
 
 
-def stream(context: TaskContext, bucket: Bucket, *, lookahead: bool = False) -> Iterator[Documents]:
+def stream(
+    context: TaskContext, bucket: Bucket, *, lookahead: bool = False
+) -> Iterator[DocumentBatch]:
     """A bucket's documents in order, in batches."""
     paths = context.inputs("bucket")
     size = sizes(context, bucket)[bucket.number]
@@ -213,15 +229,15 @@ def stream(context: TaskContext, bucket: Bucket, *, lookahead: bool = False) -> 
         )
 
 
-def _read(paths: list[Path]) -> Iterator[Documents]:
+def _read(paths: list[Path]) -> Iterator[DocumentBatch]:
     for path in paths:
         with path.open("rb") as file:
             yield from read_blocks(file)
 
 
 def _sort(
-    blocks: Iterable[Documents], memory: int, low: float, high: float, folder: Path
-) -> Iterator[Documents]:
+    blocks: Iterable[DocumentBatch], memory: int, low: float, high: float, folder: Path
+) -> Iterator[DocumentBatch]:
     if memory <= SORT_MEMORY or low >= high:
         yield from _sort_in_memory(blocks)
         return
@@ -243,13 +259,13 @@ def _sort(
             file.close()
 
 
-def _sort_in_memory(blocks: Iterable[Documents]) -> Iterator[Documents]:
+def _sort_in_memory(blocks: Iterable[DocumentBatch]) -> Iterator[DocumentBatch]:
     if parts := list(blocks):
         gathered = Gathered(parts)
         yield from _batches(gathered, np.argsort(gathered.tags["position"], kind="stable"))
 
 
-def _batches(gathered: Gathered, order: Array) -> Iterator[Documents]:
+def _batches(gathered: Gathered, order: Array) -> Iterator[DocumentBatch]:
     """These documents, in batches that are small enough to reuse one another's memory."""
     batches = np.cumsum(gathered.lengths[order]) // BATCH_TOKENS
     for indices in np.split(order, np.flatnonzero(np.diff(batches)) + 1) if len(order) else ():

@@ -7,6 +7,7 @@ from tokenmill.steps.pack.limits import Footprint
 
 
 def folder(pack: str) -> str:
+    """A pack's folder, below the result."""
     return f"packed/{pack}"
 
 
@@ -55,6 +56,8 @@ class Draw(Struct, frozen=True):
 
 
 class ScatterSpec(Struct, frozen=True):
+    """What a task of the shuffle's first pass reads, and what it adds to the buckets."""
+
     group: ShardGroup
     masks: bool
     lookahead: int
@@ -94,10 +97,13 @@ class Bucket(Struct, frozen=True):
 
     @property
     def name(self) -> str:
+        """The stem of the bucket's files."""
         return f"{self.number:05d}"
 
 
 class WriteSpec(Struct, frozen=True):
+    """Which bucket a task sorts, and how it makes rows of it."""
+
     bucket: Bucket
     sequence_length: int
     mode: Mode
@@ -105,6 +111,8 @@ class WriteSpec(Struct, frozen=True):
 
 
 class DescribeSpec(Struct, frozen=True):
+    """What a pack's small files and stats say beside the counts."""
+
     pack: str
     sequence_length: int
     mode: Mode

@@ -31,11 +31,13 @@ _CHEAPER_LANGUAGES: dict[Origin, str] = {
 _MORE_PARITY = "give each a register with its `language` and a `budget`, or lower `pooled`"
 
 
-def on_measuring(
+def tokenizer_warnings(
     spec: MeasureSpec, compression: Compression, corpus: Corpus, *, lossy: bool
 ) -> Iterator[str]:
-    """`lossy` is whether the bins' tasks found lost text, which has a warning of its own."""
-    yield from _seen_text(compression)
+    """Warn of changed text, untrained ids and undersampled registers.
+
+    `lossy` is whether the bins' tasks found lost text, which has a warning of its own.
+    """
     if not lossy:
         yield from _changed_text(compression, spec.origin)
     yield from _untrained_ids(compression, spec.origin)
@@ -54,7 +56,8 @@ def _lossless_settings(origin: Origin) -> str:
     return "a tokenizer with all 256 bytes and no normalizer in `from`"
 
 
-def _seen_text(compression: Compression) -> Iterator[str]:
+def seen_text_lines(compression: Compression) -> Iterator[str]:
+    """A line for the summary if a register's figures come from text in the tokenizer's sample."""
     if seen := [name for name, basis in compression.basis.items() if basis == "training"]:
         yield (
             f"No document of {listing(seen, NAMES_SHOWN)} is held out, so the figures come from "
@@ -93,7 +96,8 @@ def _undersampled(corpus: Corpus) -> Iterator[str]:
             )
 
 
-def on_languages(register: Translations, found: Translated, origin: Origin) -> Iterator[str]:
+def language_warnings(register: Translations, found: Translated, origin: Origin) -> Iterator[str]:
+    """Warn of languages that cost many tokens, or of a register with nothing to compare."""
     if found.reference is None:
         yield (
             f"No two rows of {register.register} have the same `{register.group_field}` and a "
@@ -102,22 +106,23 @@ def on_languages(register: Translations, found: Translated, origin: Origin) -> I
         )
         return
     costs = [(e.tokenizers[MAIN].cost.value or 0, name) for name, e in found.supported().items()]
-    dear = [
+    costly = [
         f"{language(code) or code} {cost:.1f}×"
         for cost, code in sorted(costs, reverse=True)
         if cost > LANGUAGE_COST
     ]
-    if dear:
+    if costly:
         fix = _MORE_PARITY if register.steers else _CHEAPER_LANGUAGES[origin]
         yield (
-            f"In {len(dear)} of the {len(costs)} well-covered languages of {register.register}, "
+            f"In {len(costly)} of the {len(costs)} well-covered languages of {register.register}, "
             f"the same content takes over {LANGUAGE_COST} times the tokens of "
             f"{language(found.reference) or found.reference}: "
-            f"{listing(dear, NAMES_SHOWN)}. If the model is meant for them, {fix}."
+            f"{listing(costly, NAMES_SHOWN)}. If the model is meant for them, {fix}."
         )
 
 
 def comparison_lines(compression: Compression) -> list[str]:
+    """The table of bytes a token for the terminal, if there is more than one tokenizer."""
     folders = in_order(compression.vocab_sizes)
     if len(folders) < 2:
         return []
@@ -137,7 +142,8 @@ def comparison_lines(compression: Compression) -> list[str]:
 def _figure(text: Compared, folder: str) -> str:
     measured = text.tokenizers[folder]
     value = measured.bytes_per_token.value
-    return "-" if value is None else f"{'*' * (measured.kept_rate != 1)}{value:.2f}"
+    mark = "" if measured.kept_rate == 1 else "*"
+    return "-" if value is None else f"{mark}{value:.2f}"
 
 
 def _winner(text: Compared) -> str:

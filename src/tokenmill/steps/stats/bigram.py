@@ -41,6 +41,7 @@ UNITS_PER_BIT = 1024
 
 @step(plan_bigram, stage="stats", version=1)
 def fit_bigrams(context: TaskContext, spec: BigramSpec) -> None:
+    """Fit a bigram model for each tokenizer on the same text, and score the measured passages."""
     paths = tokenizer_paths(context, spec.tokenizers)
     vocab_size = Definition.load(paths[MAIN]).vocab_size
     registers = gather(context, spec.registers, vocab_size)
@@ -110,7 +111,7 @@ def _passages(stream: DocumentStream) -> Iterator[memoryview]:
 
 
 class BigramModel:
-    """Each row starts afresh, after a start symbol of its own."""
+    """A bigram model with interpolated Kneser-Ney smoothing. Each row follows a start symbol."""
 
     def __init__(self, rows: Ragged, vocab_size: int) -> None:
         self._size = vocab_size
@@ -130,7 +131,7 @@ class BigramModel:
         before, after = np.divmod(keys, self._size)
         at = np.searchsorted(self._pairs, keys)
         seen = np.append(self._pairs, -1)[at] == keys
-        counts = np.append(self._counts, 0)[at] * seen
+        counts = np.where(seen, np.append(self._counts, 0)[at], 0)
         chances = _smoothed(
             counts, self._totals[before], self._followers[before], self._novel[after]
         )

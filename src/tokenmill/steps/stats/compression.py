@@ -8,8 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenmill.results.metrics import BASE, MAIN, Compared, Measured, Scores, ratio
-from tokenmill.results.words import LETTER, RUN
+from tokenmill.results.metrics import (
+    BASE,
+    MAIN,
+    WORD_LETTER,
+    WORD_RUN,
+    Compared,
+    Measured,
+    Scores,
+    ratio,
+)
 from tokenmill.steps.stats.resampling import (
     BootstrapTotals,
     RegisterData,
@@ -25,7 +33,7 @@ from tokenmill.tokenizer.encoding.text_model import unknown_id
 # Above 1, so that a few very common tokens lower the efficiency.
 RENYI_ORDER = 2.5
 
-_RUN, _LETTER = re.compile(RUN), re.compile(LETTER)
+_RUN, _LETTER = re.compile(WORD_RUN), re.compile(WORD_LETTER)
 
 # In naming a winner, a lost byte costs what byte fallback would spend on it.
 TOKENS_A_LOST_BYTE = 1
@@ -43,7 +51,10 @@ class RoundTrip(NamedTuple):
 
 
 def round_trip(encoder: Encoder, texts: Ragged) -> RoundTrip:
-    """A character is lost if the decoded text has fewer of it. NFC alone loses none."""
+    """Encode and decode texts, and count what is lost.
+
+    A character is lost if the decoded text has fewer of it. NFC alone loses none.
+    """
     ids = encoder.encode(texts)
     pairs = zip(encoder.decode(ids).views(), texts.views(), strict=True)
     exact = np.array([bytes(back) == bytes(text) for back, text in pairs], bool)
@@ -77,6 +88,7 @@ class Text(NamedTuple):
 
     @classmethod
     def of(cls, passages: Ragged) -> "Text":
+        """Count the characters and words of these passages."""
         texts = passages.texts()
         runs = Counter(_RUN.findall("\n".join(texts)))
         found = {run.encode(): uses for run, uses in runs.items() if _LETTER.search(run)}
@@ -98,12 +110,17 @@ class TextCounts(NamedTuple):
 
 
 class Measurement(NamedTuple):
+    """One tokenizer's ids for one register's passages, and their counts."""
+
     encoded: RoundTrip
     kept: TextCounts  # of the text that comes back
 
 
 def measure(encoder: Encoder, text: Text, spellings: Set[bytes] | None) -> Measurement:
-    """`spellings` are the only texts that can be one token, where that is known."""
+    """Encode the passages, and count tokens, words and losses.
+
+    `spellings` are the only texts that can be one token, where that is known.
+    """
     encoded = round_trip(encoder, text.passages)
     uses = np.bincount(encoded.ids.values, minlength=encoder.definition.vocab_size)
     unknown = unknown_id(encoder.definition.json["model"])
@@ -135,6 +152,8 @@ def _whole(
 
 
 def weighted_sum(parts: Sequence[TextCounts], weights: Sequence[float]) -> TextCounts:
+    """Add up counts, each scaled by its weight and rounded."""
+
     def total(counts: Sequence[int | Array]) -> Array:
         scaled = [np.multiply(each, weight) for each, weight in zip(counts, weights, strict=True)]
         return np.asarray(np.rint(scaled).astype(np.int64).sum(axis=0))
@@ -144,6 +163,7 @@ def weighted_sum(parts: Sequence[TextCounts], weights: Sequence[float]) -> TextC
 
 
 def scores(counted: TextCounts) -> Scores:
+    """Work out the documented ratios from counts."""
     tokens = int(counted.uses.sum())
     # Many ids share a count, so this leaves few terms. `fsum` adds them up in no particular order.
     counts, ids = np.unique(counted.uses[counted.uses > 0], return_counts=True)
@@ -174,7 +194,7 @@ class CorpusTotal(NamedTuple):
 
     @classmethod
     def of(cls, registers: Mapping[str, RegisterData]) -> "CorpusTotal":
-        """Evaluation text, and text that a tokenizer may have seen, only if there is no other."""
+        """Choose the registers. Evaluation or sampled text counts only if there is no other."""
         some = {name: each for name, each in registers.items() if each.statistics.passages.rows}
         corpus = {name: each for name, each in some.items() if not each.evaluation}
         fair = {name: each for name, each in corpus.items() if each.basis != "training"}
@@ -193,11 +213,12 @@ class CorpusTotal(NamedTuple):
         return ratio(sum(r.bytes for r in registers), sum(r.count("tokens") for r in registers))
 
     def bootstrap(self, by_register: Mapping[str, BootstrapTotals]) -> BootstrapTotals:
+        """Add up the registers' resampled sums, each scaled to the register's size."""
         sizes = [each.bytes for each in self.registers.values()]
         return combined([by_register[name] for name in self.registers], sizes)
 
     def counts(self, measurements: Mapping[str, Measurement]) -> TextCounts:
-        """In `_PARTS` of each thing, which no ratio notices."""
+        """Add up the registers' counts, scaled to their sizes and multiplied by `_PARTS`."""
         weights = [_PARTS * r.bytes / max(r.measured_bytes, 1) for r in self.registers.values()]
         return weighted_sum([measurements[name].kept for name in self.registers], weights)
 
@@ -208,7 +229,10 @@ def compare(
     *,
     extends: bool,
 ) -> tuple[dict[str, Compared], Compared]:
-    """Each register and the total. `measurements` are by tokenizer and register."""
+    """Compare the tokenizers on each register, and on the total.
+
+    `measurements` are by tokenizer and then by register.
+    """
     totals = {
         folder: {
             name: registers[name].bootstrap(each.encoded.kept_bytes, each.encoded.ids.lengths)

@@ -32,6 +32,7 @@ class Overview(Struct):
 
 @step(plan_fertility, stage="stats", version=2, artefacts=("stats",))
 def count_fertility(context: TaskContext, spec: FertilitySpec) -> Overview:
+    """Add up the shards' counts into fertility.json, and report what became of the rows."""
     binned = {
         name: [context.result(t, ShardResult) for t in some] for name, some in spec.shards.items()
     }
@@ -96,7 +97,7 @@ def _fate_lines(registers: Mapping[str, list[ShardResult]]) -> list[str]:
 def _row_warnings(
     registers: Mapping[str, list[ShardResult]], statistics: list[Path], spec: FertilitySpec
 ) -> Iterator[str]:
-    """`statistics` are those of the shards that have bins."""
+    """Advice on the rows. `statistics` are the files of the shards that have bins."""
     shards = [shard for some in registers.values() for shard in some]
     if rejected := _fates(shards)["rejected"]:
         yield f"Bad rows left out: {rejected:,}. To keep them, fix those in rejected.jsonl."

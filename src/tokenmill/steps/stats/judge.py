@@ -7,7 +7,6 @@ import numpy as np
 from tokenmill.results import metrics
 from tokenmill.results.metrics import BASE, MAIN, Compression, Examples, Piece, Vocabulary
 from tokenmill.steps.stats import advice, vocabulary
-from tokenmill.steps.stats.advice import comparison_lines
 from tokenmill.steps.stats.compression import CorpusTotal, Text, compare, measure
 from tokenmill.steps.stats.plan import MeasureSpec, plan_measuring, tokenizer_paths
 from tokenmill.steps.stats.resampling import corpus, gather
@@ -25,6 +24,7 @@ _WORD_START = "▁"
 
 @step(plan_measuring, stage="stats", version=4)
 def judge_tokenizers(context: TaskContext, spec: MeasureSpec) -> None:
+    """Write the figures on compression, vocabulary and corpus, and the report's examples."""
     paths = tokenizer_paths(context, spec.tokenizers)
     main = Definition.load(paths[MAIN])
     registers = gather(context, spec.registers, main.vocab_size)
@@ -69,8 +69,11 @@ def judge_tokenizers(context: TaskContext, spec: MeasureSpec) -> None:
         metrics.save(path, figures[path.name])
     metrics.save(context.output("examples"), shown)
     lossy = any(shard.lost for register in registers.values() for shard in register.shards)
-    context.warnings += advice.on_measuring(spec, compression, shares, lossy=lossy)
-    context.messages += comparison_lines(compression)
+    context.warnings += advice.tokenizer_warnings(spec, compression, shares, lossy=lossy)
+    context.messages += [
+        *advice.comparison_lines(compression),
+        *advice.seen_text_lines(compression),
+    ]
 
 
 def excerpt(passages: Ragged) -> str:

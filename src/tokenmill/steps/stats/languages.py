@@ -39,7 +39,7 @@ _ENGLISH = re.compile(r"(en|eng|english)([-_].*)?", re.IGNORECASE | re.ASCII)
 
 
 class RowTokens(NamedTuple):
-    """For each row of all groups, by one tokenizer."""
+    """One tokenizer's tokens, and the bytes that come back, for each row of all groups."""
 
     tokens: Array
     kept_bytes: Array
@@ -86,6 +86,7 @@ def translated(
     *,
     steering_left_out: bool = False,
 ) -> Translated:
+    """Each language's cost against the reference. `counted` is by tokenizer."""
     if reference is None:
         return Translated(None, 0, 0, steering_left_out, {}, dict.fromkeys(counted, Estimate(None)))
     pairs = _Pairs(groups, reference)
@@ -139,6 +140,7 @@ def _gini(tops: Array, bottoms: Array, enough: bool) -> Estimate:
 
 @step(plan_languages, stage="stats", version=3)
 def compare_languages(context: TaskContext, spec: LanguagesSpec) -> None:
+    """Write language_costs.json, for each register of translations."""
     sources, costs = iter(context.corpus), {}
     paths = tokenizer_paths(context, spec.tokenizers)
     for register in spec.registers:
@@ -149,7 +151,7 @@ def compare_languages(context: TaskContext, spec: LanguagesSpec) -> None:
         counted = {folder: _count(context, path, texts) for folder, path in paths.items()}
         reference = _reference(groups)
         costs[name] = translated(groups, reference, counted, steering_left_out=register.steers)
-        context.warnings += advice.on_languages(register, costs[name], spec.origin)
+        context.warnings += advice.language_warnings(register, costs[name], spec.origin)
     metrics.save(context.output("metrics"), costs)
 
 

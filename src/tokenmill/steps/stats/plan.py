@@ -41,6 +41,8 @@ class FertilitySpec(Struct, frozen=True):
 
 
 class MeasureSpec(Struct, frozen=True):
+    """Which tokenizers are measured on which registers."""
+
     tokenizers: tuple[str, ...]  # their folders, the main one first
     registers: dict[str, RegisterSpec]
     origin: Origin  # of the main tokenizer
@@ -48,6 +50,8 @@ class MeasureSpec(Struct, frozen=True):
 
 
 class BigramSpec(Struct, frozen=True):
+    """Which tokenizers get a bigram model, and the text that it is fitted and scored on."""
+
     tokenizers: tuple[str, ...]
     registers: dict[str, RegisterSpec]
     # The registers that give training text, each from the task's next so many sources.
@@ -66,6 +70,8 @@ class Translations(Struct, frozen=True):
 
 
 class LanguagesSpec(Struct, frozen=True):
+    """Which tokenizers are compared on which registers of translations."""
+
     tokenizers: tuple[str, ...]
     registers: tuple[Translations, ...]
     origin: Origin
@@ -92,6 +98,7 @@ def plan_fertility(layout: Layout) -> Iterator[Task]:
 
 
 def plan_measuring(layout: Layout) -> Iterator[Task]:
+    """The task that measures every tokenizer on the shards' passages."""
     settings = layout.settings
     sampled = tuple(name for name in settings.sampled if settings.registers[name].language_field)
     outputs = [metrics.COMPRESSION, metrics.VOCABULARY, metrics.CORPUS]
@@ -103,6 +110,7 @@ def plan_measuring(layout: Layout) -> Iterator[Task]:
 
 
 def plan_bigram(layout: Layout) -> Iterator[Task]:
+    """The task that fits bigram models, if there are tokenizers to compare."""
     settings, registers = layout.settings, _registers(layout)
     if not settings.compare:
         return
@@ -123,6 +131,7 @@ def plan_bigram(layout: Layout) -> Iterator[Task]:
 
 
 def plan_languages(layout: Layout) -> Iterator[Task]:
+    """The task that compares languages, if there are translations."""
     settings = layout.settings
     if not (names := parallel_registers(settings)):
         return

@@ -56,6 +56,7 @@ class Resampler:
         return self.cluster_sums(by_cluster)
 
     def cluster_sums(self, by_cluster: Array) -> Array:
+        """Like `sums`, from a count for each cluster."""
         # In integers, since a product of floats depends on the machine's BLAS.
         return np.asarray(self._times @ by_cluster)
 
@@ -94,7 +95,10 @@ def estimate(top: Array, bottom: Array, enough: bool) -> Estimate:
 def pick_winner(
     totals: Mapping[str, BootstrapTotals], price: float, enough: bool
 ) -> Contest | None:
-    """None without two tokenizers and some text. `price` is what a lost byte is charged."""
+    """Find the tokenizer that spends least, and whether its lead is beyond doubt.
+
+    `price` is what a lost byte is charged. The result is None without two tokenizers and some text.
+    """
     costs = {folder: each.charged(price) for folder, each in totals.items()}
     leader, *others = sorted(costs, key=lambda folder: costs[folder][0])
     if not others or not costs[leader][0]:
@@ -121,32 +125,38 @@ class RegisterData:
 
     @property
     def basis(self) -> Basis:
+        """Which text the passages come from."""
         if self.statistics.held_out:
             return "held_out"
         return "training" if self.sample_bytes else "unsampled"
 
     @property
     def has_bins(self) -> bool:
+        """False for a register with `use: evaluation`."""
         return not any("evaluation" in shard.splits for shard in self.shards)
 
     @property
     def bytes(self) -> int:
+        """The size of all the register's text."""
         return self.count("bytes")
 
     @property
     def measured_bytes(self) -> int:
+        """The size of the passages."""
         return len(self.statistics.passages.values)
 
     @property
     def train_ids(self) -> int:
+        """The ids in the training bins, control ids included."""
         return int(self.statistics.uses.sum())
 
     @cached_property
     def resampler(self) -> Resampler:
+        """The bootstrap over the passages' documents."""
         return Resampler(self.statistics.documents)
 
     def bootstrap(self, kept_bytes: Array, spent: Array) -> BootstrapTotals:
-        """From each passage's bytes that come back, and its tokens or bits."""
+        """Resample each passage's size, its bytes that come back, and its tokens or bits."""
         columns = (self.statistics.passages.lengths, kept_bytes, spent)
         return BootstrapTotals(*map(self.resampler.sums, columns))
 
@@ -168,6 +178,7 @@ def gather(
 
 
 def corpus(registers: Mapping[str, RegisterData]) -> Corpus:
+    """What each register adds to the sample and the bins, and how long its rows are."""
     registers = {name: register for name, register in registers.items() if register.has_bins}
     sampled = sum(register.sample_bytes for register in registers.values())
     ids = sum(register.train_ids for register in registers.values())

@@ -17,6 +17,8 @@ KEPT_BYTES = 32_000_000
 
 
 class Row(NamedTuple):
+    """One translation. Rows of the same `group` say the same thing."""
+
     language: str
     group: bytes
     text: bytes

@@ -29,6 +29,7 @@ _WORTH_DOUBLING = 0.08
 
 
 def usage(definition: Definition, uses: Array) -> Usage:
+    """Group the ids by their `uses` in the training bins."""
     ids = _ordinary(definition)
     counts = uses[ids]
     digits = np.searchsorted(10 ** np.arange(19, dtype=np.int64), counts, "right")
@@ -42,6 +43,7 @@ def usage(definition: Definition, uses: Array) -> Usage:
 
 
 def longest(encoder: Encoder) -> list[Token]:
+    """The ordinary tokens with the most bytes."""
     ids = _ordinary(encoder.definition)
     spelt = encoder.decode(Ragged(ids, np.arange(len(ids) + 1)))
     rows = np.argsort(-spelt.lengths, kind="stable")[:LONGEST].tolist()
@@ -65,7 +67,11 @@ def _ordinary(definition: Definition) -> Array:
 
 
 def curve(size: int, merges: list[Merge], uses: Array, text_bytes: int) -> list[Point]:
-    """At each power of two and at the full size. Empty without `undoable_merges`."""
+    """Compression at each power of two and at the full size, from `undoable_merges`.
+
+    BPE applies merges in their order, so stopping early is the same as undoing the later ones. Each
+    use of a token that is undone becomes a use of each of its halves. No text is encoded again.
+    """
     tokens = int(uses.sum())
     if not merges or not tokens:
         return []
@@ -87,7 +93,7 @@ def _point(size: int, text_bytes: int, tokens: int) -> Point:
 
 
 def undoable_merges(definition: Definition) -> list[Merge]:
-    """Empty unless every merged token comes from one merge alone, of tokens that came earlier."""
+    """The merges, if each token comes from one merge alone, of earlier tokens. Else none."""
     model = definition.json["model"]
     if model["type"] != "BPE" or model.get("ignore_merges"):
         return []
@@ -106,7 +112,10 @@ def undoable_merges(definition: Definition) -> list[Merge]:
 def size_verdict(
     definition: Definition, uses: Array, curve: list[Point], first: int = 0
 ) -> SizeVerdict | None:
-    """`uses` are those in the training bins. Of an extension, only the ids from `first` count."""
+    """Judge whether the vocabulary is too large for the corpus, too small, or about right.
+
+    `uses` are those in the training bins. Of an extension, only the ids from `first` count.
+    """
     if not (tokens := int(uses.sum())):
         return None
     ids = _learned_ids(definition)
