@@ -7,6 +7,7 @@ import re
 import in_process
 import mill
 import pyarrow.parquet as pq
+import pytest
 from tokenizers import Tokenizer
 
 TEMPLATE = """{% for m in messages %}{% if 'refuse' in m.content %}\
@@ -20,8 +21,6 @@ SETTINGS = {
     "on_bad_row": "skip",
     "decontaminate": {"against": ["bench"]},
     "tokenizer": {"vocab_size": 400},
-    "compare": {"small": {"vocab_size": 300}},
-    "chat": "chat.jinja",
     "pack": {"base": {"sequence_length": 64}},
     "registers": {
         "bench": {"files": "bench.jsonl", "use": "evaluation"},
@@ -60,7 +59,10 @@ def readings(path, decode):
         yield from (text, html.unescape(re.sub(r"<[^>]*>", "", text)))
 
 
-def test_no_file_has_the_text_of_a_row_that_is_not_in_the_bins(tmp_path):
+@pytest.mark.parametrize(
+    "keys", [{"chat": "chat.jinja", "compare": {"small": {"vocab_size": 300}}}, {}]
+)
+def test_no_file_has_the_text_of_a_row_that_is_not_in_the_bins(tmp_path, keys):
     web = [f"{number}. {planted('kept')}" for number in range(30)]
     web += [f"{planted('contaminated')} {planted('bench')}", planted("pairs") + "en 0"]
     rows = [{"text": text, "score": 1} for text in web]
@@ -69,9 +71,12 @@ def test_no_file_has_the_text_of_a_row_that_is_not_in_the_bins(tmp_path):
     with mill.write_jsonl(tmp_path / "web.jsonl", rows).open("a") as file:
         file.write(f'{{"text": "{planted("broken")}\n')
     talks = [talk(f"Is it {number}?") for number in range(20)]
-    talks += [talk(planted("quiz")), talk(f"refuse {planted('refused')}")]
+    talks += [talk(planted("quiz"))]
+    talks += [talk(f"refuse {n} {planted('refused')}") for n in range(5 if keys else 0)]
     talks += [talk([{"type": "zqpart"}]), talk([{"zqkey": 1}]), talk("Hello.", role="zqrole")]
-    talks += [{"messages": talk(planted("unlearned"))["messages"][:1]}]
+    for number in range(5):
+        question, answer = talk(f"{number} {planted('unlearned')}")["messages"]
+        talks += [{"messages": [question]}, {"messages": [question, answer | {"weight": 0}]}]
     mill.write_jsonl(tmp_path / "talk.jsonl", talks)
     mill.write_jsonl(tmp_path / "bench.jsonl", [planted("bench"), planted("unmatched")])
     mill.write_jsonl(tmp_path / "quiz.jsonl", [talk(planted("quiz"))])
@@ -83,10 +88,12 @@ def test_no_file_has_the_text_of_a_row_that_is_not_in_the_bins(tmp_path):
     mill.write_jsonl(tmp_path / "pairs.jsonl", pairs)
     (tmp_path / "chat.jinja").write_text(TEMPLATE)
 
-    outcomes = in_process.run(tmp_path, SETTINGS)
+    outcomes = in_process.run(tmp_path, SETTINGS | keys)
     assert "zqbench" in "".join(outcomes["write_removed"].messages)
     root = tmp_path / "results/t"
     decode = Tokenizer.from_file(str(root / "tokenizer/tokenizer.json")).decode
+    sample = pq.read_table(root / "sample/talk.parquet")["row"].to_pylist()
+    assert set(sample) == {row["row"] for row in mill.rows(root, "chat/train/talk/*")}
     found = {
         str(path.relative_to(root)): {
             word for text in readings(path, decode) for word in re.findall(r"zq[a-z]+", text)
@@ -98,8 +105,8 @@ def test_no_file_has_the_text_of_a_row_that_is_not_in_the_bins(tmp_path):
     for start in ("report.html", "sample/web", "bins/train/web", "packed/base/train"):
         assert any("zqkept" in words for name, words in found.items() if name.startswith(start))
     assert {"removed.parquet", "rejected.jsonl", "stats/contamination.json"} <= found.keys()
-    # A vocabulary has the starts of the word that stays, and a pack's row may end within it.
-    leaks = {
-        name: {w for w in words if not "zqkept".startswith(w)} for name, words in found.items()
-    }
+    # The vocabulary has pieces of the word that stays, which a search finds as other words.
+    names = "bench unmatched quiz pairs contaminated filtered nontext score field broken refused"
+    secrets = {f"zq{name}" for name in f"{names} part key role unlearned".split()}
+    leaks = {name: words & secrets for name, words in found.items()}
     assert {name: words for name, words in leaks.items() if words} == {}

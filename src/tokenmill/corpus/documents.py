@@ -35,6 +35,9 @@ from tokenmill.storage.tables import repeated, write_table
 _MOST_CHUNKS = 2000
 _NO_ROWS = np.empty(0, np.int64)
 
+# Says which of a batch's documents to keep. None keeps all.
+DocumentFilter = Callable[[DocumentBatch], Array] | None
+
 
 class Documents(NamedTuple):
     """Some documents of one source that stay, and the side of the hold-out that each is on."""
@@ -99,9 +102,12 @@ class DocumentStream:
         """Yield the documents, parsed in this process."""
         return self._documents(ProcessPool(None), _unchanged)
 
-    def texts(self, pool: ProcessPool[None]) -> Iterator[Documents]:
-        """Yield the documents, parsed in the pool. Of a conversation only the texts come back."""
-        return self._documents(pool, _without_conversations)
+    def texts(self, pool: ProcessPool[DocumentFilter]) -> Iterator[Documents]:
+        """Yield the documents that pass the pool's filter, which does not change `fates`.
+
+        They are parsed in the pool, and of a conversation only the texts come back.
+        """
+        return self._documents(pool, _filtered_texts)
 
     def map(
         self,
@@ -123,7 +129,7 @@ class DocumentStream:
         return {"distinct": self._distinct.registers, "filled": np.array(sorted(self._filled), str)}
 
     def _documents(
-        self, pool: ProcessPool[None], work: Callable[[None, list[Documents]], list[Documents]]
+        self, pool: ProcessPool[Target], work: Callable[[Target, list[Documents]], list[Documents]]
     ) -> Iterator[Documents]:
         function = partial(_parse_and_work, self._selection, self._held_out, work)
         for found in self._accounted(
@@ -237,7 +243,11 @@ def _unchanged(_: None, found: list[Documents]) -> list[Documents]:
     return found
 
 
-def _without_conversations(_: None, found: list[Documents]) -> list[Documents]:
-    for documents in found:
-        documents.batch.conversations = []
-    return found
+def _filtered_texts(keep: DocumentFilter, found: list[Documents]) -> list[Documents]:
+    kept = []
+    for source, batch, held_out in found:
+        chosen = keep(batch) if keep else None
+        texts = batch if chosen is None else batch.select(chosen)
+        texts.conversations = []
+        kept.append(Documents(source, texts, held_out if chosen is None else held_out[chosen]))
+    return kept

@@ -5,13 +5,14 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from msgspec import Struct
 
-from tokenmill.corpus.documents import Documents, DocumentStream
+from tokenmill.corpus.documents import DocumentFilter, Documents, DocumentStream
 from tokenmill.corpus.holdout import texts_of
 from tokenmill.corpus.selection import Selection
 from tokenmill.layout import Layout, SampleResult, sample_path
 from tokenmill.process_pool import ProcessPool
 from tokenmill.settings.types import MB
 from tokenmill.settings.units import show_size
+from tokenmill.steps.sample.conversations import ConversationFilter
 from tokenmill.steps.sample.hashed import in_hashed_order
 from tokenmill.steps.select.held_out import held_out_input
 from tokenmill.steps.shard_inputs import removed_lists, sources_of
@@ -29,6 +30,7 @@ class Spec(Struct, frozen=True):
     selection: Selection
     budget: int
     hashed: bool
+    conversations: ConversationFilter | None = None
 
 
 def plan(layout: Layout) -> Iterator[Task]:
@@ -70,7 +72,7 @@ def draw_sample(context: TaskContext, spec: Spec) -> SampleResult:
     )
     taken = SampleResult(0, 0)
     with (
-        ProcessPool(None, context.threads) as pool,
+        ProcessPool[DocumentFilter](spec.conversations, context.threads) as pool,
         # Compressing and decompressing the sample would take a sixth of the time to the tokenizer.
         write_table(path, SAMPLE, compress=False, threads=context.threads) as table,
     ):

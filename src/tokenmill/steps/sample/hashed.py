@@ -15,7 +15,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from tokenmill.corpus.batch import DocumentBatch
-from tokenmill.corpus.documents import DocumentStream
+from tokenmill.corpus.documents import DocumentFilter, DocumentStream
 from tokenmill.corpus.holdout import hashes
 from tokenmill.process_pool import ProcessPool
 from tokenmill.storage.ragged import Array, Ragged
@@ -29,7 +29,7 @@ _BATCH_BYTES = 4 << 20
 
 
 def in_hashed_order(
-    stream: DocumentStream, pool: ProcessPool[None], budget: int, seed: int, folder: Path
+    stream: DocumentStream, pool: ProcessPool[DocumentFilter], budget: int, seed: int, folder: Path
 ) -> Iterator[tuple[Ragged, Ragged, Array]]:
     """Yield the training texts with the lowest hashes, with the source and the row of each."""
     # The scratch file is beside the results, because /tmp is often small or held in memory.
