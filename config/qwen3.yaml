@@ -10,7 +10,7 @@ tokenizer:
   # Qwen's ranks. Alibaba ships them in its `dashscope` wheel:
   #   pip download --no-deps dashscope
   #   unzip -j dashscope-*.whl dashscope/resources/qwen.tiktoken -d data
-  # Or write `from: Qwen/Qwen3-0.6B`, and keep only `eos` and `pad` beside it.
+  # Or write `from: Qwen/Qwen3-0.6B`, with no other key here and no `chat`.
   from: data/qwen.tiktoken
   pretokenizer: qwen3
   normalizer: nfc
@@ -43,12 +43,11 @@ tokenizer:
     - "</tool_response>"
     - "<think>"
     - "</think>"
-  # Ends a document in pretraining, and each input of the embedding models.
-  eos: "<|endoftext|>"
+  # Qwen3 pads with the token that ends a document.
   pad: "<|endoftext|>"
 
 # ChatML. A message's text is kept as it is: no `<think>` block is added or removed.
-# With `from: Qwen/Qwen3-0.6B`, `chat: model` also writes tools, calls and reasoning.
+# With `from: Qwen/Qwen3-0.6B`, the model's own template also writes tools, calls and reasoning.
 chat:
   system: {before: "<|im_start|>system\n", after: "<|im_end|>\n"}
   user: {before: "<|im_start|>user\n", after: "<|im_end|>\n"}

@@ -15,10 +15,7 @@ tokenizer:
   # SmolLM2's own split cuts Devanagari at every vowel sign.
   join_marks: true
   multiple_of: 128
-  # Ends documents as in pretraining. The config's own eos ends a chat turn.
-  eos: "<|endoftext|>"
 
-chat: model
 validation: 0.05
 
 pack:

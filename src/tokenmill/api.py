@@ -77,10 +77,10 @@ class Tokenizer:
         """Learn a tokenizer from documents. `settings` are the keys of `tokenizer` in a file."""
         _check_choice("alphabet", alphabet, ("utf-8", "utf-16"))
         _check_choice("engine", engine, get_args(Engine))
-        from tokenmill.tokenizer.training import from_texts
+        from tokenmill.tokenizer.training import run
 
         checked = tokenizer_settings(settings, fim=settings.get("fim") is not None)
-        learn = from_texts.utf16_tokenizer if alphabet == "utf-16" else from_texts.tokenizer
+        learn = run.train_utf16 if alphabet == "utf-16" else run.train_documents
         source, wanted = learn(texts, checked, engine, threads or os.cpu_count() or 1)
         tokenizer = cls(source, engine)
         if tokenizer.vocab_size < wanted:

@@ -13,7 +13,7 @@ from tokenmill.tokenizer.components import BYTE_SYMBOLS, PATTERNS, Split
 from tokenmill.tokenizer.kernels import characters, split
 from tokenmill.tokenizer.kernels.counts import Counts
 from tokenmill.tokenizer.kernels.word_table import WordTable
-from tokenmill.tokenizer.training import count, nfc
+from tokenmill.tokenizer.training import count
 from tokenmill.tokenizer.training.count import count_texts
 
 SPLITS = ["gpt2", *PATTERNS]
@@ -107,14 +107,14 @@ def test_the_tables_hold_what_the_reference_says_of_every_code_point():
 
 @pytest.mark.parametrize("stretch", [1, 5, 1024])
 def test_nfc_in_stretches_equals_nfc_of_the_whole(monkeypatch, stretch):
-    monkeypatch.setattr(nfc, "STRETCH", stretch)
+    monkeypatch.setattr(count, "NFC_CHUNK", stretch)
     unstable = list(map(chr, np.flatnonzero(characters.table("unstable"))))
     composed = "éệǖΐ가각ொஔ\u0cca"
     parts = normalizers.NFD().normalize_str(composed)
     texts = dense_texts(3, [*unstable, *(composed + parts + "a \u07fd") * 60], 3000, 20)
     texts.append(normalizers.NFD().normalize_str("".join(SCALARS[:0x3000])))
     expected = list(map(normalizers.NFC().normalize_str, texts))
-    assert nfc.normalize(Ragged.from_texts(texts)).texts() == expected
+    assert count.to_nfc(Ragged.from_texts(texts)).texts() == expected
 
 
 @pytest.mark.parametrize(("threads", "size"), [(1, 5000), (2, 7), (8, 100)])

@@ -8,7 +8,7 @@ from tokenizers import Tokenizer
 from tokenmill.errors import TokenmillError
 from tokenmill.settings.tokenizer import SPECIAL_TOKENS, UNK, TokenizerSettings
 from tokenmill.storage.ragged import Ragged
-from tokenmill.tokenizer.training.kinds import superword, unigram
+from tokenmill.tokenizer.training import kinds, unigram
 from tokenmill.tokenizer.training.run import train_texts
 
 KINDS = [
@@ -43,8 +43,8 @@ def load(trained):
 @pytest.mark.parametrize(("model", "oov"), KINDS)
 def test_threads_batches_and_engine_change_no_byte(monkeypatch, model, oov):
     monkeypatch.setattr(unigram, "MAX_DISTINCT", 6000)
-    monkeypatch.setattr(superword, "SUPERWORD_TEXT", 6000)
-    monkeypatch.setattr(superword, "_BLOCK", 500)
+    monkeypatch.setattr(kinds, "SUPERWORD_TEXT", 6000)
+    monkeypatch.setattr(kinds, "_BLOCK", 500)
     first = json.dumps(train(model, oov))
     assert json.dumps(train(model, oov, threads=32, batch=7)) == first
     assert json.dumps(train(model, oov, engine="reference", threads=2)) == first
@@ -82,7 +82,7 @@ def test_wordpiece_takes_the_longest_match_and_marks_continuations():
 def test_superwords_span_spaces_up_to_the_limit():
     tokenizer = load(train("superword", "split", ["one of the best of all time"] * 5))
     words = [len(tokenizer.decode([id]).split()) for id in range(tokenizer.get_vocab_size())]
-    assert max(words) == superword.MAX_WORDS
+    assert max(words) == kinds.MAX_WORDS
 
 
 @pytest.mark.parametrize(("model", "oov"), KINDS)

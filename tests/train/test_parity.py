@@ -9,7 +9,7 @@ import pytest
 from tokenmill.settings import tokenizer_settings
 from tokenmill.storage.ragged import Ragged
 from tokenmill.tokenizer.components import splitter
-from tokenmill.tokenizer.training import index, run
+from tokenmill.tokenizer.training import merge, run
 from tokenmill.tokenizer.training.trainer import Language
 
 ALPHABETS = {"aa": "abc ", "bb": "bcddd ", "cc": "éñ語a ", "dd": "xy "}
@@ -56,7 +56,7 @@ def slow_parity(start, samples, translations, settings):
 
 @pytest.mark.parametrize("seed", range(16))
 def test_parity_equals_its_twin_and_names_a_language_that_runs_out(monkeypatch, seed):
-    monkeypatch.setattr(index, "SPARE_PLACES", 0)
+    monkeypatch.setattr(merge, "SPARE_PLACES", 0)
     rng = random.Random(seed)
     samples = {name: text(rng, name, rng.choice([0, 30, 600, 900])) for name in ALPHABETS}
     translations = {name: text(rng, name, rng.randint(80, 120)) for name in ["aa", "bb", "cc"]}

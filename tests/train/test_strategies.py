@@ -17,10 +17,10 @@ from tokenizers import Tokenizer
 from tokenmill.settings.tokenizer import SPECIAL_TOKENS, UNK, TokenizerSettings
 from tokenmill.storage.ragged import Ragged
 from tokenmill.tokenizer.components import splitter
-from tokenmill.tokenizer.training import index, merge, strategy
+from tokenmill.tokenizer.training import kinds, merge, strategy
 from tokenmill.tokenizer.training.kernels import large_merge, replay, scores
 from tokenmill.tokenizer.training.kernels.symbol_array import lay_out
-from tokenmill.tokenizer.training.kinds import superword, trainer_for
+from tokenmill.tokenizer.training.kinds import trainer_for
 from tokenmill.tokenizer.training.run import train_texts
 
 STRATEGIES = ["bpe", "frequency", "entropy", "context", "likelihood"]
@@ -67,10 +67,10 @@ def apply(words, pair, new):
 
 @pytest.mark.parametrize("name", STRATEGIES)
 def test_the_loop_equals_its_twin_with_any_floor_weights_and_room(monkeypatch, name):
-    monkeypatch.setattr(index, "SPARE_PLACES", 0)
-    monkeypatch.setattr(index, "POSITIONS_PER_THREAD", 9)
+    monkeypatch.setattr(merge, "SPARE_PLACES", 0)
+    monkeypatch.setattr(merge, "POSITIONS_PER_THREAD", 9)
     monkeypatch.setattr(large_merge, "PLACES_PER_THREAD", 3)
-    monkeypatch.setattr(merge, "close_up", Mock(wraps=merge.close_up))
+    monkeypatch.setattr(merge, "compact_lists", Mock(wraps=merge.compact_lists))
     for seed in range(30):
         rng = random.Random(seed)
         letters, min_count = rng.randint(1, 5), rng.choice([1, 2, 5])
@@ -98,7 +98,7 @@ def test_the_loop_equals_its_twin_with_any_floor_weights_and_room(monkeypatch, n
                 break
             merger.merge(*pair, new)
             apply(words, pair, new)
-    assert merge.close_up.called
+    assert merge.compact_lists.called
 
 
 def test_no_logarithm_is_near_enough_to_a_half_for_a_processor_to_round_it_otherwise():
@@ -173,7 +173,7 @@ def test_superword_equals_its_twin(monkeypatch, name, split):
 
     tokens = list(trained["model"]["vocab"])[:262]
     words, phrases = (spelt(pretokens(texts, s)) for s in (TokenizerSettings(**options), settings))
-    switch = 262 + 78 * superword.ORDINARY_PERCENT // 100
+    switch = 262 + 78 * kinds.ORDINARY_PERCENT // 100
     for new, pair in enumerate(slow_tokens(tokens, words, settings, switch), 262):
         apply(phrases, pair, new)
     assert len(slow_tokens(tokens, phrases, settings, 340, allowed)) > 10

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 
 class Engine(StrEnum):
+    """The choices of `--engine`."""
+
     fast = "fast"
     reference = "reference"
 

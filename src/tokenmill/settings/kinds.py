@@ -1,6 +1,6 @@
 """The table of tokenizer kinds: all that the settings and the planner know of each.
 
-Each name is also a module in `tokenizer/training/kinds`, which only a job imports.
+Each name also has a trainer in `tokenizer/training/kinds.py`.
 """
 
 from collections.abc import Callable
@@ -13,17 +13,21 @@ UNIGRAM_THREADS = 8
 
 
 class Cost(NamedTuple):
+    """What a job asks the scheduler for."""
+
     threads: int
     mem_mb: int
     seconds: int
 
 
 def counting_cost(megabytes: int) -> Cost:
+    """The cost of counting the pre-tokens of a sample of this size."""
     threads = min(1 + megabytes // 8, 32)
     return Cost(threads, _table_mb(megabytes) + 50 * threads, 2 + megabytes // 60)
 
 
 def library_cost(megabytes: int) -> Cost:
+    """The cost of training in `tokenizers` on a sample of this size."""
     return Cost(counting_cost(megabytes).threads, 6 * _table_mb(megabytes) - 1500, 2 + megabytes)
 
 
@@ -42,6 +46,7 @@ def _parity(megabytes: int) -> Cost:
 
 
 def extension_cost(megabytes: int) -> Cost:
+    """The cost of `extend` on a sample of this size."""
     return Cost(counting_cost(megabytes).threads, 3 * _table_mb(megabytes), 6 + megabytes // 4)
 
 
@@ -56,6 +61,8 @@ def _table_mb(megabytes: int) -> int:
 
 
 class Kind(NamedTuple):
+    """Which settings a kind of tokenizer takes, and how it is trained and saved."""
+
     cost: Callable[[int], Cost] = _merging  # of training, by the sample's megabytes
     oov: Literal["split", "approximation"] | None = None  # the only one that it allows
     needs_unknown: bool = False  # even with `oov: split`

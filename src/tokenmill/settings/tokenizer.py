@@ -35,6 +35,8 @@ _ALWAYS_CUT = re.compile(r"[A-Za-z0-9][!-&(-/:-@\[-`{-~]")
 
 
 class TokenizerSettings(Struct, frozen=True, kw_only=True):
+    """The keys of `tokenizer`, or of one entry under `compare`."""
+
     origin: Text | None = field(default=None, name="from")
     revision: Text | None = None
     model: Literal["bpe", "wordpiece", "unigram", "maxmatch", "superword"] = "bpe"
@@ -65,15 +67,17 @@ class TokenizerSettings(Struct, frozen=True, kw_only=True):
 
     @property
     def kind_name(self) -> str:
+        """This tokenizer's key in `KINDS`."""
         return "parity" if self.strategy == "parity" else self.model
 
     @property
     def kind(self) -> Kind:
+        """What its kind can do, and what training it costs."""
         return KINDS[self.kind_name]
 
     @property
     def family(self) -> "TokenizerSettings":
-        """What the tokenizers have in common that one training can give."""
+        """Settings that are equal for all the tokenizers that one training can give."""
         return replace(self, vocab_size=1) if self.kind.nested else self
 
     @property
@@ -83,6 +87,7 @@ class TokenizerSettings(Struct, frozen=True, kw_only=True):
 
     @property
     def needs_sample(self) -> bool:
+        """Whether any token is learned from the corpus."""
         return self.origin is None or self.extend is not None
 
     @property
@@ -139,11 +144,13 @@ def steers(group: bytes) -> bool:
 
 
 def require_special(token: str | None, specials: Collection[str], key: str) -> None:
+    """Refuse a setting that names anything but a special token."""
     if token is not None and token not in specials:
         raise TokenmillError(f"{key}: {token!r} is not a special token. {list_specials(specials)}")
 
 
 def list_specials(specials: Collection[str]) -> str:
+    """A sentence for an error message that lists the special tokens."""
     shown = listing(specials, 30)
     return f"The tokenizer's special tokens are {shown}." if specials else "The tokenizer has none."
 

@@ -26,11 +26,14 @@ _PROBES = "aZǅʰ中1½Ⅷ\u0301\u0903 \t\r\n\xa0\u2028'.-_(<€😀\x00\u200d\u
 
 
 class TiktokenEncoding(NamedTuple):
+    """The arguments of `tiktoken.Encoding`."""
+
     ranks: dict[bytes, int]
     pattern: str
     special_tokens: dict[str, int]
 
     def ranks_file(self) -> bytes:
+        """The bytes of a `.tiktoken` file, with a base64 token and its rank on each line."""
         entries = self.ranks.items()
         return b"".join(b"%b %d\n" % (base64.b64encode(token), rank) for token, rank in entries)
 
@@ -52,6 +55,7 @@ def to_tiktoken(definition: Definition) -> TiktokenEncoding:
 
 
 def refusal(reason: str) -> TokenmillError:
+    """The error for a tokenizer that tiktoken cannot reproduce."""
     return TokenmillError(
         f"export: tiktoken would give other ids than this tokenizer, since {reason}.\n"
         "Take `tiktoken` out of `export`, or use a byte-level BPE without that."

@@ -94,6 +94,10 @@ def load_published(settings: TokenizerSettings, files: dict[str, Path]) -> Defin
         definition = definition.starting_with(definition.bos)
     record = {"eos": infer_document_end(definition)} | _record_in_manifest(files, definition)
     record |= definition.config.get(DOCUMENTS, {})
+    if record["eos"] not in (None, *definition.specials) or not isinstance(
+        record.get("fim", ()), list | tuple
+    ):
+        raise TokenmillError(f"{files[CONFIG]}: {DOCUMENTS} does not fit the tokenizer. Remove it.")
     return replace(definition, config=definition.config | {DOCUMENTS: record})
 
 
@@ -108,9 +112,9 @@ def _config_files(folder: Path) -> dict[str, Path]:
 def _with_names(bare: Definition, config: ModelConfig) -> Definition:
     """The tokenizer with its named tokens. Those that the pipeline writes become special."""
     named = {key: token for key, token in config.named_tokens().items() if token in bare.vocab}
-    # Without a config, the token that the post-processor puts first is the BOS.
-    if not named and len(bare.leading) == 1:
-        named["bos_token"] = bare.leading[0]
+    # The token that the post-processor puts first is the BOS, unless the config calls it otherwise.
+    if len(bare.leading) == 1 and bare.leading[0] not in named.values():
+        named.setdefault("bos_token", bare.leading[0])
     controls = {named.get("eos_token"), named.get("pad_token"), *bare.leading}
     added = [
         token | {"special": True} if token["content"] in controls else token

@@ -10,15 +10,15 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+from tokenizers import normalizers
 
 from tokenmill.settings.pattern import backtracking_refused
-from tokenmill.storage.ragged import Array, Ragged
+from tokenmill.storage.ragged import Array, Ragged, offsets_of
 from tokenmill.tokenizer import components
 from tokenmill.tokenizer.components import Split
 from tokenmill.tokenizer.kernels.counts import Counts
-from tokenmill.tokenizer.kernels.split import padded, pretokens
+from tokenmill.tokenizer.kernels.split import look_up, padded, pretokens
 from tokenmill.tokenizer.kernels.word_table import WordTable
-from tokenmill.tokenizer.training import nfc
 
 WORDS_PER_THREAD = 350_000
 
@@ -26,6 +26,8 @@ WORDS_PER_THREAD = 350_000
 Batch = Ragged | Callable[[], Ragged]
 # Gives a batch's words, a part at a time, as a padded text and their bounds in it.
 Cutter = Callable[[Ragged], Iterable[tuple[Array, Array]]]
+# The reference is slow and takes many times a text's size in memory, so it gets short chunks.
+NFC_CHUNK = 1024
 
 
 def count_texts(
@@ -41,7 +43,7 @@ def count_texts(
 
     def cut(batch: Ragged) -> Iterable[tuple[Array, Array]]:
         if normalizer == "nfc":
-            batch = nfc.normalize(batch)
+            batch = to_nfc(batch)
         return _by_regex(batch, pattern) if pattern else pretokens(batch, split, phrases)
 
     return count_words(batches, cut, threads)
@@ -107,3 +109,63 @@ class _Counter:
         for index in (*range(first, len(parts)), *range(first)):
             with self._adding[index]:
                 self.totals[index].add(*parts[index])
+
+
+def to_nfc(texts: Ragged) -> Ragged:
+    """Normalize the texts with the library's NFC, run only on the parts that it may change."""
+    unstable = look_up(padded(texts.values), "unstable")[: len(texts.values)]
+    if not unstable.any():
+        return texts
+    flags = Ragged(unstable, texts.offsets)
+    rows = [
+        b"".join(_normalized_chunks(texts.row(row), flags.row(row))) for row in range(texts.rows)
+    ]
+    return Ragged.from_bytes(rows)
+
+
+def _normalized_chunks(values: Array, unstable: Array) -> Iterator[bytes]:
+    """The normalized text in parts. NFC never reaches back across a stable character."""
+    text, flags = values.tobytes(), unstable.tobytes()
+    done = 0
+    while (first := flags.find(1, done)) >= 0:
+        start = _character_start(text, max(first - 1, done))
+        stable = flags.find(0, first + NFC_CHUNK)
+        stop = _character_start(text, stable) if stable >= 0 else len(text)
+        yield text[done:start]
+        yield normalizers.NFC().normalize_str(text[start:stop].decode()).encode()
+        done = stop
+    yield text[done:]
+
+
+def _character_start(text: bytes, at: int) -> int:
+    while text[at] & 0xC0 == 0x80:
+        at -= 1
+    return at
+
+
+def cut_words(counts: Counts, set_apart: bytes, longest: int) -> Counts:
+    """Cut around each of the bytes `set_apart`, and then after every `longest` bytes."""
+    values, offsets = counts.words
+    bounds = offsets
+    for byte in set_apart:
+        places = np.flatnonzero(values == byte)
+        bounds = _merged_bounds(bounds, np.concatenate([places, places + 1]))
+    bounds = _merged_bounds(bounds, _multiples_within_rows(bounds, longest))
+    if len(bounds) == len(offsets):
+        return counts
+    table = WordTable()
+    table.add(padded(values), bounds, counts.weights.repeat(np.diff(bounds.searchsorted(offsets))))
+    return table.drain()
+
+
+def _multiples_within_rows(bounds: Array, step: int) -> Array:
+    """The places that lie a multiple of `step` into a row."""
+    cuts = (np.diff(bounds) - 1) // step
+    nth = np.arange(1, cuts.sum() + 1) - offsets_of(cuts)[:-1].repeat(cuts)
+    places: Array = bounds[:-1].repeat(cuts) + nth * step
+    return places
+
+
+def _merged_bounds(bounds: Array, more: Array) -> Array:
+    places = np.sort(np.concatenate([bounds, more]), kind="stable")
+    return places.compress(np.append(True, places[1:] != places[:-1]))

@@ -1,4 +1,4 @@
-"""Going on with BPE where a published tokenizer stopped.
+"""Continuing BPE where a published tokenizer stopped.
 
 The sample's words are encoded with the old merges, and then merged further. New merges rank after
 all old ones, so every old id keeps its token and every new token can be reached.
@@ -21,7 +21,7 @@ from tokenmill.tokenizer.components import BYTE_SYMBOLS, Json, Split
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.training import append
 
-_BLANK = "▁"
+_SPACE_MARK = "▁"
 # SentencePiece cuts no text, but learns within words and leaves digits single. So does this.
 _SENTENCEPIECE_WORDS = Split(digits=1, join_marks=True)
 _WORDS_AT_ONCE = 1 << 16
@@ -36,7 +36,7 @@ def check(base: Definition, settings: TokenizerSettings) -> None:
         what = f"a {model['type']} tokenizer"
     elif model["continuing_subword_prefix"] or model["end_of_word_suffix"]:
         what = "a BPE that marks the middle or the end of a word"
-    elif _is_byte_level(json) or _BLANK in str([json["normalizer"], json["pre_tokenizer"]]):
+    elif _is_byte_level(json) or _SPACE_MARK in str([json["normalizer"], json["pre_tokenizer"]]):
         if settings.join_marks:
             with_joined_marks(base)
         return
@@ -53,7 +53,7 @@ def with_joined_marks(base: Definition) -> Definition:
 
     def joined(step: Json) -> Json:
         if step["type"] == "ByteLevel" and step["use_regex"]:
-            # Behind a split of ours, ByteLevel would add its blank to each pre-token.
+            # Behind a split of ours, ByteLevel would add its space to each pre-token.
             raise TokenmillError(
                 "join_marks: this tokenizer sets add_prefix_space, which works only with the split "
                 "that is built into it. Remove this key."
@@ -98,7 +98,7 @@ def _is_byte_level(json: Json) -> bool:
     return any(step["type"] == "ByteLevel" for step in components.steps(json["pre_tokenizer"]))
 
 
-def _spelt(text: bytes) -> str:
+def _in_byte_symbols(text: bytes) -> str:
     return text.decode("latin-1").translate(BYTE_SYMBOLS)
 
 
@@ -112,7 +112,7 @@ def _count(json: Json, batches: Iterable[Ragged], threads: int) -> tuple[list[st
         words, weights = count_texts(
             batches, split, "nfc" if json["normalizer"] else "none", threads
         )
-        return [_spelt(bytes(word)) for word in words.views()], weights
+        return [_in_byte_symbols(bytes(word)) for word in words.views()], weights
     library = components.splitter(json["normalizer"], json["pre_tokenizer"])
 
     @backtracking_refused()
@@ -133,9 +133,11 @@ def _count(json: Json, batches: Iterable[Ragged], threads: int) -> tuple[list[st
     if _is_byte_level(json):
         words, weights = count_words(batches, cut, threads)
         return words.texts(), weights
-    plain = (Ragged.from_texts([p.replace(_BLANK, " ") for p in pieces(each)]) for each in batches)
+    plain = (
+        Ragged.from_texts([p.replace(_SPACE_MARK, " ") for p in pieces(each)]) for each in batches
+    )
     words, weights = count_texts(plain, _SENTENCEPIECE_WORDS, "none", threads)
-    return [word.replace(" ", _BLANK) for word in words.texts()], weights
+    return [word.replace(" ", _SPACE_MARK) for word in words.texts()], weights
 
 
 def _learn(
@@ -146,7 +148,9 @@ def _learn(
     from tokenmill.tokenizer.training.strategy import STRATEGIES
 
     missing = _missing_characters(base, words, weights)
-    allowed = _rule(base, settings, _ascii_share(base.json, words, weights) >= MIN_ASCII_SHARE)
+    allowed = _token_filter(
+        base, settings, _ascii_share(base.json, words, weights) >= MIN_ASCII_SHARE
+    )
     # Symbols are numbered as the ids are, then the missing characters, then the merges.
     numbers = {char: index for index, char in enumerate(missing, base.vocab_size)}
     spelling = {index: token for token, index in (base.vocab | numbers).items()}
@@ -202,22 +206,27 @@ def _encode(model: Json, characters: dict[str, int], words: list[str]) -> Ragged
 
 def _ascii_share(json: Json, words: list[str], weights: Array) -> float:
     """The share of the sample's bytes that are ASCII letters."""
-    plain = Ragged.from_texts([word.replace(_BLANK, " ") for word in words])
+    plain = Ragged.from_texts([word.replace(_SPACE_MARK, " ") for word in words])
     letters = offsets_of((plain.values | 0x20) - np.uint8(ord("a")) < 26)
     sizes = np.array(list(map(len, words))) if _is_byte_level(json) else plain.lengths
     return int(np.diff(letters[plain.offsets]) @ weights) / max(int(sizes @ weights), 1)
 
 
-def _rule(base: Definition, settings: TokenizerSettings, ascii_too: bool) -> Callable[[str], bool]:
+def _token_filter(
+    base: Definition, settings: TokenizerSettings, ascii_too: bool
+) -> Callable[[str], bool]:
     """A token must be new, and hold no added token, which is cut out before the model runs."""
     added = [*base.added, *settings.new_special_tokens, *settings.added_tokens]
-    ascii_symbols = {_BLANK, *map(chr, range(128))}
+    ascii_symbols = {_SPACE_MARK, *map(chr, range(128))}
     if _is_byte_level(base.json):
-        added, ascii_symbols = [_spelt(token.encode()) for token in added], {*BYTE_SYMBOLS[:128]}
-    holds_added = re.compile("|".join(map(re.escape, added)) or "(?!)").search
+        added, ascii_symbols = (
+            [_in_byte_symbols(token.encode()) for token in added],
+            {*BYTE_SYMBOLS[:128]},
+        )
+    contains_added = re.compile("|".join(map(re.escape, added)) or "(?!)").search
 
     def allowed(token: str) -> bool:
-        is_new = token not in base.vocab and not holds_added(token)
+        is_new = token not in base.vocab and not contains_added(token)
         return is_new and (ascii_too or not ascii_symbols.issuperset(token))
 
     return allowed

@@ -12,12 +12,12 @@ from tokenmill.tokenizer.training import append
 
 
 def load(settings: TokenizerSettings, files: dict[str, Path]) -> Definition:
-    """All but what `extend` would learn."""
+    """Load the tokenizer with all that the settings add, except what `extend` would learn."""
     return completed(load_base(settings, files), settings)
 
 
 def load_base(settings: TokenizerSettings, files: dict[str, Path]) -> Definition:
-    """The tokenizer as it was published."""
+    """Load the tokenizer as it was published."""
     return origin.load_published(settings, files)
 
 

@@ -15,12 +15,17 @@ from tokenmill.tokenizer.training.trainer import BaseTrainer
 
 
 class PairSource(Protocol):
-    def best(self) -> tuple[int, int] | None: ...
-    def merge(self, left: int, right: int, new: int) -> object: ...
+    """Chooses the pairs that a `Learner` merges."""
+
+    def best(self) -> tuple[int, int] | None:
+        """The pair to merge next, or None if there is none left."""
+
+    def merge(self, left: int, right: int, new: int) -> object:
+        """Replace the pair with the symbol `new` wherever it occurs."""
 
 
 class Learner:
-    """`prefix` marks the tokens that continue a word."""
+    """A vocabulary and its merges so far. `prefix` marks the tokens that continue a word."""
 
     def __init__(self, tokens: list[str], trainer: BaseTrainer, threads: int, prefix: str) -> None:
         self._size, self._min_count = trainer.size, trainer.settings.min_frequency
@@ -30,6 +35,7 @@ class Learner:
         self.merges: list[tuple[str, str]] = []
 
     def lay_out_bytes(self, counts: Counts) -> SymbolArray:
+        """The words as an array of byte symbols, ready for the first merge."""
         marks = ("", self._prefix)
         ids = [[self.vocab.get(mark + byte, 0) for byte in BYTE_SYMBOLS] for mark in marks]
         return self._lay_out(*counts, np.array(ids), len(counts.words.values))
@@ -49,6 +55,7 @@ class Learner:
         return encode
 
     def merge(self, array: SymbolArray, size: int, allowed: Callable[[str], bool]) -> None:
+        """Merge the array's pairs by the settings' strategy until there are `size` tokens."""
         self.grow(self._strategy.merger(array, self._min_count, self._threads), size, allowed)
 
     def grow(self, merger: PairSource, size: int, allowed: Callable[[str], bool]) -> None:
@@ -68,7 +75,7 @@ class Learner:
             merger.merge(*pair, vocab[token])
 
     def _lay_out(self, words: Ragged, weights: Array, alphabets: Array, most: int) -> SymbolArray:
-        """With room for the merges that are wanted, of which there can be at `most` so many."""
+        """The words as a symbol array, with room for the wanted merges or at `most` so many."""
         room = min(max(self._size - len(self.vocab), 0), most)
         return lay_out(
             words, self._strategy.weigh(weights), alphabets, len(self.vocab) + room, self._threads

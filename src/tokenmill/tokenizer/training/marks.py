@@ -33,26 +33,28 @@ def marked_bytes(batch: Ragged, normalizer: str) -> int:
 
 
 def trained_warnings(shares: Mapping[str, float], settings: TokenizerSettings) -> list[str]:
-    split, cure = (
+    """Advise another split if a trained tokenizer cuts its sample's words at marks."""
+    split, fix = (
         f"the {settings.pretokenizer} split",
         "Set tokenizer.pretokenizer: qwen3.5 (or o200k)",
     )
     if settings.pattern:
-        split, cure = "tokenizer.pattern", r"Give it \p{M} beside \p{L}"
+        split, fix = "tokenizer.pattern", r"Give it \p{M} beside \p{L}"
     pre_tokenizer = Split.of(settings).pre_tokenizer()
-    return _warnings(shares, pre_tokenizer, split, f"{cure} to keep those words whole.")
+    return _warnings(shares, pre_tokenizer, split, f"{fix} to keep those words whole.")
 
 
 def extended_warnings(shares: Mapping[str, float], json: Json) -> list[str]:
-    cure = (
+    """Advise `join_marks` if an extended tokenizer cuts its sample's words at marks."""
+    fix = (
         "Set tokenizer.join_marks: true to keep those words whole. That also changes the ids of "
         "other text with marks."
     )
-    return _warnings(shares, json["pre_tokenizer"], "the tokenizer's split", cure)
+    return _warnings(shares, json["pre_tokenizer"], "the tokenizer's split", fix)
 
 
 def _warnings(
-    shares: Mapping[str, float], pre_tokenizer: Json | None, split: str, cure: str
+    shares: Mapping[str, float], pre_tokenizer: Json | None, split: str, fix: str
 ) -> list[str]:
     """One warning, if the pre-tokenizer cuts at marks and some registers have many."""
     rich = [f"{name} ({share:.0%})" for name, share in shares.items() if share >= MAX_SHARE]
@@ -62,5 +64,5 @@ def _warnings(
         return []
     return [
         f"The sample of {listing(rich)} is rich in combining marks, such as vowel signs, and "
-        f"{split} cuts words at each of them. {cure}"
+        f"{split} cuts words at each of them. {fix}"
     ]

@@ -1,5 +1,7 @@
-"""The merge loop under each strategy. `docs/training-algorithm.md` defines the scores."""
+"""Which pair is merged next under each `strategy`. docs/training-algorithm.md defines them."""
 
+import heapq
+from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -7,7 +9,7 @@ import numpy as np
 
 from tokenmill.storage.ragged import Array
 from tokenmill.tokenizer.training.kernels import pairs, scores
-from tokenmill.tokenizer.training.kernels.pairs import COUNT, EMPTY, KEY, QUEUED
+from tokenmill.tokenizer.training.kernels.pairs import COUNT, EMPTY, KEY, QUEUED, follow
 from tokenmill.tokenizer.training.kernels.scores import (
     CONTEXT,
     ENTROPY,
@@ -27,10 +29,13 @@ def _isqrt(numbers: Array) -> Array:
 
 
 class Strategy(NamedTuple):
+    """How a strategy weighs words and scores pairs."""
+
     score: int | None = None  # None ranks pairs by their count.
     weigh: Callable[[Array], Array] = np.asarray  # From the words' counts to their weights.
 
     def merger(self, array: SymbolArray, min_count: int, threads: int = 1) -> Merger:
+        """The merger that ranks this array's pairs by the strategy."""
         # A guess at a count well below the last merge's. A wrong one costs time only.
         weight = int(np.diff(array.run_ends, prepend=1) @ array.run_weights)
         floor = weight // (160 * len(array.spans))
@@ -51,7 +56,7 @@ STRATEGIES = {
 
 
 class ScoredMerger(Merger):
-    """Takes each new pair off the queue, where it would be ranked by its count."""
+    """Ranks pairs by a score. It takes new pairs off the queue that ranks them by count."""
 
     def __init__(
         self, array: SymbolArray, min_count: int, floor: int, strategy: int, threads: int = 1
@@ -65,6 +70,7 @@ class ScoredMerger(Merger):
         super().__init__(array, min_count, floor, threads)
 
     def merge(self, left: int, right: int, new: int) -> int:
+        """Merge the pair, and score again each pair whose score that changes."""
         self._pairs.used[QUEUED] = 0
         weight = super().merge(left, right, new)
         self._totals[new] = weight
@@ -92,8 +98,8 @@ class ScoredMerger(Merger):
         # Neither symbol is rarer than the pair, so the logarithm is at most that of the total.
         return score <= count * int(self._totals[-1]).bit_length() << FRACTION
 
-    def _adopt(self, index: pairs.Pairs) -> None:
-        super()._adopt(index)
+    def _use_index(self, index: pairs.Pairs) -> None:
+        super()._use_index(index)
         table, leaves = index.table, len(index.queue)
         self._next_leaf = leaves
         self._ranking = Ranking(
@@ -112,3 +118,67 @@ class ScoredMerger(Merger):
     def _enter(self, slots: Array) -> None:
         scores.enter(self._pairs, self._ranking, slots, self._next_leaf)
         self._next_leaf += len(slots)
+
+
+class FollowingMerger(Merger):
+    """Words that take merges chosen elsewhere. Any pair may be among those, so all are listed."""
+
+    def __init__(self, array: SymbolArray, min_count: int = 1) -> None:
+        super().__init__(array, 1, 1)
+        self._least_count, self._done = min_count, 0
+        is_token = np.add.reduceat(
+            array.symbols != len(array.spans) - 1, np.append(0, array.run_ends)[:-1], dtype=np.int64
+        )
+        self.tokens = int(is_token @ array.run_weights)
+
+    def catch_up(self, merges: Array) -> None:
+        """Apply those of the merges that are new."""
+        while self._done < len(merges):
+            done, saved, size = follow(
+                self._array, self._pairs, self._scratch, merges[self._done :]
+            )
+            self._done, self.tokens = self._done + done, self.tokens - saved
+            if size and not self._make_room(size):
+                self._index_again(1)
+
+    def _take(self) -> tuple[int, int]:
+        key, size, count = pairs.take_best(self._pairs)
+        return (key, size) if count >= self._least_count else (EMPTY, 0)
+
+
+class ParityMerger:
+    """Gives each merge to the language that needs most tokens on the translations."""
+
+    def __init__(
+        self, samples: dict[str, FollowingMerger], translations: dict[str, FollowingMerger]
+    ) -> None:
+        self._samples, self._translations = samples, translations
+        self._merges, self._count = np.empty((64, 3), np.int64), 0
+        self._costliest = sorted((-each.tokens, name) for name, each in translations.items())
+        self.served: Counter[str] = Counter()
+        self.exhausted: list[str] = []
+
+    def best(self) -> tuple[int, int] | None:
+        """The most frequent pair in the costliest language that still has one."""
+        merges = self._merges[: self._count]
+        while self._costliest:
+            # Tokens only get fewer, so a language need not be up to date until it comes first.
+            known, language = self._costliest[0]
+            translations, sample = self._translations[language], self._samples[language]
+            translations.catch_up(merges)
+            if translations.tokens < -known:
+                heapq.heapreplace(self._costliest, (-translations.tokens, language))
+                continue
+            sample.catch_up(merges)
+            if pair := sample.best():
+                return pair
+            self.exhausted.append(heapq.heappop(self._costliest)[1])
+        return None
+
+    def merge(self, left: int, right: int, new: int) -> None:
+        """Record the merge. A language applies it when it next comes first."""
+        if self._count == len(self._merges):
+            self._merges = np.concatenate([self._merges, self._merges])
+        self._merges[self._count] = left, right, new
+        self._count += 1
+        self.served[self._costliest[0][1]] += 1

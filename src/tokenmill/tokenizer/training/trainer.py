@@ -20,11 +20,15 @@ Merges = Sequence[tuple[str, str]]
 
 
 class Language(NamedTuple):
+    """The texts that `strategy: parity` has of one language."""
+
     sample: Batches
     translations: Ragged  # The same texts for every language.
 
 
 class TrainingData(NamedTuple):
+    """The sample as texts and as counted words, with the engine and threads to train on."""
+
     batches: Batches
     counts: Callable[[], Counts]  # A call, so that a trainer can free them when it is done.
     engine: Engine
@@ -33,13 +37,18 @@ class TrainingData(NamedTuple):
 
 
 class Learned(NamedTuple):
+    """A vocabulary with its merges or, for Unigram, its scores."""
+
     vocab: dict[str, int]
     merges: Merges = ()
     scores: Sequence[float] = ()
 
 
 class BaseTrainer(ABC):
-    """A kind imports Numba only to learn: the planner and `engine: reference` do without it."""
+    """Trains one kind of tokenizer.
+
+    A trainer imports Numba only to learn: the planner and `engine: reference` do without it.
+    """
 
     def __init__(self, settings: TokenizerSettings) -> None:
         self.settings, self.split = settings, Split.of(settings)
@@ -48,20 +57,23 @@ class BaseTrainer(ABC):
 
     @abstractmethod
     def learn(self, data: TrainingData) -> Learned:
-        """Up to `size` tokens: fewer if the sample cannot fill them."""
+        """Learn up to `size` tokens, or fewer if the sample cannot fill them."""
 
     @abstractmethod
     def alphabet(self) -> list[str]:
         """The tokens that spell any byte."""
 
     @abstractmethod
-    def pre_tokenizer(self) -> Json: ...
+    def pre_tokenizer(self) -> Json:
+        """The `pre_tokenizer` of the saved file."""
 
     @abstractmethod
-    def model(self, learned: Learned) -> Json: ...
+    def model(self, learned: Learned) -> Json:
+        """The `model` of the saved file."""
 
     @abstractmethod
-    def decoder(self) -> Json: ...
+    def decoder(self) -> Json:
+        """The `decoder` of the saved file."""
 
     @abstractmethod
     def reachable_specials(self, model: Json) -> Iterable[str]:
@@ -72,6 +84,7 @@ class BaseTrainer(ABC):
         """
 
     def count(self, batches: Iterable[Ragged], threads: int, *, phrases: bool = False) -> Counts:
+        """Count the pre-tokens of these texts, or with `phrases` the text between numbers."""
         from tokenmill.tokenizer.training.count import count_texts
 
         return count_texts(batches, self.split, self.settings.normalizer, threads, phrases=phrases)
@@ -92,6 +105,7 @@ class BaseTrainer(ABC):
         return any(spelling in piece for a, b in _CONTEXTS for piece, _ in split(a + text + b))
 
     def tokenizer_json(self, learned: Learned) -> Json:
+        """The whole `tokenizer.json` for what was learned."""
         added = [
             components.added_token(
                 token, learned.vocab[token], token in self.settings.special_tokens

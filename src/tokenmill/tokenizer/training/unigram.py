@@ -21,14 +21,14 @@ from tokenmill.tokenizer import components
 from tokenmill.tokenizer.components import Json
 from tokenmill.tokenizer.kernels.characters import CODE_POINTS
 from tokenmill.tokenizer.kernels.counts import Counts
-from tokenmill.tokenizer.training.kinds.maxmatch import LONGEST_PIECE
+from tokenmill.tokenizer.training.kinds import LONGEST_PIECE
 from tokenmill.tokenizer.training.trainer import BaseTrainer, Learned, TrainingData
 
 # The library's time and memory grow with the bytes of distinct text that it is given. It gets
 # this many for every 32,768 tokens.
 MAX_DISTINCT = 8_000_000
 # With byte fallback, the rarest characters that make up one in so many are left to the bytes.
-_RARE = 2000
+_RARE_ONE_IN = 2000
 # Scores are multiples of this, so that their sums are exact and their last bits never matter.
 _STEP = 2**-8
 # Candidates for each place in the vocabulary.
@@ -57,19 +57,25 @@ _OPTIONS: Json = {
 }
 
 
-class Trainer(BaseTrainer):
+class UnigramTrainer(BaseTrainer):
+    """Unigram over characters, with bytes or the unknown token for the rare ones."""
+
     def learn(self, data: TrainingData) -> Learned:
+        """Choose the pieces and their scores."""
         scores = self._scores(data.counts())
         vocab = {token: index for index, token in enumerate(scores)}
         return Learned(vocab, scores=list(scores.values()))
 
     def alphabet(self) -> list[str]:
+        """The byte tokens, if rare characters fall back to them."""
         return _BYTES if self.settings.oov == "split" else []
 
     def pre_tokenizer(self) -> Json:
+        """The split alone, since the pieces are spelt in characters."""
         return components.split(self.split.regex)
 
     def model(self, learned: Learned) -> Json:
+        """The Unigram model with these pieces and scores."""
         return {
             "type": "Unigram",
             "unk_id": learned.vocab[UNK],
@@ -78,9 +84,11 @@ class Trainer(BaseTrainer):
         }
 
     def decoder(self) -> Json:
+        """The steps that turn byte tokens back into characters."""
         return {"type": "Sequence", "decoders": [{"type": "ByteFallback"}, {"type": "Fuse"}]}
 
     def reachable_specials(self, model: Json) -> Iterable[str]:
+        """The special tokens that spell a byte token, or can stand inside one pre-token."""
         specials = self.settings.special_tokens
         return (token for token in specials if token in _BYTES or self.in_a_pretoken(token, token))
 
@@ -91,7 +99,7 @@ class Trainer(BaseTrainer):
         seen = _characters(counts)
         if alphabet := _alphabet(seen, room * 3 // 4, oov):
             stand_ins = dict(zip(alphabet, map(chr, chain(*_STAND_INS)), strict=False))
-            counts = _thin(counts, MAX_DISTINCT * -(-size // 32768))
+            counts = _subsample(counts, MAX_DISTINCT * -(-size // 32768))
             words = _words(counts, dict.fromkeys(seen, _LEFT_OUT) | stand_ins)
             back = {ord(stand_in): code for code, stand_in in stand_ins.items()}
             for piece, score in _train(words, _seeds(words, _SEEDS * room), room):
@@ -114,11 +122,11 @@ def _characters(counts: Counts) -> dict[int, int]:
 def _alphabet(seen: dict[int, int], most: int, oov: str) -> list[int]:
     if oov == "split":
         running = np.cumsum([0, *seen.values()])
-        most = min(most, int(running.searchsorted(running[-1] - running[-1] // _RARE)))
+        most = min(most, int(running.searchsorted(running[-1] - running[-1] // _RARE_ONE_IN)))
     return list(seen)[:most]
 
 
-def _thin(counts: Counts, size: int) -> Counts:
+def _subsample(counts: Counts, size: int) -> Counts:
     """Of the words rarer than a threshold, a hash picks a few to stand for all, without bias."""
     words, weights = counts
     threshold = 1
