@@ -10,9 +10,9 @@ import transformers
 from transformers.models.auto.tokenization_auto import TOKENIZER_MAPPING_NAMES
 
 from tokenmill import Tokenizer
+from tokenmill.chat.saved import standalone_template
 from tokenmill.errors import TokenmillError
 from tokenmill.settings import tokenizer_settings
-from tokenmill.settings.chat import default_chat
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.loading import model_config, origin
 
@@ -40,7 +40,8 @@ def both(library, tmp_path):
             (source / name).write_text(text)
         settings = tokenizer_settings({"from": str(source), **keys})
         definition = origin.load(settings, origin.locate(settings).files)
-        definition.save(saved, default_chat(), merges=False)
+        definition.write(saved, merges=False)
+        (saved / "chat_template.jinja").write_text(standalone_template(definition, None))
         assert Definition.load(saved) == definition
         return map(transformers.AutoTokenizer.from_pretrained, (source, saved))
 

@@ -11,7 +11,6 @@ import transformers
 from awkward_text import awkward_texts
 
 from tokenmill.errors import TokenmillError
-from tokenmill.settings.chat import default_chat
 from tokenmill.settings.tokenizer import TokenizerSettings
 from tokenmill.storage.ragged import Ragged
 from tokenmill.tokenizer import components
@@ -42,7 +41,7 @@ def test_planning_imports_nothing_heavy():
 
 def test_a_saved_folder_has_the_librarys_own_bytes(library, define, tmp_path):
     tokenizer, ours, theirs = library(added=['\x01"\\\x7f']), tmp_path / "a", tmp_path / "b"
-    define(tokenizer).save(ours, default_chat(), merges=True)
+    define(tokenizer).write(ours, merges=True)
     theirs.mkdir()
     tokenizer.save(str(theirs / "tokenizer.json"))
     tokenizer.model.save(str(theirs))
@@ -54,9 +53,9 @@ def test_a_saved_folder_has_the_librarys_own_bytes(library, define, tmp_path):
 
 def test_an_earlier_result_comes_back_byte_for_byte(library, define, tmp_path):
     first = tmp_path / "result" / "tokenizer"
-    define(library("qwen3", nfc=True, added=["<think>"])).save(first, default_chat(), merges=True)
+    define(library("qwen3", nfc=True, added=["<think>"])).write(first, merges=True)
     for index, path in enumerate([first.parent, first, first / "tokenizer.json"]):
-        load(path).save(tmp_path / str(index), default_chat(), merges=True)
+        load(path).write(tmp_path / str(index), merges=True)
         assert contents(tmp_path / str(index)) == contents(first)
 
 

@@ -14,6 +14,7 @@ from xxhash import xxh3_128_intdigest
 
 from tokenmill.storage.ragged import Array, Ragged, offsets_of
 from tokenmill.tokenizer import components
+from tokenmill.tokenizer.components import Json
 from tokenmill.tokenizer.definition import Definition
 
 Coder = Callable[[Ragged], Ragged]  # from texts to their ids, or back
@@ -49,7 +50,10 @@ def continuation(definition: Definition) -> Definition | None:
     normalizers = components.steps(definition.json["normalizer"])
     splits = components.steps(definition.json["pre_tokenizer"])
     kept = [step for step in normalizers if step["type"] != "Prepend"]
-    off = {"Metaspace": {"prepend_scheme": "never"}, "ByteLevel": {"add_prefix_space": False}}
+    off: dict[str, Json] = {
+        "Metaspace": {"prepend_scheme": "never"},
+        "ByteLevel": {"add_prefix_space": False},
+    }
     changed = [step | off.get(step["type"], {}) for step in splits]
     if (kept, changed) == (normalizers, splits):
         return None
