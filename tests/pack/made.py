@@ -18,6 +18,7 @@ from tokenmill.settings.registers import Register
 from tokenmill.settings.types import SPLITS
 from tokenmill.storage import tables
 from tokenmill.storage.ragged import Ragged, id_dtype, offsets_of
+from tokenmill.store import Store
 from tokenmill.tasks import flatten
 from tokenmill.tokenizer.components import BYTE_SYMBOLS
 from tokenmill.tokenizer.definition import Definition
@@ -68,7 +69,7 @@ def write_tokenizer(root, vocab_size, pad):
         "decoder": {"type": "ByteLevel"},
         "model": {"type": "BPE", "vocab": vocab, "merges": []},
     }
-    Definition(tokenizer, "<|endoftext|>", pad).save(root / "tokenizer", {}, merges=False)
+    Definition(tokenizer, "<|endoftext|>", pad).write(root / "tokenizer", merges=False)
 
 
 def write_shard(root, shard, docs, dtype):
@@ -82,6 +83,11 @@ def write_shard(root, shard, docs, dtype):
         schema = tables.bin_schema(dtype, masks=shard.chat)
         with tables.write_table(root / shard.path(split), schema) as writer:
             writer.write(*columns)
+
+
+def as_given(settings):
+    """Settings as a user could have written them, for a layout that no file describes."""
+    return {"registers": {name: {"files": name} for name in settings.registers}}
 
 
 def make_bins(root, docs, *, per_shard=50, vocab_size=258, pad="<|pad|>", parts=1, **settings):
@@ -104,7 +110,7 @@ def make_bins(root, docs, *, per_shard=50, vocab_size=258, pad="<|pad|>", parts=
     packs = settings.get("pack", {})
     settings["pack"] = {n: replace(p, mode=pack_mode(p, registers)) for n, p in packs.items()}
     settings = Settings(name="made", registers=registers, bins=bins, validation=0.1, **settings)
-    return Layout(settings, sources, shards, vocab_size, pad)
+    return Layout(settings, sources, shards, vocab_size, pad, as_given(settings))
 
 
 def run(root, layout):
@@ -112,7 +118,8 @@ def run(root, layout):
     upstream, warnings = {}, []
     for task in in_process.planned(layout, "pack", "export").values():
         warnings += in_process.call(root, task, upstream).warnings
-        assert all((root / path).is_file() for path in (*task.paths, *flatten(task.inputs)))
+        paths = (*task.paths, *flatten(task.inputs))
+        assert all(Store(root).file(path).is_file() for path in paths)
     return warnings
 
 

@@ -16,6 +16,7 @@ from pack.test_phases import settings
 
 from tokenmill import Packed, TokenmillError
 from tokenmill.settings.packs import Pack
+from tokenmill.store import Store
 
 CHAT = {"talk": {"kind": "chat"}}
 TEXT = documents("a", 60) + documents("tiny", 2)
@@ -122,7 +123,7 @@ def test_a_tiny_register_with_a_large_weight_is_refused(tmp_path):
     pack = Pack(sequence_length=8, tokens=200_000, mix={"a": 1, "tiny": 9})
     with pytest.raises(TokenmillError, match=r"pack\.p\.tokens: this would repeat tiny"):
         made.build(tmp_path, TEXT, pack)
-    assert not list(tmp_path.rglob("*.bucket"))
+    assert not list(Store(tmp_path).file(".work/pack").rglob("*.bucket"))
 
 
 @pytest.mark.parametrize(
@@ -139,7 +140,7 @@ def test_what_the_free_space_cannot_hold_is_refused_before_the_shuffle(
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=10**9, free=free))
     with pytest.raises(TokenmillError, match=r"pack\.p\.tokens: packing needs"):
         made.run(tmp_path, layout)
-    assert not list(tmp_path.rglob("*.bucket"))
+    assert not list(Store(tmp_path).file(".work/pack").rglob("*.bucket"))
 
 
 def capped():

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 from in_process import planned
+from pack.made import as_given
 
 from tokenmill.corpus.source import Source
 from tokenmill.errors import TokenmillError
@@ -25,7 +26,7 @@ def layout(shards=1, size=MB, *, kind="text", vocab_size=1000, pad="<|pad|>", **
     sources = [Source(f"{number}.jsonl", "", size, "") for number in range(shards)]
     parts = [Shard("a", source.name, (source,), size, kind == "chat") for source in sources]
     settings = Settings(name="n", registers={"a": Register(kind=kind)}, **settings)
-    return Layout(settings, {"a": sources}, {"a": parts}, vocab_size, pad)
+    return Layout(settings, {"a": sources}, {"a": parts}, vocab_size, pad, as_given(settings))
 
 
 def pack(**settings):

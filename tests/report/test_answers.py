@@ -11,7 +11,9 @@ from mill import write_jsonl
 from stats.small_run import EOS, bpe, read, sentencepiece
 
 from tokenmill.report import page
+from tokenmill.results.metrics import EXAMPLES
 from tokenmill.settings.model import ReportSettings
+from tokenmill.store import Store
 
 # ruff: noqa: F811
 LONG = "a-register-with-a-very-long-name-" + "x" * 30
@@ -182,7 +184,7 @@ def test_nothing_overflows_a_sheet_of_paper(root, open_page):
 
 
 def redrawn(root, tmp_path, open_page, manifest, **options):
-    for name in ("tokenizer", "stats", ".work"):
+    for name in ("tokenizer", "stats"):
         (tmp_path / name).symlink_to(root / name)
     page.write(
         tmp_path,
@@ -190,7 +192,7 @@ def redrawn(root, tmp_path, open_page, manifest, **options):
         page.LockState(""),
         [],
         ReportSettings(**options),
-        tmp_path / ".work/examples.json",
+        Store(root).file(EXAMPLES),
     )
     return open_page(tmp_path / "report.html")
 

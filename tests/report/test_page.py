@@ -42,7 +42,7 @@ def finish(root, *, excerpts=True, lock="reproduced", warnings=(), name="small",
         state,
         list(warnings),
         ReportSettings(excerpts=excerpts),
-        root / ".work/examples.json",
+        root / "examples.json",
     )
     return root / "report.html"
 

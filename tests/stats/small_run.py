@@ -51,7 +51,7 @@ def sentencepiece(*pieces):
 
 def save(root, tokenizers):
     for folder, tokenizer in tokenizers.items():
-        Definition(json.loads(tokenizer.to_str()), EOS).save(root / folder, {}, merges=False)
+        Definition(json.loads(tokenizer.to_str()), EOS).write(root / folder, merges=False)
 
 
 def judge(root, tokenizers, registers, sampled=None, engine="reference", origin="trained"):
@@ -72,7 +72,7 @@ def judge(root, tokenizers, registers, sampled=None, engine="reference", origin=
         },
         needs={"totals": [f"bins/{name}" for name in registers]},
         outputs={
-            "examples": [".work/examples.json"],
+            "examples": ["examples.json"],
             "metrics": [f"stats/{name}.json" for name in ("compression", "vocabulary", "corpus")],
         },
     )

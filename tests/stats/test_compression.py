@@ -136,5 +136,5 @@ def test_an_extension_counts_changed_documents_and_warns_only_of_its_own_ids(tmp
 
 def test_a_word_start_that_the_tokenizer_adds_is_a_piece_of_its_own(tmp_path):
     judge(tmp_path, {"tokenizer": sentencepiece("▁", "水", "▁a")}, {"r": {"train": ["水 水 a"]}})
-    found = json.loads((tmp_path / ".work/examples.json").read_bytes())["r"]["tokenizer"]
+    found = json.loads((tmp_path / "examples.json").read_bytes())["r"]["tokenizer"]
     assert found == [["", [2]], ["水", [3]], [" ", [2]], ["水", [3]], [" a", [4]]]

@@ -216,7 +216,7 @@ def test_examples_spell_their_text_and_stay_out_of_stats(tmp_path):
     # The space joins the first byte of é.
     main, other = bpe([*MERGES, ("Ġ", "Ã")]), wordpiece("ab", "##c")
     judge(tmp_path, {"tokenizer": main, "compare/wp": other}, {"r": {"validation": ["ABc ab é"]}})
-    found = json.loads((tmp_path / ".work/examples.json").read_bytes())["r"]
+    found = json.loads((tmp_path / "examples.json").read_bytes())["r"]
     assert [text for text, _ in found["tokenizer"]] == ["A", "B", "c", " ab", " é"]
     assert [id for _, ids in found["tokenizer"] for id in ids] == main.encode("ABc ab é").ids
     assert found["compare/wp"] == [

@@ -1,6 +1,7 @@
 import json
 
 import in_process
+from pack.made import as_given
 from stats.small_run import EOS, bpe
 
 from tokenmill.corpus.source import Source
@@ -18,6 +19,7 @@ def planned(budget, **settings):
     layout = Layout(
         Settings(name="n", registers=registers, **settings), {"p": sources}, shards, 9, None
     )
+    layout.given = as_given(layout.settings)
     if layout.settings.tokenizer.origin:
         layout.imported[None] = Imported(Definition(json.loads(bpe().to_str()), EOS), [])
     return in_process.planned(layout, "stats")

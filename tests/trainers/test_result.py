@@ -100,7 +100,7 @@ def test_find_reads_a_rearranged_document_in_its_own_order(demo, tmp_path):
 
 
 def test_the_cards_lines_load_a_copy(demo, tmp_path):
-    copy = shutil.copytree(demo, tmp_path / "copy", ignore=shutil.ignore_patterns(".work"))
+    copy = shutil.copytree(demo, tmp_path / "copy")
     card = (copy / "README.md").read_text("utf-8")
     names = {"folder": str(copy)}
     exec(re.search(r"```python\n(.*?)```", card, re.DOTALL)[1], names)

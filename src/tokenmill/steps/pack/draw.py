@@ -154,9 +154,11 @@ def mix_pack(context: TaskContext, spec: MixSpec) -> dict[str, Draw]:
     quotas = _quotas(spec, {name: order.size for name, order in orders.items()}, earlier)
     for name, quota in quotas.items():
         limits.check_epochs(spec.pack, name, earlier[name] + quota, orders[name].size)
-    folders = [context.inputs("lengths")[0].parents[1], context.root / specs.folder(spec.pack)]
-    needed = spec.footprint.bytes(sum(quotas.values()))
-    limits.check_disk(spec.pack, needed, limits.room_to_write(folders))
+    # A result in S3 has no limit, and each job keeps only its own files on a disk.
+    if not context.address:
+        folders = [context.inputs("lengths")[0].parents[1], context.root / specs.folder(spec.pack)]
+        needed = spec.footprint.bytes(sum(quotas.values()))
+        limits.check_disk(spec.pack, needed, limits.room_to_write(folders))
     draws = {}
     for name, order in orders.items():
         stop = order.place_after(earlier[name] + quotas[name]) if name in quotas else starts[name]

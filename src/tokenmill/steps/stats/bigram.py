@@ -77,11 +77,13 @@ def _training_text(
     """About `BIGRAM_BYTES`: from each register by its size, the passages with the lowest hashes."""
     sizes = {s.register: registers[s.register].count("bytes", "train") for s, _ in spec.training}
     sources, removed = iter(context.task.sources.get("corpus", ())), context.inputs("removed")
+    held_out = next(iter(context.inputs("held_out")), None)
     parts = [Ragged.from_bytes([])]
     for selection, files in spec.training:
         share = BIGRAM_BYTES * sizes[selection.register] // max(sum(sizes.values()), 1)
         streams = [
-            DocumentStream(selection, [next(sources)], removed=removed) for _ in range(files)
+            DocumentStream(selection, [next(sources)], removed=removed, held_out_index=held_out)
+            for _ in range(files)
         ]
         # Where nothing is held out, training rows are measured, and the model must not see those.
         measured = set(map(bytes, registers[selection.register].statistics.passages.views()))
