@@ -6,8 +6,7 @@ import pytest
 from chat.talk import TOOLS, USUAL_KEYS, reply, user
 from corpus.saving import delimited, jsonl, parquet, saved, table
 
-from tokenmill.corpus.readers.cut import cut, read_part
-from tokenmill.corpus.readers.read import parsed, read
+from tokenmill.corpus.readers.read import cut, parsed, read, read_part
 from tokenmill.corpus.source import ReadOptions
 from tokenmill.errors import TokenmillError
 

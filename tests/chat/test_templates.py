@@ -208,6 +208,24 @@ def test_text_beside_calls_that_is_never_written():
     assert not Ours(source("llama3"), talks, keys={"reasoning": None}).refused
 
 
+def test_a_template_without_an_end_of_turn_is_saved_with_the_stop_tokens(tmp_path):
+    opening = "{{ {'user': '<|user|>', 'assistant': '<|assistant|>', 'tool': '[RESULT]'}[m.role] }}"
+    calls = "{% for c in m.tool_calls %}[CALL]{{ c.function | tojson }}{% endfor %}"
+    template = loop(
+        opening + "{{ m.content }}" + calls, "{{ '<|assistant|>' if add_generation_prompt }}"
+    )
+    calling = [user("Q"), reply("", tool_calls=[call({})])]
+    talks = [TALK, calling, [*calling, *TALK], TALK[:3]]
+    ours = Ours(template, talks)
+    learned = [ours.text(row, learned=True).rpartition("}")[2] for row in range(4)]
+    both = "A1<|user|>A2<|user|>"
+    assert learned == [both, "[RESULT]", "<|user|>" + both, "A1<|user|>"]
+    (tmp_path / "t.jinja").write_text(template)
+    saved = saved_template(str(tmp_path / "t.jinja"))
+    assert ours.ids == theirs(tmp_path, saved, talks)[0]
+    assert Ours(saved, talks).ids == ours.ids
+
+
 def test_each_of_several_replies_in_a_row_learns_its_end():
     end = "{{ '</s>' if m.role == 'assistant' and loop.last else '<|eot_id|>' }}"
     template = loop("<|im_start|>{{ m.role }}\n{{ m.content }}" + end, PROMPT)

@@ -157,7 +157,7 @@ class ReplyFinder:
             return after[:end] + "".join(takewhile(str.isspace, closing[end:]))
         if self._always_prompts(extras):
             raise BadRow(UNCLEAR)
-        if later and later[0].role == ASSISTANT:
+        if later and later[0].role == ASSISTANT and not self._header_stops:
             # The next reply's header is no end. Only what would also precede a user's turn is.
             asked = self._render((*turns, USER), extras).partition(place.last)[2]
             after = max(closing, _shared(after, asked), key=len)

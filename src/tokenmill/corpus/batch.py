@@ -1,8 +1,10 @@
 """The form in which documents leave a reader."""
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
+from pathlib import Path
 from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -90,3 +92,14 @@ def documents_of(batches: Sequence[DocumentBatch]) -> DocumentBatch:
         [talk for batch in batches for talk in batch.conversations],
         kept={name: pa.concat_arrays([b.kept[name] for b in batches]) for name in batches[0].kept},
     )
+
+
+def rejected_rows(root: Path, register: str) -> dict[str, set[int]]:
+    """By source, the rows that `rejected.jsonl` lists."""
+    found: dict[str, set[int]] = {}
+    if (path := root / "rejected.jsonl").exists():
+        with path.open("rb") as file:
+            for entry in map(json.loads, file):
+                if entry["register"] == register:
+                    found.setdefault(entry["source"], set()).add(entry["row"])
+    return found

@@ -11,7 +11,7 @@ from tokenmill.corpus import messages as shapes
 from tokenmill.corpus.messages import REASONING, THINK_END, Message
 from tokenmill.corpus.readers import faults
 from tokenmill.corpus.readers.faults import BadRow, Fault
-from tokenmill.corpus.readers.json_value import parse
+from tokenmill.corpus.readers.fields import parse_json
 from tokenmill.corpus.source import ReadOptions
 from tokenmill.settings.chat import ASSISTANT
 
@@ -192,7 +192,7 @@ def _listed(value: object) -> list[object]:
     """A table's cell may hold the list as JSON."""
     if isinstance(value, str | bytes):
         cell = shapes.string(value).encode()
-        value = parse(cell) if cell.lstrip().startswith(b"[") else cell or []
+        value = parse_json(cell) if cell.lstrip().startswith(b"[") else cell or []
     if not isinstance(value, list):
         raise BadRow(faults.NOT_MESSAGES)
     return value
@@ -242,7 +242,7 @@ def _text_or_messages(value: object) -> str | list[object]:
     text = _text(value)
     if text.startswith("[") and ('"role"' in text or '"from"' in text):
         try:
-            listed = parse(text.encode())
+            listed = parse_json(text.encode())
         except BadRow:
             return text
         if isinstance(listed, list) and all(map(shapes.is_message, listed)):
@@ -295,7 +295,7 @@ def _decoded(value: object) -> object:
     """A table's cell may hold a value as JSON."""
     if not isinstance(value, str | bytes | float):
         return value
-    return parse(text.encode()) if (text := _text(value).strip()) else None
+    return parse_json(text.encode()) if (text := _text(value).strip()) else None
 
 
 def _call(call: Message) -> tuple[str, object]:

@@ -8,7 +8,7 @@ import msgspec
 
 from tokenmill.corpus.readers import faults
 from tokenmill.corpus.readers.faults import BadRow, Fault
-from tokenmill.corpus.readers.json_value import parse
+from tokenmill.corpus.readers.fields import parse_json
 
 # `role` and `content`, which is None only beside `tool_calls`; other keys only with a value.
 Message: TypeAlias = dict[str, Any]
@@ -83,7 +83,7 @@ def arguments_of(function: Message) -> Any:
     try:
         return msgspec.json.decode(arguments)
     except (msgspec.DecodeError, RecursionError):
-        return plain_json(parse(arguments.encode())) if arguments.strip() else {}
+        return plain_json(parse_json(arguments.encode())) if arguments.strip() else {}
 
 
 def string(value: object) -> str:
@@ -119,7 +119,7 @@ def plain_json(value: object) -> Any:
 def _object(message: object) -> Message:
     # `datasets` stores messages whose keys vary as JSON.
     if isinstance(message, str) and message.startswith("{"):
-        message = parse(string(message).encode())
+        message = parse_json(string(message).encode())
     if not isinstance(message, dict):
         raise BadRow(faults.BAD_MESSAGE)
     return message
@@ -222,7 +222,7 @@ def _call(given: object) -> Message:
 
 def _json(text: str | bytes | None) -> Any:
     try:
-        return parse(string(text).encode())
+        return parse_json(string(text).encode())
     except BadRow as bad:
         raise BadRow(BAD_CALL, bad.detail) from None
 

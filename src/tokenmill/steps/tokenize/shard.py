@@ -106,7 +106,6 @@ def tokenize(context: TaskContext, spec: Spec) -> ShardResult:
         {source: dict(+fates) for source, fates in stream.fates.items()},
         f"{engine} ({reason})" if reason else engine,
         whole.lost,
-        stream.warnings,
     )
 
 
