@@ -48,10 +48,10 @@ class Item(NamedTuple):
     etag: str
 
 
-def listing(bucket: str, prefix: str, given: Any = None) -> list[Item] | None:
+def listing(bucket: str, prefix: str) -> list[Item] | None:
     """List the objects with this prefix, or return None if there is no such bucket."""
     try:
-        pages = (given or client()).get_paginator("list_objects_v2")
+        pages = client().get_paginator("list_objects_v2")
         return [
             Item(item["Key"], item["Size"], item["ETag"])
             for page in pages.paginate(Bucket=bucket, Prefix=prefix)
