@@ -29,7 +29,10 @@ __all__ = ["Token", "Tokenizer"]
 
 
 class Token(NamedTuple):
-    """`text` is `source[start:end]`. Tokens that share the bytes of a character all span it."""
+    """An id, with the part `source[start:end]` of the text that it stands for.
+
+    Tokens that share the bytes of a character all span that character.
+    """
 
     id: int
     text: str
@@ -38,7 +41,10 @@ class Token(NamedTuple):
 
 
 class Tokenizer:
-    """Made by `load` or `train`. It can be pickled, and shared between threads."""
+    """A tokenizer that gives the ids of the workflow's bins.
+
+    Make one with `load` or `train`. It can be pickled, and shared between threads.
+    """
 
     def __init__(self, _source: Definition | utf16.Stored, _engine: Engine = "fast") -> None:
         _check_choice("engine", _engine, get_args(Engine))
@@ -110,7 +116,24 @@ class Tokenizer:
         post_process: bool = False,
         add_eos: bool = False,
     ) -> list[int]:
-        before, after = self._frame(post_process, add_eos)
+        """Turn a text into ids.
+
+        A special token in the text is encoded as ordinary text. Otherwise whoever wrote the text
+        could end a document, or start a turn, by quoting the token. Pass `allow_special` only for
+        text that you wrote yourself.
+
+        `post_process` adds the tokens that the tokenizer puts around a text, such as a BOS.
+        `add_eos` ends the ids as a document ends in the bins.
+
+        >>> gpt2 = Tokenizer.load("openai-community/gpt2")
+        >>> gpt2.encode("Hello, world!", add_eos=True)
+        [15496, 11, 995, 0, 50256]
+        >>> gpt2.encode("<|endoftext|>")
+        [27, 91, 437, 1659, 5239, 91, 29]
+        >>> gpt2.encode("<|endoftext|>", allow_special=True)
+        [50256]
+        """
+        before, after = self._ids_around_text(post_process, add_eos)
         return [*before, *self._encode_one(text, allow_special).tolist(), *after]
 
     def encode_batch(
@@ -121,8 +144,8 @@ class Tokenizer:
         post_process: bool = False,
         add_eos: bool = False,
     ) -> list[list[int]]:
-        """`encode` for each text, on all cores."""
-        before, after = self._frame(post_process, add_eos)
+        """Encode each text as `encode` does, on all cores."""
+        before, after = self._ids_around_text(post_process, add_eos)
         rows = []
         for batch in arrays.text_batches(texts):
             with self._lock:
@@ -132,9 +155,11 @@ class Tokenizer:
         return rows
 
     def count(self, text: str, *, allow_special: bool = False) -> int:
+        """Count the ids that `encode` gives for a text, with no token added around it."""
         return len(self._encode_one(text, allow_special))
 
     def tokens(self, text: str, *, allow_special: bool = False) -> list[Token]:
+        """Encode a text, and give each id with the characters that it stands for."""
         texts = Ragged.from_bytes([arrays.utf8(text)])
         with self._lock:
             ids, spans = self._codec.offsets(texts, controls=allow_special)
@@ -142,12 +167,13 @@ class Tokenizer:
         return [Token(index, text[start:end], start, end) for index, (start, end) in found]
 
     def decode(self, ids: Iterable[int], *, skip_special: bool = False) -> str:
-        """Ids that stop within a character give U+FFFD for it."""
+        """Turn ids back into text. Ids that stop within a character give U+FFFD for it."""
         return self.decode_batch([ids], skip_special=skip_special)[0]
 
     def decode_batch(
         self, rows: Iterable[Iterable[int]], *, skip_special: bool = False
     ) -> list[str]:
+        """Decode each row as `decode` does. `skip_special` leaves special tokens out."""
         ids = arrays.id_rows(rows)
         if skip_special:
             ids = arrays.without(ids, list(self._definition.specials.values()))
@@ -164,17 +190,20 @@ class Tokenizer:
         post_process: bool = True,
         add_eos: bool = False,
     ) -> dict[str, NDArray[np.int64]]:
-        """A padded row for each text. `max_length` cuts the text, not the tokens around it."""
+        """Encode texts as the padded int64 matrices that a model takes, with a row for each.
+
+        `max_length` cuts the text, and keeps the tokens around it.
+        """
         _check_choice("padding_side", padding_side, ("left", "right"))
         for name in names:
             _check_choice("names", name, arrays.INPUT_NAMES)
-        before, after = self._frame(post_process, add_eos)
+        before, after = self._ids_around_text(post_process, add_eos)
         room = None if max_length is None else max_length - len(before) - len(after)
         if room is not None and room < 1:
             raise TokenmillError(f"max_length: {max_length} leaves no room for the text.")
         rows = self.encode_batch(texts, allow_special=allow_special)
         rows = [[*before, *row[:room], *after] for row in rows]
-        pad = self._needed("pad", self.pad_id) if len(set(map(len, rows))) > 1 else 0
+        pad = self._required_id("pad", self.pad_id) if len(set(map(len, rows))) > 1 else 0
         inputs = arrays.padded(rows, pad, left=padding_side == "left")
         return {name: inputs[name] for name in names}
 
@@ -190,11 +219,12 @@ class Tokenizer:
 
     @property
     def special_tokens(self) -> dict[str, int]:
+        """The control tokens with their ids. Text gives those only with `allow_special`."""
         return dict(self._definition.specials)
 
     @property
     def added_tokens(self) -> dict[str, int]:
-        """Those that are not special, and so are matched in text."""
+        """The added tokens that are not special, and so are matched in text."""
         definition = self._definition
         return {t: i for t, i in definition.added.items() if t not in definition.specials}
 
@@ -205,6 +235,7 @@ class Tokenizer:
 
     @property
     def pad_id(self) -> int | None:
+        """The id that fills a short row, or None if the tokenizer has no pad token."""
         return self._definition.specials.get(self._definition.pad or "")
 
     @property
@@ -227,14 +258,14 @@ class Tokenizer:
         with self._lock:
             return self._codec.encode_one(arrays.utf8(text), controls=controls)
 
-    def _frame(self, post_process: bool, add_eos: bool) -> tuple[list[int], list[int]]:
+    def _ids_around_text(self, post_process: bool, add_eos: bool) -> tuple[list[int], list[int]]:
         before, after = self._codec.frame if post_process else ([], [])
         if add_eos:
-            eos = self._needed("eos", self.eos_id if self._definition.end_is_known else None)
+            eos = self._required_id("eos", self.eos_id if self._definition.end_is_known else None)
             after = after if after[-1:] == [eos] else [*after, eos]
         return before, after
 
-    def _needed(self, key: str, index: int | None) -> int:
+    def _required_id(self, key: str, index: int | None) -> int:
         if index is None:
             raise TokenmillError(
                 f"This tokenizer has no {key} token for documents. Load it with {key}= one of its "

@@ -136,7 +136,7 @@ def test_keys_that_cannot_work_are_refused(keys, message):
 
 
 def test_save_takes_a_template_file(tmp_path):
-    template = "{% for message in messages %}<|user|>{{ message.content }}{% endfor %}"
+    template = "{% for message in messages %}<|user|>{{ message.content + eos_token }}{% endfor %}"
     (tmp_path / "own.jinja").write_text(template)
     Tokenizer.train(TEXTS, vocab_size=270).save(tmp_path / "saved", chat=tmp_path / "own.jinja")
     assert (tmp_path / "saved/chat_template.jinja").read_text() == template

@@ -33,11 +33,6 @@ def expand_compare(given: Keys) -> Keys:
     return {**given, "compare": dict(found)} if found else given
 
 
-def compare_warnings(given: Keys) -> list[str]:
-    """Name the compared tokenizers that, unasked, split text otherwise than the main one."""
-    return []
-
-
 def check_translations(settings: Settings) -> None:
     """Refuse a parity tokenizer that has nothing to steer by, or nothing to balance."""
     for compared, tokenizer in settings.tokenizers.items():

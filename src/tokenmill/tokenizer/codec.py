@@ -18,24 +18,39 @@ from tokenmill.tokenizer.encoding.text_model import text_model
 
 
 class Codec(Protocol):
+    """Turns text into ids and back, for `tokenmill.Tokenizer`."""
+
     definition: Definition
     engine: Engine
     # What the post-processor puts before and after a text.
     frame: tuple[list[int], list[int]]
 
     @property
-    def lossless(self) -> bool: ...
-    def load(self) -> None: ...
-    def encode_one(self, text: bytes, *, controls: bool) -> Array: ...
-    def encode(self, texts: Ragged, *, controls: bool, parallel: bool) -> Ragged: ...
+    def lossless(self) -> bool:
+        """Whether decoding always gives the text back."""
+
+    def load(self) -> None:
+        """Load now what would otherwise wait for the first long text."""
+
+    def encode_one(self, text: bytes, *, controls: bool) -> Array:
+        """The ids of one UTF-8 text. With `controls`, a special token in it gives its id."""
+
+    def encode(self, texts: Ragged, *, controls: bool, parallel: bool) -> Ragged:
+        """The ids of each row of UTF-8, on all cores if `parallel`."""
+
     def offsets(self, text: Ragged, *, controls: bool) -> tuple[Array, Array]:
         """The ids of one text, and the start and end of each in characters."""
 
-    def decode(self, ids: Ragged) -> list[str]: ...
-    def save(self, folder: Path) -> None: ...
+    def decode(self, ids: Ragged) -> list[str]:
+        """The text of each row of ids."""
+
+    def save(self, folder: Path) -> None:
+        """Write the tokenizer's files, except for a chat template."""
 
 
 class Standard:
+    """The codec of any tokenizer that a `tokenizer.json` describes."""
+
     def __init__(self, definition: Definition, engine: Engine) -> None:
         self._encoder = Encoder(definition, engine)
         self.definition, self.engine = definition, self._encoder.engine
@@ -43,9 +58,11 @@ class Standard:
 
     @property
     def lossless(self) -> bool:
+        """Whether decoding always gives the text back."""
         return self._encoder.lossless
 
     def encode(self, texts: Ragged, *, controls: bool, parallel: bool) -> Ragged:
+        """The ids of each row of UTF-8, on all cores if `parallel`."""
         ids = self._encoder.encode(texts, parallel=parallel)
         self._encoder.check()
         if controls and (rows := self._rows_with_specials(texts)):
@@ -54,14 +71,17 @@ class Standard:
         return ids
 
     def encode_one(self, text: bytes, *, controls: bool) -> Array:
+        """The ids of one UTF-8 text. With `controls`, a special token in it gives its id."""
         if controls and self._specials.search(text):
             return self._with_controls.encode_one(text)
         return self._encoder.encode_one(text)
 
     def load(self) -> None:
+        """Load now what would otherwise wait for the first long text."""
         self._encoder.load()
 
     def offsets(self, text: Ragged, *, controls: bool) -> tuple[Array, Array]:
+        """The ids of one text, and the start and end of each in characters."""
         if controls and self._rows_with_specials(text):
             ids, spans = self._with_controls.encode_with_spans(text)
         else:
@@ -70,9 +90,11 @@ class Standard:
         return ids.values, in_characters(spans, character_starts(text.values))
 
     def decode(self, ids: Ragged) -> list[str]:
+        """The text of each row of ids."""
         return [str(view, "utf-8", "replace") for view in self._encoder.decode(ids).views()]
 
     def save(self, folder: Path) -> None:
+        """Write the tokenizer's files, except for a chat template."""
         json = self.definition.json
         merges = json["model"]["type"] == "BPE" and split_name(json["pre_tokenizer"]) is not None
         self.definition.write(folder, merges=merges)

@@ -2,10 +2,12 @@
 
 import json
 import re
+from collections.abc import Sequence
 from functools import cache
 from itertools import product
 from typing import Any, NamedTuple
 
+from tokenmill.errors import TokenmillError
 from tokenmill.settings.tokenizer import TokenizerSettings
 
 Json = dict[str, Any]
@@ -176,6 +178,22 @@ def added_token(content: str, index: int, special: bool) -> Json:
     """An entry of `added_tokens` that matches exactly its own text."""
     plain = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False}
     return {"id": index, "content": content, **plain, "special": special}
+
+
+def with_vocab(model: Json, tokens: dict[str, int]) -> Json:
+    """The model with these tokens too. The library renumbers added tokens that it lacks."""
+    vocab = sorted((model["vocab"] | tokens).items(), key=lambda entry: entry[1])
+    return model | {"vocab": dict(vocab)}
+
+
+def check_decodes(added: Sequence[str]) -> None:
+    """Refuse a token that a byte-level decoder would read as other bytes."""
+    for token in added:
+        if not token.isascii() and set(token) <= set(BYTE_SYMBOLS):
+            raise TokenmillError(
+                f"tokenizer.added_tokens: {token!r} would not decode to itself, because a "
+                "byte-level vocabulary uses its characters to spell other bytes. Remove it."
+            )
 
 
 def splitter(normalizer: Json | None, pre_tokenizer: Json | None, model: Json | None = None) -> Any:

@@ -1,17 +1,19 @@
 """A tokenizer as data: its `tokenizer.json`, its named tokens, and its folder."""
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import takewhile
+from itertools import count, islice, takewhile
 from pathlib import Path
 
 import msgspec
 
-from tokenmill.settings.tokenizer import FIM
+from tokenmill.errors import TokenmillError
+from tokenmill.settings.tokenizer import FIM, RESERVED
 from tokenmill.storage import files
+from tokenmill.tokenizer import components
 from tokenmill.tokenizer.components import Json
 
 # The key of `tokenizer_config.json` for the `bos`, `eos` and `fim` of documents, where they differ
@@ -26,7 +28,7 @@ _FIXED_CONFIG = {
 
 @dataclass(frozen=True)
 class Definition:
-    """All that a tokenizer's folder says."""
+    """Everything that a tokenizer's folder says about it."""
 
     json: Json = field(repr=False)
     # The saved `eos_token`, at which a model stops. Documents end with `document_end`.
@@ -111,6 +113,43 @@ class Definition:
         adding = {"post_processor": _bos_processor(bos, self.specials[bos])}
         return replace(self, json=self.json | adding, bos=bos)
 
+    def with_tokens(self, specials: Sequence[str], added: Sequence[str] = ()) -> "Definition":
+        """This tokenizer with those of the tokens that it lacks, after its highest id."""
+        new = [token for token in (*specials, *added) if token not in self.added]
+        self._check_new_tokens(specials, added)
+        if not new:
+            return self
+        free = count(self.vocab_size)
+        ids = {t: self.vocab[t] if t in self.vocab else next(free) for t in new}
+        special = set(specials)
+        entries = [components.added_token(token, ids[token], token in special) for token in new]
+        entries = sorted(self.json["added_tokens"] + entries, key=lambda entry: entry["id"])
+        model = self.json["model"]
+        if model["type"] == "BPE":
+            model = components.with_vocab(model, self.added | ids)
+        return replace(self, json=self.json | {"added_tokens": entries, "model": model})
+
+    def with_reserved(self, least: int, multiple_of: int = 1) -> "Definition":
+        """This tokenizer with `least` spare special tokens, and more up to a multiple."""
+        number = least + -(self.vocab_size + least) % multiple_of
+        names = (name for name in map(RESERVED.format, count()) if name not in self.vocab)
+        return self.with_tokens(list(islice(names, number)))
+
+    def _check_new_tokens(self, specials: Sequence[str], added: Sequence[str]) -> None:
+        for token in specials:
+            if token not in self.specials and token in self.vocab:
+                raise TokenmillError(
+                    f"special_tokens: {token!r} is an ordinary token of this tokenizer, which "
+                    "text can spell. Choose another name."
+                )
+        for token in added:
+            if token in self.specials:
+                raise TokenmillError(
+                    f"added_tokens: {token!r} is a special token already. Remove it."
+                )
+        if any(step["type"] == "ByteLevel" for step in components.steps(self.json["decoder"])):
+            components.check_decodes([token for token in added if token not in self.added])
+
     @classmethod
     def load(cls, folder: Path) -> "Definition":
         """Read a folder that `write` wrote. Other people's files go through `origin`."""
@@ -140,7 +179,7 @@ class Definition:
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Each merge is a list, and the cycle collector would spend most of the time on those."""
+    """Pause the cycle collector, which would take most of the time to read the merges."""
     collecting = gc.isenabled()
     gc.disable()
     try:
@@ -151,7 +190,7 @@ def collector_paused() -> Iterator[None]:
 
 
 def model_vocab(model: Json) -> dict[str, int]:
-    """Unigram lists its pieces with their scores; the other models map them to ids."""
+    """A model's tokens with their ids. Unigram lists its pieces with scores instead."""
     vocab = model["vocab"]
     if isinstance(vocab, dict):
         return vocab

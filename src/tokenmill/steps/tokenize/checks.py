@@ -1,4 +1,4 @@
-"""Holding the settings against the tokenizer, before any job."""
+"""Checking that the tokenizer has what the settings ask of it, before any job."""
 
 from msgspec.structs import replace
 
@@ -10,7 +10,6 @@ from tokenmill.steps.tokenize.chat_checks import checked_chat
 from tokenmill.tokenizer import fim
 from tokenmill.tokenizer.boundaries import resolved_settings, with_boundaries
 from tokenmill.tokenizer.definition import Definition
-from tokenmill.tokenizer.training.append import with_reserved
 from tokenmill.tokenizer.training.kinds import trainer_for
 
 
@@ -19,7 +18,7 @@ def planned_definition(layout: Layout) -> Definition:
     if None in layout.imported:
         return layout.imported[None].definition
     asked = layout.settings.tokenizer
-    draft = with_reserved(Definition(trainer_for(asked).draft()), asked.reserved)
+    draft = Definition(trainer_for(asked).draft()).with_reserved(asked.reserved)
     return with_boundaries(draft, asked)
 
 

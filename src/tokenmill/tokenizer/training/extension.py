@@ -19,7 +19,6 @@ from tokenmill.storage.ragged import Array, Ragged, offsets_of
 from tokenmill.tokenizer import components
 from tokenmill.tokenizer.components import BYTE_SYMBOLS, Json, Split
 from tokenmill.tokenizer.definition import Definition
-from tokenmill.tokenizer.training import append
 
 _SPACE_MARK = "▁"
 # SentencePiece cuts no text, but learns within words and leaves digits single. So does this.
@@ -90,7 +89,7 @@ def extend(
     words, weights = _count(base.json, batches, threads)
     tokens, merges = _learn(base, words, weights, settings)
     ids = {token: index for index, token in enumerate(tokens, base.vocab_size)}
-    model = append.with_vocab(base.json["model"], base.added | ids)
+    model = components.with_vocab(base.json["model"], base.added | ids)
     return replace(base, json=base.json | {"model": model | {"merges": model["merges"] + merges}})
 
 

@@ -8,7 +8,6 @@ from tokenmill.settings.tokenizer import TokenizerSettings
 from tokenmill.tokenizer import components
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.loading import origin
-from tokenmill.tokenizer.training import append
 
 
 def load(settings: TokenizerSettings, files: dict[str, Path]) -> Definition:
@@ -24,8 +23,8 @@ def load_base(settings: TokenizerSettings, files: dict[str, Path]) -> Definition
 def completed(base: Definition, settings: TokenizerSettings) -> Definition:
     """The tokenizer with the special, added and reserved tokens of the settings, in their roles."""
     if settings.grows:
-        base = append.with_tokens(base, settings.new_special_tokens, settings.added_tokens)
-        base = append.with_reserved(base, settings.reserved, settings.multiple_of or 1)
+        base = base.with_tokens(settings.new_special_tokens, settings.added_tokens)
+        base = base.with_reserved(settings.reserved, settings.multiple_of or 1)
     return origin.configured(base, settings)
 
 

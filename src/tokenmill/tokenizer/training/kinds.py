@@ -14,7 +14,6 @@ from tokenmill.storage.ragged import Ragged
 from tokenmill.tokenizer import components
 from tokenmill.tokenizer.components import BYTE_SYMBOLS, Json
 from tokenmill.tokenizer.kernels.counts import Counts
-from tokenmill.tokenizer.training.append import check_decodes
 from tokenmill.tokenizer.training.trainer import BaseTrainer, Batches, Learned, TrainingData
 
 # The reference's longest match is worse than quadratic in a word's length, so words are cut.
@@ -63,7 +62,7 @@ class BpeTrainer(BaseTrainer):
 
     def first_tokens(self) -> list[str]:
         """The special and added tokens. One that would decode to other bytes is refused."""
-        check_decodes(self.settings.added_tokens)
+        components.check_decodes(self.settings.added_tokens)
         return super().first_tokens()
 
     def pre_tokenizer(self) -> Json:

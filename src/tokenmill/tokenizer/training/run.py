@@ -15,7 +15,6 @@ from tokenmill.tokenizer.components import Json
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.loading import origin
 from tokenmill.tokenizer.training import imported
-from tokenmill.tokenizer.training.append import with_reserved
 from tokenmill.tokenizer.training.kinds import trainer_for
 from tokenmill.tokenizer.training.trainer import BaseTrainer, Batches, TrainingData
 
@@ -40,7 +39,7 @@ def train(data: TrainingData, sizes: Sequence[TokenizerSettings]) -> Iterator[Tr
         trainer = trainer_for(settings)
         json = trainer.tokenizer_json(learned)
         _check(json, trainer)
-        definition = with_reserved(Definition(json), settings.reserved)
+        definition = Definition(json).with_reserved(settings.reserved)
         yield Trained(with_boundaries(definition, settings), largest.warnings)
 
 
