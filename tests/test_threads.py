@@ -8,7 +8,7 @@ import pytest
 from corpus.saving import jsonl, parquet, saved, table
 from project import sentences
 
-from tokenmill.corpus.readers import collect, records
+from tokenmill.corpus.readers import collect, streams
 from tokenmill.errors import TokenmillError
 from tokenmill.results.deep import mismatches
 from tokenmill.results.manifest import Manifest
@@ -39,7 +39,7 @@ REFUSING = (
 
 @pytest.fixture(autouse=True)
 def small_stretches(monkeypatch):
-    monkeypatch.setattr(records, "BLOCK", 500)
+    monkeypatch.setattr(streams, "BLOCK", 500)
     monkeypatch.setattr(collect, "BATCH_BYTES", 1500)
     monkeypatch.setattr(shard, "_LEAST_BYTES", 2000)
 

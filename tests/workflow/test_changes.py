@@ -51,7 +51,7 @@ def kinds(plan, names):
     return {"/".join(name.removeprefix("tokenize/").split("/")[:2]) for name in names}
 
 
-CHAT = {"chat/talk", "check_conversations"}
+CHAT = {"chat/talk"}
 BINS = {"bins/web", "bins/big"} | CHAT
 TRAINING = {"count_pretokens/gpt2-none", "train_tokenizer", "write_chat_template"}
 

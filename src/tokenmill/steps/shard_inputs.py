@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from tokenmill.corpus.documents import DocumentStream
-from tokenmill.corpus.readers.cut import cut
+from tokenmill.corpus.readers.read import cut
 from tokenmill.corpus.selection import Selection, held_out_registers
 from tokenmill.corpus.source import Part, ReadOptions, Source
 from tokenmill.corpus.stamps import is_local
