@@ -141,6 +141,7 @@ def test_exclude_as_people_write_it(exclude, gone):
 def test_exclude_has_the_syntax_of_files_and_not_of_gitignore(name, monkeypatch):
     make(f"{name}/repo/{name}/x.py", f"{name}/repo/y/{name}", f"{name}/repo/z.py")
     monkeypatch.chdir(name)
+    assert names("repo", exclude=["x.py", "y"]) == ["z.py"]
     assert names("repo", exclude=[glob.escape(name)]) == ["z.py"]
     assert names("repo", exclude=[f"repo/{glob.escape(name)}/*", "y/*"]) == ["z.py"]
 

@@ -121,11 +121,13 @@ def _matcher(patterns: list[list[str]]) -> Callable[[str], bool]:
         return lambda path: False
     from pathspec import PathSpec
 
-    lines = ["/" + "/".join(parts) for parts in patterns if parts]
+    # Its `**` does not cross a newline, so NUL, which no name has, stands in for that.
+    lines = ["/" + "/".join(parts).replace("\n", "\0") for parts in patterns if parts]
     try:
-        return PathSpec.from_lines("gitignore", lines).match_file
+        spec = PathSpec.from_lines("gitignore", lines)
     except re.error as error:
         raise TokenmillError(f"`exclude`: a glob is invalid ({error.msg}).") from None
+    return lambda path: spec.match_file(path.replace("\n", "\0"))
 
 
 def path_parts(path: str) -> list[str]:
