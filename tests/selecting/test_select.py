@@ -13,7 +13,7 @@ import pytest
 from project import changed
 
 from tokenmill import TokenmillError
-from tokenmill.corpus.distinct import DistinctSketch
+from tokenmill.corpus.documents import DistinctSketch
 from tokenmill.corpus.removed import HeldOutIndex
 from tokenmill.results.deep import mismatches
 from tokenmill.results.find import Search

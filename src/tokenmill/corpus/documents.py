@@ -3,19 +3,20 @@
 The sample, the bins, the figures and `verify --deep` all draw from here.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
+from itertools import pairwise, repeat
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from xxhash import xxh3_64_intdigest
 
 from tokenmill.corpus.batch import DocumentBatch, Rejected
-from tokenmill.corpus.distinct import DistinctSketch
-from tokenmill.corpus.holdout import hashes, is_held_out
 from tokenmill.corpus.readers.read import Chunk, parsed, read_part, reader_of
 from tokenmill.corpus.removed import (
     DUPLICATE,
@@ -29,10 +30,11 @@ from tokenmill.corpus.selection import Selection
 from tokenmill.corpus.source import Part, Source
 from tokenmill.errors import TokenmillError
 from tokenmill.process_pool import ProcessPool, Result, Target
-from tokenmill.storage.ragged import Array, to_arrow
+from tokenmill.storage.ragged import Array, Ragged, to_arrow
 from tokenmill.storage.tables import repeated, write_table
 
 _MOST_CHUNKS = 2000
+_SKETCH_BITS = 15  # 2^15 counters give a standard error of 0.6%.
 _NO_ROWS = np.empty(0, np.int64)
 
 # Says which of a batch's documents to keep. None keeps all.
@@ -45,6 +47,52 @@ class Documents(NamedTuple):
     source: str
     batch: DocumentBatch
     held_out: Array  # for each document, whether it stays out of training
+
+
+def text_hashes(batch: DocumentBatch, seed: int) -> Array:
+    """Hash each document's text. That of a conversation is its messages, joined by newlines."""
+    views = batch.texts.views()
+    if batch.turns is not None:
+        views = [memoryview(b"\n".join(views[a:b])) for a, b in pairwise(batch.turns.tolist())]
+    return np.fromiter(map(xxh3_64_intdigest, views, repeat(seed)), np.uint64, len(views))
+
+
+def is_held_out(hashes: Array, validation: float) -> Array:
+    """Tell by `text_hashes` which documents are held out, so that equal texts fall on one side."""
+    return hashes < np.uint64(math.ceil(validation * 2**64))
+
+
+def texts_of(batch: DocumentBatch, chosen: Array) -> tuple[Ragged, Array]:
+    """Return the texts or messages of the documents that a mask chooses, and the row of each."""
+    rows = batch.rows
+    if batch.turns is not None:
+        messages = np.diff(batch.turns)
+        chosen, rows = np.repeat(chosen, messages), np.repeat(rows, messages)
+    return batch.texts.take(np.flatnonzero(chosen)), rows[chosen]
+
+
+class DistinctSketch:
+    """A HyperLogLog sketch, which estimates from their hashes how many documents are distinct."""
+
+    def __init__(self) -> None:
+        self.counters: Array = np.zeros(1 << _SKETCH_BITS, np.uint8)
+
+    def add(self, hashes: Array) -> None:
+        """Count the documents with these 64-bit hashes."""
+        _, bit_length = np.frexp((hashes >> np.uint64(_SKETCH_BITS)).astype(np.float64))
+        slots = hashes & np.uint64((1 << _SKETCH_BITS) - 1)
+        np.maximum.at(self.counters, slots, (65 - _SKETCH_BITS - bit_length).astype(np.uint8))
+
+    def merge(self, counters: Array) -> None:
+        """Count the documents of another sketch too."""
+        np.maximum(self.counters, counters, out=self.counters)
+
+    def estimate(self) -> float:
+        """Return about how many distinct documents were counted."""
+        size, empty = len(self.counters), int(np.count_nonzero(self.counters == 0))
+        raw = 0.7213 * size * size / float(np.sum(0.5 ** self.counters.astype(np.float64)))
+        # While some counters are still empty, their number gives the better estimate.
+        return size * math.log(size / empty) if empty and raw < 4 * size else raw
 
 
 class _WorkItem(NamedTuple):
@@ -126,7 +174,7 @@ class DocumentStream:
 
     def sketches(self) -> dict[str, Array]:
         """Return the sketch of distinct documents, and the `keep` fields that had a value."""
-        return {"distinct": self._distinct.registers, "filled": np.array(sorted(self._filled), str)}
+        return {"distinct": self._distinct.counters, "filled": np.array(sorted(self._filled), str)}
 
     def _documents(
         self, pool: ProcessPool[Target], work: Callable[[Target, list[Documents]], list[Documents]]
@@ -230,7 +278,7 @@ def _select(
             rows = staying.rows[indices]
             copies = [registers, sources, to_arrow(rows), reasons, *index.positions(entries)]
             staying, fates[DUPLICATE] = staying.select(~np.isin(staying.rows, rows)), count
-    found = hashes(staying, selection.seed)
+    found = text_hashes(staying, selection.seed)
     is_train = selection.use == "train"
     held_out = is_held_out(found, selection.validation) if is_train else np.ones(len(found), bool)
     fates["evaluation" if selection.use == "evaluation" else "written"] = len(found)

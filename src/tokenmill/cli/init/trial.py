@@ -15,8 +15,7 @@ import numpy as np
 from tokenmill.cli.init.registers import Proposal, is_source_code
 from tokenmill.cli.init.survey import lenient
 from tokenmill.corpus.batch import DocumentBatch, documents_of
-from tokenmill.corpus.documents import DocumentStream
-from tokenmill.corpus.holdout import hashes, is_held_out, texts_of
+from tokenmill.corpus.documents import DocumentStream, is_held_out, text_hashes, texts_of
 from tokenmill.corpus.removed import digests
 from tokenmill.corpus.selection import Selection
 from tokenmill.corpus.source import Source
@@ -84,7 +83,7 @@ def try_registers(registers: list[Proposal]) -> Trial:
             for name, documents in found.items():
                 stays[name][documents] = False
     trial.has_copies = _drop_copies(training, list(held_out.values()), stays)
-    hashed = {name: hashes(batch, DEFAULTS.seed) for name, batch in training.items()}
+    hashed = {name: text_hashes(batch, DEFAULTS.seed) for name, batch in training.items()}
     trial.validation = _validation([hashed[name][stays[name]] for name in training], total)
     for name, batch in training.items():
         kept = batch.select(stays[name] & ~is_held_out(hashed[name], trial.validation))

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from msgspec import Struct
 
-from tokenmill.corpus.documents import DocumentFilter, Documents, DocumentStream
-from tokenmill.corpus.holdout import texts_of
+from tokenmill.corpus.documents import DocumentFilter, Documents, DocumentStream, texts_of
 from tokenmill.corpus.selection import Selection
 from tokenmill.layout import Layout, SampleResult, sample_path
 from tokenmill.process_pool import ProcessPool

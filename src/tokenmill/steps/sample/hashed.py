@@ -15,8 +15,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from tokenmill.corpus.batch import DocumentBatch
-from tokenmill.corpus.documents import DocumentFilter, DocumentStream
-from tokenmill.corpus.holdout import hashes
+from tokenmill.corpus.documents import DocumentFilter, DocumentStream, text_hashes
 from tokenmill.process_pool import ProcessPool
 from tokenmill.storage.ragged import Array, Ragged
 
@@ -56,7 +55,7 @@ class _Lowest:
 
     def offer(self, batch: DocumentBatch, training: Array, source: int) -> None:
         """Take in those documents of the mask `training` that may still be among the lowest."""
-        keys = hashes(batch, self._seed)
+        keys = text_hashes(batch, self._seed)
         wanted = (keys <= self._ceiling) & training
         found = [
             self._keep(batch, document, keys[document], source)
