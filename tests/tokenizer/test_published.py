@@ -65,7 +65,7 @@ def talk(chat_encoder, messages):
         ("openai-community/gpt2", "fast", "<|endoftext|>", True),
         (SMOLLM2, "fast", "<|im_end|>", False),
         ("google-bert/bert-base-uncased", "fast", None, False),
-        ("FacebookAI/xlm-roberta-base", "fast", None, False),
+        ("FacebookAI/xlm-roberta-base", "fast", "</s>", False),
     ],
 )
 def test_hub_tokenizers_give_their_own_ids(
@@ -82,7 +82,7 @@ def test_hub_tokenizers_give_their_own_ids(
     monkeypatch.setattr(encoder_module, "PIECE", 50)
     encoder = Encoder(definition)
     encoder.load()
-    ids = encode(encoder, texts, by=("gigatoken", 0.9) if "gpt2" in name else "kernels")
+    ids = encode(encoder, texts, by=("gigatoken", 0.75) if "gpt2" in name else "kernels")
     assert ids == expect(oracle, texts)
     assert (encoder.engine, definition.eos, encoder.lossless) == (engine, eos, lossless)
     assert (encoder.lost == 0) == lossless
