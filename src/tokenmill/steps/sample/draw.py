@@ -41,7 +41,7 @@ def plan(layout: Layout) -> Iterator[Task]:
         size = layout.size(name) if hashed else kept
         yield Task(
             wildcards=(name,),
-            spec=Spec(layout.selection(name), budget, hashed),
+            spec=Spec(layout.selection(name), budget, hashed, ConversationFilter.of(layout, name)),
             sources=sources_of(layout, name),
             inputs={
                 "removed": removed_lists(layout, layout.shards[name]),
@@ -57,7 +57,7 @@ def plan(layout: Layout) -> Iterator[Task]:
 
 
 @step(
-    plan, stage="sample", version=1, wildcards=("register",), artefacts=("sample",), batchable=True
+    plan, stage="sample", version=2, wildcards=("register",), artefacts=("sample",), batchable=True
 )
 def draw_sample(context: TaskContext, spec: Spec) -> SampleResult:
     """Write a register's training texts in the chosen order, up to its budget."""
