@@ -52,6 +52,9 @@ def conversations(text):
         "call in the text": talk({"content": f"<tool_call>{json.dumps({'a': text})}</tool_call>"}),
         "result": talk(before=[{"role": "tool", "content": json.dumps({"output": text})}]),
         "further key": talk({"context": [{"text": text}]}),
+        "system field": talk(system=text),
+        "history": talk(history=[[text, "I see."]]),
+        "template variable": talk(chat_template_kwargs={"documents": [{"text": text}]}),
         "tool": talk(tools=[tool]),
     }
 

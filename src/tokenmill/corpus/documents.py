@@ -167,11 +167,6 @@ class DocumentStream:
         function = partial(_parse_and_work, self._selection, self._held_out, work)
         return self._accounted(pool.map(function, _in_groups(self._work_items(), least)))
 
-    @property
-    def warnings(self) -> list[str]:
-        """No reader has any."""
-        return []
-
     def sketches(self) -> dict[str, Array]:
         """Return the sketch of distinct documents, and the `keep` fields that had a value."""
         return {"distinct": self._distinct.counters, "filled": np.array(sorted(self._filled), str)}

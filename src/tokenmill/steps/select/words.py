@@ -39,7 +39,7 @@ def words_of(batch: DocumentBatch, *, beyond_messages: bool) -> Words:
     may write of a conversation counts too, such as its tools.
     """
     from tokenmill.tokenizer.kernels.ngrams import hash_words
-    from tokenmill.tokenizer.training.nfc import normalize
+    from tokenmill.tokenizer.training.count import to_nfc
 
     texts, documents = _joined_messages(batch), np.arange(len(batch.rows))
     if beyond_messages and batch.turns is not None:
@@ -48,7 +48,7 @@ def words_of(batch: DocumentBatch, *, beyond_messages: bool) -> Words:
     levels = [(texts, documents)]
     while len(levels) <= ESCAPE_LEVELS and levels[-1][0].rows:
         levels.append(_unescaped(*levels[-1]))
-    texts = normalize(Ragged.concatenate([texts for texts, _ in levels if texts.rows]))
+    texts = to_nfc(Ragged.concatenate([texts for texts, _ in levels if texts.rows]))
     # A word and what follows it take two bytes, but for the last of a text.
     room = len(texts.values) // 2 + len(texts.offsets)
     hashes, spans = np.empty(room, np.int64), np.empty((room, 2), np.int32)
