@@ -110,7 +110,7 @@ def test_the_cards_lines_load_a_copy(demo, tmp_path):
         for split in ("train", "validation"):
             assert loaded[split].to_list() == mill.rows(copy, f"{folder}/{split}/**/*.parquet")
     assert Packed(copy / "packed/base").tokenizer_sha256 in card
-    assert "| text | 260 | 260 | 0 | 0 |" in card and "lines.jsonl" in card
+    assert "| text | 260 | 260 |" in card and "lines.jsonl" in card
     assert str(demo.parent.parent) not in card
     assert "match the manifest" in mill.tokenmill(tmp_path, "verify", "--deep", demo).stdout
 

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from tokenmill.corpus.documents import DocumentStream
-from tokenmill.corpus.holdout import texts_of
+from tokenmill.corpus.documents import DocumentStream, texts_of
 from tokenmill.results import metrics
 from tokenmill.results.metrics import MAIN, Bigram, Predicted
 from tokenmill.steps.stats.compression import CorpusTotal, round_trip

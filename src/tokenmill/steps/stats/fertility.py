@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from tokenmill.corpus.distinct import DistinctSketch
+from tokenmill.corpus.documents import DistinctSketch
 from tokenmill.errors import TokenmillError
 from tokenmill.layout import ShardResult, Totals
 from tokenmill.results.manifest import RowCounts
