@@ -98,6 +98,11 @@ class TokenizerSettings(Struct, frozen=True, kw_only=True):
         added = self.added_tokens and not _is_bare(self.origin)
         return any((self.extend, self.new_special_tokens, added, self.reserved, self.multiple_of))
 
+    def with_usual_tokens(self) -> "TokenizerSettings":
+        """A trained tokenizer's settings, with the default `eos` and `pad` if it will have them."""
+        eos, pad = (token if token in self.specials else None for token in (EOS, PAD))
+        return replace(self, eos=self.eos or eos, pad=self.pad or pad)
+
     def trains_in_library(self, engine: Engine) -> bool:
         """Whether `tokenizers` does the training: it must be asked for, and give our answer."""
         plain = self.strategy == "bpe" and self.pattern is None

@@ -32,10 +32,13 @@ def check_tokenizer(layout: Layout) -> None:
 
 
 def _resolve_settings(layout: Layout) -> None:
-    """Write the tokens of each imported tokenizer into its settings, for jobs and the manifest."""
+    """Write each tokenizer's default tokens into its settings, for jobs and the manifest."""
     tokenizers = layout.settings.tokenizers
-    for name, imported in layout.imported.items():
-        tokenizers[name] = resolved_settings(tokenizers[name], imported.definition)
+    for name, settings in tokenizers.items():
+        if imported := layout.imported.get(name):
+            tokenizers[name] = resolved_settings(settings, imported.definition)
+        else:
+            tokenizers[name] = settings.with_usual_tokens()
     compare = {name: tokenizers[name] for name in layout.settings.compare}
     layout.settings = replace(layout.settings, tokenizer=tokenizers[None], compare=compare)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec.structs import replace
 
 from tokenmill.errors import TokenmillError
-from tokenmill.settings.tokenizer import EOS, PAD, TokenizerSettings
+from tokenmill.settings.tokenizer import TokenizerSettings
 from tokenmill.settings.types import Engine
 from tokenmill.storage.ragged import Ragged
 from tokenmill.tokenizer import arrays
@@ -108,8 +108,8 @@ def train_utf16(
         settings.pretokenizer,
         settings.special_tokens,
         settings.added_tokens,
-        eos=settings.eos or (EOS if EOS in settings.special_tokens else None),
-        pad=settings.pad or (PAD if PAD in settings.special_tokens else None),
+        eos=settings.with_usual_tokens().eos,
+        pad=settings.with_usual_tokens().pad,
         tokens=sorted(model["vocab"], key=model["vocab"].get),
         merges=[(left, right) for left, right in model["merges"]],
     )
