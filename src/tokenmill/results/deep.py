@@ -1,6 +1,7 @@
 """`verify --deep`: the inputs against their hashes, and every bin row against its source text."""
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from msgspec.structs import replace
 
+from tokenmill.corpus.batch import rejected_rows
 from tokenmill.corpus.discovery.locate import locate
 from tokenmill.corpus.documents import Documents, DocumentStream
 from tokenmill.corpus.removed import REMOVED
@@ -143,7 +145,13 @@ def _rows(
 ) -> Iterator[str]:
     """One register. Its files are read whole, so a fault in cutting them would show too."""
     register = settings.registers[name]
-    stream = DocumentStream(Selection.of(name, settings, settings.keep), sources, removed=removed)
+    unreadable: dict[str, set[int]] = defaultdict(set)
+    stream = DocumentStream(
+        Selection.of(name, settings, settings.keep),
+        sources,
+        removed=removed,
+        on_rejected=lambda source, rows: unreadable[source].update(row for row, _ in rows),
+    )
     shards = plan_shards(name, sources, settings.bins.shard_size, chat=register.kind == "chat")
     splits = () if register.use == "evaluation" else SPLITS
     bins = {split: _BinRows([root / shard.path(split) for shard in shards]) for split in splits}
@@ -161,7 +169,12 @@ def _rows(
     for split, rows in bins.items():
         if len(rows.take(1)):
             yield f"register {name}: the {split} bins have rows that no input has"
+    said_bad = rejected_rows(root, name)
     for source, fates in stream.fates.items():
+        # A listed row that can be read is counted only if the chat template refuses it again.
+        bad = said_bad.get(source, set())
+        if not unreadable[source] <= bad or len(bad) != fates["rejected"]:
+            yield f"{source} of register {name}: rejected.jsonl does not list exactly its bad rows"
         if (found := RowCounts(read=fates.total(), **fates)) != recorded[source].rows:
             listed = recorded[source].rows
             yield f"{source} of register {name}: it has {found}, and the manifest {listed}"
