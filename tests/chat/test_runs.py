@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 import tokenizers
 import transformers
-from chat.talk import TEMPLATES, call, library, reply, rows, source, user
+from chat.talk import TEMPLATES, TOOLS, call, library, reply, rows, source, user
 from corpus.saving import jsonl
 
 from tokenmill.errors import TokenmillError
@@ -151,11 +151,39 @@ def test_conversations_with_nothing_to_learn_are_counted_and_left_out(keys, proj
     assert manifest(project).inputs["bench"]["bench.jsonl"].rows.evaluation == 1
 
 
+def test_an_earlier_result_as_the_tokenizer_gives_its_rows_again(project):
+    roles = CHATML | {
+        "function_call": {"before": "<|im_start|>é {{\n", "after": "'", "learn": True}
+    }
+    talks = [{"messages": [PAIR[0], {"from": "function_call", "value": "{}"}, PAIR[1]]}]
+    settings = recipe(project, talks, chat=roles, engine="reference")
+    run(project, settings)
+    first = [column(project, "chat", name) for name in ("input_ids", "assistant_masks")]
+    shutil.copytree("results/n/tokenizer", "frozen")
+    run(project, settings | {"chat": None, "tokenizer": {"from": "frozen"}})
+    assert [column(project, "chat", name) for name in ("input_ids", "assistant_masks")] == first
+
+
 def test_translations_without_a_budget_are_for_evaluation():
     parallel = TEXT | {"language_field": "language", "group_field": "id"}
     registers = {"a": parallel, "b": parallel | {"budget": 9}, "c": parallel | {"use": "train"}}
     settings = settings_from({"name": "n", "tokenizer": {"from": "x"}, "registers": registers})
     assert [r.use for r in settings.registers.values()] == ["evaluation", "train", "train"]
+
+
+def test_verify_deep_agrees_with_each_reason_for_a_bad_row(project):
+    first = "{{ m.tool_calls[0].function | tojson if m.tool_calls else m.content }}"
+    turn = "{% if m.role != 'system' %}<|im_start|>{{ m.role }}\n" + first + "<|im_end|>{% endif %}"
+    (project / "t.jinja").write_text("{% for m in messages %}" + turn + "{% endfor %}")
+    lasts = [
+        reply("", tool_calls=[call({}), call({})]),
+        reply("Wait.", tool_calls=[call({})]),
+        reply("It is.", reasoning="I hear it."),
+    ]
+    talks = [{"messages": [PAIR[0], last]} for last in lasts]
+    talks += [{"messages": PAIR} | more for more in ({"system": "S"}, {"tools": TOOLS}, {})]
+    run(project, recipe(project, talks, chat="t.jinja", on_bad_row="skip", engine="reference"))
+    assert column(project, "chat", "row") == [5]
 
 
 def test_roles_cannot_write_calls(project):
@@ -169,6 +197,7 @@ def test_roles_cannot_write_calls(project):
     [
         (None, {"chat": "model", "template": None}, "has none"),
         (None, {"chat": "chatml"}, "expected `model`"),
+        (None, {"chat": {"assistant": {"before": "<s>"}}}, "chat.assistant.after"),
         (None, {"chat": {}}, "no roles"),
         (None, {}, "t.jinja: No such file"),
         ("\n{% if %}", {}, "t.jinja: line 2"),

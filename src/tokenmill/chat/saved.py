@@ -1,6 +1,9 @@
 """Which layout a recipe means, and the text of the `chat_template.jinja` that is saved for it."""
 
+import re
+from ast import literal_eval
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 from tokenmill.chat.quoting import missing_tokens
@@ -8,6 +11,12 @@ from tokenmill.errors import TokenmillError, listing
 from tokenmill.settings.chat import ASSISTANT, MODEL, Chat, Roles, Wrapper, default_chat, is_learned
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.loading.model_config import NO_TEMPLATE
+
+# One role in a template that `_roles_template` wrote.
+_SAVED_ROLE = re.compile(
+    r"if message\['role'\] == (.+) %\}\n +\{\{- (.+) \}\}\n"
+    r" +(\{%- generation %\})?\{\{- message\['content'\] \+ (.+) \}\}"
+)
 
 
 def resolve(definition: Definition, chat: Chat) -> Roles | str:
@@ -77,6 +86,24 @@ def training_template(
             f"marker {marker} after it. Remove `marker` from the registers of conversations."
         )
     return source
+
+
+def default_layout(definition: Definition, bos: str | None, marker: str | None) -> Roles | str:
+    """What `chat` is when it is not given: the tokenizer's own template, or else the default roles.
+
+    An earlier result's template gives back the roles that it was made from, since those also
+    decide which names of roles the rows may have.
+    """
+    if definition.template is None:
+        return default_chat()
+    roles = {}
+    with suppress(ValueError, SyntaxError, TokenmillError):
+        for role, before, generation, after in _SAVED_ROLE.findall(definition.template):
+            name, *sides = (str(literal_eval(text)) for text in (role, before, after))
+            roles[name] = Wrapper(before=sides[0], after=sides[1], learn=bool(generation))
+        if _roles_template(roles, bos, marker) == definition.template:
+            return roles
+    return MODEL
 
 
 def role_opening(first: Wrapper, bos: str | None, marker: str | None) -> str:

@@ -1,11 +1,11 @@
 """The form in which documents leave a reader."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 from pathlib import Path
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,8 @@ from tokenmill.storage.ragged import Array, Ragged, offsets_of, to_arrow
 
 
 class Rejected(NamedTuple):
+    """A bad row that was skipped."""
+
     row: int
     reason: str
 
@@ -30,18 +32,18 @@ class DocumentBatch:
     conversations: list[Conversation] = field(default_factory=list)
     empty: int = 0
     rejected: list[Rejected] = field(default_factory=list)
-    # By topic. Each names its file and the setting that mends it.
-    warnings: dict[str, str] = field(default_factory=dict)
     filtered: int = 0  # rows that `where` left out
     # By each field of `ReadOptions.keep`: a string or null for each document.
     kept: dict[str, pa.Array] = field(default_factory=dict)
 
     @property
     def size(self) -> int:
+        """The bytes of text."""
         return len(self.texts.values)
 
     @property
     def rows_read(self) -> int:
+        """The rows of every fate."""
         return len(self.rows) + self.empty + len(self.rejected) + self.filtered
 
     @property
@@ -64,22 +66,6 @@ class DocumentBatch:
             list(compress(self.conversations, chosen.tolist())),
             kept=kept,
         )
-
-
-class Unparsed(Protocol):
-    """Some rows of one file that any process can parse, without the file."""
-
-    @property
-    def rows(self) -> Array: ...
-
-    @property
-    def size(self) -> int: ...
-
-    def parse(self) -> Iterator[DocumentBatch]: ...
-
-
-# What a reader gives at a time.
-Stretch: TypeAlias = DocumentBatch | Unparsed
 
 
 def documents_of(batches: Sequence[DocumentBatch]) -> DocumentBatch:

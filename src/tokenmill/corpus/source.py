@@ -106,7 +106,7 @@ class ReadOptions(Struct, frozen=True):
 
 
 class Part(Struct, frozen=True, omit_defaults=True):
-    """A stretch of one file: bytes of JSON lines, Parquet row groups, or rows of the spool."""
+    """A part of one file: bytes of JSON lines, Parquet row groups, or rows of the spool."""
 
     start: int
     stop: int

@@ -5,6 +5,7 @@ Only the running of the template is shared with the bins. Their layout, masks an
 
 import re
 from collections import Counter
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from tokenmill.chat.template import Template
 from tokenmill.corpus.batch import rejected_rows
 from tokenmill.corpus.conversations import Conversation
 from tokenmill.corpus.documents import Documents
+from tokenmill.corpus.messages import Message, calls
 from tokenmill.corpus.readers.faults import BadRow
 from tokenmill.results.manifest import Manifest
 from tokenmill.results.reference_masks import TEXT, THOUGHT, MaskCheck, Tagged, is_learned
@@ -67,8 +69,6 @@ class ChatCheck:
         ones, zeros = (np.append(0, np.cumsum(wanted == bit))[spans] for bit in (1, 0))
         must = ones[:, 1] > ones[:, 0]
         must_not = zeros[:, 1] - zeros[:, 0] == np.maximum(spans[:, 1] - spans[:, 0], 1)
-        # The offsets of such a token include the whitespace that it swallowed.
-        must &= ~np.isin(expected, self._swallowing) | (ones[:, 1] - ones[:, 0] > 2)
         controls = np.isin(expected, list(self._controls.values()))
         if np.count_nonzero(controls) > len(tagged.controls):
             # Unigram can make a control id out of text. The bins must spell that text otherwise.
@@ -106,15 +106,20 @@ class ChatCheck:
         except BadRow:
             return False
         has_reply = any(is_learned(talk, at) for at in range(len(talk.messages)))
-        return not (wanted == 1).any() and (self._template.has_generation or not has_reply)
+        if has_reply:
+            return self._template.has_generation and not wanted.any()
+        return not (wanted == 1).any()
 
     def _is_bad(self, given: Conversation) -> bool:
         """Whether the template raises, or drops something that the register does not let it."""
         talk = self._adapter.adapted(given)
         try:
             text = self._template.render(talk)
-            if talk.tools and text == self._template.render(replace(talk, tools=None)):
-                return True
+            fewer = [_without_last_call(message) for message in talk.messages]
+            for less in (replace(talk, tools=None), replace(talk, messages=fewer)):
+                with suppress(BadRow):
+                    if less != talk and self._template.render(less) == text:
+                        return True
             missing = self._masks.missing(talk)
         except BadRow:
             return True
@@ -147,7 +152,12 @@ class ChatCheck:
             text = "".join(characters)
         encoding = tokenizer.encode(text, add_special_tokens=False)
         offsets = np.array(encoding.offsets, np.int64).reshape(-1, 2)
-        return [ids.get(index, index) for index in encoding.ids], offsets
+        found = [ids.get(index, index) for index in encoding.ids]
+        # The offsets of such a token include the whitespace that it swallowed.
+        for at in np.flatnonzero(np.isin(found, self._swallowing)).tolist():
+            token = text[slice(*offsets[at])]
+            offsets[at] = offsets[at, ::-1] + [-len(token.lstrip()), len(token.rstrip())]
+        return found, offsets
 
     @cached_property
     def _with_stand_ins(self) -> tuple[Any, dict[str, str], dict[int, int]]:
@@ -163,3 +173,8 @@ class ChatCheck:
         tokenizer.encode_special_tokens = True
         ids = {tokenizer.token_to_id(s): self._controls[t] for t, s in stand_ins.items()}
         return tokenizer, stand_ins, ids
+
+
+def _without_last_call(message: Message) -> Message:
+    """The message less the last of several calls, of which some templates write only the first."""
+    return message | {"tool_calls": calls(message)[:-1]} if len(calls(message)) > 1 else message

@@ -7,7 +7,7 @@ tag on each side of each text, and the template's words between those are judged
 import re
 from collections.abc import Callable
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from os.path import commonprefix
 from typing import Any, NamedTuple
 
@@ -134,7 +134,7 @@ class MaskCheck:
             wanted[left.start : left.end], latest = ends, max(latest, left.message)
             gap, words = wanted[left.end : right.start], tagged.text[left.end : right.start]
             # An empty message has no tags, so the words around an empty reply are not judged.
-            hidden = set(range(latest + 1, right.message)) - found
+            hidden = list(takewhile(lambda at: at not in found, range(latest + 1, count)))
             if left.message == right.message:
                 gap[:] = ends
             elif any(is_learned(talk, at) for at in hidden) or (hidden and opens):

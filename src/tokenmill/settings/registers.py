@@ -24,6 +24,8 @@ CHAT_FIELDS = {
 
 
 class Register(Struct, frozen=True, kw_only=True):
+    """The keys of one register. `config/README.md` says what each one means."""
+
     files: tuple[Text, ...] = ()
     exclude: tuple[Text, ...] = ()
     limit: Size | None = None

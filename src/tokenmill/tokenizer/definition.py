@@ -172,10 +172,6 @@ class Definition:
             files.write_bytes(folder / "vocab.json", msgspec.json.encode(by_id))
             files.write_bytes(folder / "merges.txt", "\n".join(lines).encode())
 
-    def save(self, folder: Path, chat: object, *, merges: bool) -> None:
-        """The same as `write`, for the tests that still call this."""
-        self.write(folder, merges=merges)
-
 
 @contextmanager
 def collector_paused() -> Iterator[None]:

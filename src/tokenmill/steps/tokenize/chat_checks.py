@@ -6,23 +6,29 @@ from tokenmill.chat import saved
 from tokenmill.corpus.readers.faults import BadRow
 from tokenmill.errors import TokenmillError
 from tokenmill.settings import Settings
-from tokenmill.settings.chat import MODEL, default_chat
+from tokenmill.settings.chat import ASSISTANT, MODEL, is_learned
 from tokenmill.tokenizer.definition import Definition
 
 
 def checked_chat(settings: Settings, definition: Definition) -> Settings:
     """The settings with `chat` filled in for this tokenizer, or an error that names the key."""
-    chat = settings.chat
+    chat, bos, marker = settings.chat, settings.tokenizer.bos, _one_marker(settings)
     if chat is None:
-        settings = replace(settings, chat=MODEL if definition.template else default_chat())
+        settings = replace(settings, chat=saved.default_layout(definition, bos, marker))
     has_conversations = any(register.kind == "chat" for register in settings.registers.values())
     if not has_conversations and not isinstance(chat, str):
         return settings
     if not settings.chat:
         raise TokenmillError("chat: it has no roles. Give some, or remove the key.")
-    layout, marker = saved.resolve(definition, settings.chat), _one_marker(settings)
+    layout = saved.resolve(definition, settings.chat)
+    reply = None if isinstance(layout, str) else layout.get(ASSISTANT)
+    if reply and not reply.after and is_learned(ASSISTANT, reply):
+        raise TokenmillError(
+            "chat.assistant.after: nothing ends a reply, so the model would never learn to stop. "
+            f'Give a token, such as "{definition.eos}".'
+        )
     try:
-        source = saved.training_template(layout, definition, settings.tokenizer.bos, marker)
+        source = saved.training_template(layout, definition, bos, marker)
         if isinstance(layout, str) and (has_conversations or chat != MODEL):
             _try_template(source, definition, masks=has_conversations)
     except TokenmillError as error:

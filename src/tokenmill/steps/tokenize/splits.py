@@ -7,8 +7,7 @@ import numpy as np
 from msgspec.structs import astuple
 
 from tokenmill.corpus.batch import DocumentBatch, documents_of
-from tokenmill.corpus.documents import Documents
-from tokenmill.corpus.holdout import texts_of
+from tokenmill.corpus.documents import Documents, texts_of
 from tokenmill.layout import Totals
 from tokenmill.settings.types import SPLITS
 from tokenmill.steps.tokenize.bad_rows import Refusal
