@@ -31,7 +31,7 @@ PRETOKENIZER = "o200k"
 DEFAULTS = Settings(name="", registers={})
 _READ = 40 * MB  # of all training registers together, and of each other one
 _TRAINED = 4 * MB  # of that, to try vocabularies on
-_AMPLE = 150 * MB  # This much text bears the default vocabulary.
+_AMPLE = 70 * MB  # This much text bears the default vocabulary.
 # A run advises `dedup` from 5% of copies, and a smaller vocabulary from 10% of untrained ids.
 _MANY_COPIES, _MANY_UNTRAINED = 0.03, 0.06
 _PASSAGE = Decontamination(against=()).words
@@ -199,12 +199,14 @@ def vocab_size(trial: Trial, budgets: dict[str, int], size: int, specials: int) 
     # Rare words recur less in the rest of the text than in the part that they were learned from.
     scale = max(size / max(sum(len(text.encode()) for text in texts), 1) / 2, 1)
     uses = scale * np.bincount(np.array(ids, np.int64), minlength=len(model["vocab"]))
+    # A token that only leads to longer ones in the sample often has uses of its own in the rest.
+    most_untrained = _MANY_UNTRAINED if scale == 1 else 2 * _MANY_UNTRAINED
     # Undo the merges from the last on: each use of a token becomes a use of both of its halves.
     for left, right in reversed(model["merges"]):
         last = model["vocab"][left + right]
         candidate, learned = last + 1 + specials, uses[256 : last + 1]
         is_round = candidate.bit_count() == 1 or (candidate < 512 and candidate % 16 == 0)
-        if is_round and np.mean(learned < FEW_USES) <= _MANY_UNTRAINED:
+        if is_round and np.mean(learned < FEW_USES) <= most_untrained:
             return int(candidate)
         np.add.at(uses, [model["vocab"][left], model["vocab"][right]], uses[last])
         uses[last] = 0

@@ -1,5 +1,0 @@
-"""This has moved to `documents`."""
-
-from tokenmill.corpus.documents import DistinctSketch
-
-__all__ = ["DistinctSketch"]

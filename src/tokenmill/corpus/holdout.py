@@ -1,5 +1,0 @@
-"""This has moved to `documents`."""
-
-from tokenmill.corpus.documents import texts_of
-
-__all__ = ["texts_of"]
