@@ -185,6 +185,7 @@ def talks(texts, system="Be brief."):
 
 
 QUESTIONS = prose(30, seed=1, words=20)
+UNANSWERED = [{"messages": row["messages"][:2]} for row in talks(prose(40, seed=2))]
 CODE = [f"# Part of the mill.\nimport os\ndef f{n}(x):\n    return x + {n}\n" * 3 for n in range(9)]
 PROMPT = "You are a careful clerk who answers in one line and never makes up a fact of any kind."
 
@@ -194,7 +195,7 @@ PROMPT = "You are a careful clerk who answers in one line and never makes up a f
     [
         ({"web/a.jsonl": records(prose(60))}, set()),
         ({"web/a.jsonl": records(prose(300) + prose(100))}, {"dedup"}),
-        ({"talk/a.jsonl": talks(prose(80) + prose(1, seed=5, words=700))}, set()),
+        ({"talk/a.jsonl": talks(prose(80) + prose(1, seed=5, words=700)) + UNANSWERED}, set()),
         (
             {
                 "web/train.jsonl": records(prose(100) + [f"Quiz: {each}" for each in QUESTIONS]),

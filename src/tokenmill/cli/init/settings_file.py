@@ -60,8 +60,8 @@ def describe(folder: Path, template: Path = Path("tokenmill.jinja")) -> Starter:
     }
     if not any(budgets.values()):
         raise TokenmillError(
-            f"{folder}: no text is left to train on, once that of the validation and test files "
-            "is left out. Add some."
+            f"{folder}: no text is left to train on. Every document is a copy of a validation or "
+            "test document, or a conversation without a reply."
         )
     reserved = _RESERVED if sum(budgets.values()) >= MB else _FEW_RESERVED
     # The special tokens are the default ones, `bos` and the reserved ones.

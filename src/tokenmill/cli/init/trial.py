@@ -21,8 +21,10 @@ from tokenmill.corpus.selection import Selection
 from tokenmill.corpus.source import Source
 from tokenmill.results.metrics import FEW_USES
 from tokenmill.settings import Settings
+from tokenmill.settings.chat import ASSISTANT
 from tokenmill.settings.selection import FEWEST_WORDS, Decontamination
 from tokenmill.settings.types import MB
+from tokenmill.steps.sample.conversations import ConversationFilter
 from tokenmill.steps.select.benchmarks import MOST_WORDS, build_index
 from tokenmill.storage.ragged import Array, Ragged
 from tokenmill.tokenizer import components
@@ -69,7 +71,7 @@ def try_registers(registers: list[Proposal]) -> Trial:
             training[register.name] = _first_documents(register, most)
         else:
             held_out[register.name] = _first_documents(register, _READ)
-    trial, stays = Trial(), {name: np.ones(len(b.rows), bool) for name, b in training.items()}
+    trial, stays = Trial(), {name: _is_learned(batch) for name, batch in training.items()}
     # A word and the space after it take three bytes or more, as a rule.
     room = 3 * MOST_WORDS
     for register in (each for each in registers if each.use == "evaluation"):
@@ -101,6 +103,13 @@ def _first_documents(register: Proposal, most: int) -> DocumentBatch:
             break
     none = DocumentBatch(np.zeros(0, np.int64), Ragged.from_bytes([]))
     return documents_of(batches) if batches else none
+
+
+def _is_learned(batch: DocumentBatch) -> Array:
+    """Return for each document whether it has something to learn, as all plain text has."""
+    if batch.turns is None:
+        return np.ones(len(batch.rows), bool)
+    return ConversationFilter({ASSISTANT: True})(batch)
 
 
 def _contaminated(
