@@ -19,6 +19,7 @@ RANGE, BIG = "{% for _ in range(99999) %}", "('a' * 500000)"
 EXPRESSIONS = [
     "'a' * 10**10",
     "[[1] * 99999] * 99999",
+    "range(10**9) | list",
     "9 ** (9 ** 11)",
     "'a'.ljust(10**10)",
     "'a' | center(width=10**10)",

@@ -59,6 +59,8 @@ class Template:
             raise
         except RecursionError:
             raise refusal("calls itself without end") from None
+        except (OverflowError, MemoryError):  # The sandbox raises the first for a long `range`.
+            raise refusal("loops over a huge range, or builds a huge value") from None
         except Exception as error:  # A template is a program, and may fail in any way.
             raise BadRow(FAILS, f"({_one_line(error)})") from None
 
