@@ -15,6 +15,7 @@ from tokenmill.settings.tokenizer import steers
 from tokenmill.steps.train import plan
 from tokenmill.storage import tables
 from tokenmill.storage.ragged import Ragged
+from tokenmill.store import Store
 from tokenmill.tasks import flatten
 from tokenmill.tokenizer.training.kernels import pairs
 
@@ -26,9 +27,10 @@ KINDS = ["wordpiece", "unigram", "maxmatch", "superword"]
 def planned(**options):
     registers = {name: {"files": "x.jsonl", "budget": "1 MB"} for name in SAMPLE}
     registers["unsampled"] = {"files": "x.jsonl", "budget": 0}
-    settings = settings_from({"name": "t", "registers": registers, **options})
+    given = {"name": "t", "registers": registers, **options}
+    settings = settings_from(given)
     shards = {name: [Shard(name, "x", (Source("x", "x", 10**6, ""),), 10**6)] for name in registers}
-    layout = Layout(settings, dict.fromkeys(shards, ()), shards, 0, None)
+    layout = Layout(settings, dict.fromkeys(shards, ()), shards, 0, None, given)
     return in_process.planned(layout, "tokenizer")
 
 
@@ -40,12 +42,13 @@ def run(root, sample=SAMPLE, **options):
             table.write(Ragged.from_texts(texts), *origin)
     results, warnings = {}, {}
     for task in planned(**options).values():
-        folder, inputs = root / "jobs" / task.id, flatten(task.inputs)
+        folder, inputs = root / "jobs" / task.id / "t", flatten(task.inputs)
         link(root, folder, inputs)
         context = in_process.call(
             folder, task, results, engine=options.get("engine", "fast"), threads=2
         )
-        assert set(files(folder)) == {*inputs, *task.paths}
+        found = {path for path in folder.parent.rglob("*") if path.is_file()}
+        assert found == set(map(Store(folder).file, (*inputs, *task.paths)))
         link(folder, root, task.paths)
         warnings[task.paths[0].rpartition("/")[0]] = (
             warnings.get(task.paths[0].rpartition("/")[0], []) + context.warnings
@@ -55,8 +58,9 @@ def run(root, sample=SAMPLE, **options):
 
 def link(source, target, paths):
     for path in paths:
-        (target / path).parent.mkdir(parents=True, exist_ok=True)
-        (target / path).hardlink_to(source / path)
+        file = Store(target).file(path)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.hardlink_to(Store(source).file(path))
 
 
 def files(folder):
@@ -115,7 +119,7 @@ def test_a_sample_that_cannot_fill_the_vocabulary_is_reported(tmp_path):
         ("I ❤\ufe0f it", {}, False),
     ],
 )
-def test_a_register_cut_at_its_marks_is_named_with_the_cure(tmp_path, text, keys, warned):
+def test_a_register_cut_at_its_marks_is_named_with_the_fix(tmp_path, text, keys, warned):
     sample = {"plain": [], "nepali": [text] * 900}
     warnings = run(tmp_path, sample, tokenizer={"vocab_size": 264, **keys})["tokenizer"]
     assert len(warnings) == warned
