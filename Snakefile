@@ -1,3 +1,6 @@
+OUTER_SNAKEFILE = workflow.snakefile
+
+
 include: "workflow/Snakefile"
 
 

@@ -13,6 +13,7 @@ from tokenmill.corpus.readers import collect
 from tokenmill.corpus.selection import Selection
 from tokenmill.corpus.source import ReadOptions
 from tokenmill.steps.sample.draw import Spec, draw_sample
+from tokenmill.store import Store
 from tokenmill.tasks import Task, TaskContext
 
 SEED, VALIDATION = 42, 0.2
@@ -30,7 +31,8 @@ def draw(folder, rows, files, budget, order, reading=None):
         some = rows[len(rows) * n // files : len(rows) * (n + 1) // files]
         write_jsonl(folder / f"in/{n:03}.jsonl", some)
     task = Task(sources={"corpus": find([str(folder / "in")], "files")}, outputs={"sample": ["s"]})
-    context = TaskContext(folder, task)
+    Store(folder).work.local.mkdir(parents=True, exist_ok=True)
+    context = TaskContext(Store(folder), task)
     selection = Selection("r", reading or ReadOptions(), "train", VALIDATION, SEED)
     result = draw_sample.run(context, Spec(selection, budget, order == "hashed"))
     table = pq.read_table(folder / "s").to_pylist()

@@ -7,7 +7,7 @@ import pytest
 from tokenmill import TokenmillError
 from tokenmill.corpus.discovery.find import find
 from tokenmill.corpus.source import Source
-from tokenmill.shards import plan_shards
+from tokenmill.layout import plan_shards
 
 
 @pytest.fixture

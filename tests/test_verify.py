@@ -3,7 +3,9 @@
 import json
 import shutil
 
+import in_process
 import pytest
+import yaml
 from releases.observe import RELEASE_1 as HERE
 from releases.observe import read_json
 from typer.testing import CliRunner
@@ -12,7 +14,6 @@ from tokenmill.cli import app
 from tokenmill.errors import TokenmillError
 from tokenmill.results.manifest import Manifest
 from tokenmill.results.verify import problems
-from tokenmill.steps.export.formats import SUFFIXES
 
 ARTEFACTS = read_json(HERE / "locks/stored.json")["artefacts"]
 BIN = min(ARTEFACTS)
@@ -41,19 +42,23 @@ def edit(path, keys, value):
     path.write_text(json.dumps(content))
 
 
-def test_no_artefact_can_go_together_with_its_entry(root):
-    for path in ARTEFACTS:
-        manifest, data = Manifest.load(root), (root / path).read_bytes()
+def test_no_artefact_can_go_together_with_its_entry(tmp_path):
+    recipe = yaml.safe_load((HERE / "recipes/stored.yaml").read_bytes())
+    shutil.copytree(HERE / "corpus", tmp_path / "corpus")
+    in_process.run(tmp_path, recipe, "manifest")
+    root = tmp_path / "results/stored"
+    for path in Manifest.load(root).artefacts:
+        manifest = Manifest.load(root)
         del manifest.artefacts[path]
-        (root / path).unlink()
-        assert f"missing: {path}, from the manifest too" in list(problems(root, manifest, SUFFIXES))
-        (root / path).write_bytes(data)
+        assert f"missing: {path}, from the manifest too" in list(problems(root, manifest))
+    shutil.rmtree(tmp_path / "results/.work")
+    assert "lists other artefacts" in next(problems(root, manifest))
 
 
 def test_a_whole_shard_cannot_go(root):
     manifest = Manifest.load(root)
     manifest.artefacts = {p: a for p, a in manifest.artefacts.items() if not p.startswith("bins/")}
-    assert list(problems(root, manifest, SUFFIXES)) == [
+    assert list(problems(root, manifest)) == [
         "register text has 0 rows in bins, and the manifest says 60"
     ]
 

@@ -14,6 +14,8 @@ from tokenmill.storage.files import files_below, stamp, write_bytes
 # The work folder of `results/<name>` is `results/.work/<name>`. It holds text of the corpus and
 # paths of this machine, so it lies outside the folder that users share.
 WORK = ".work"
+PLAN = f"{WORK}/plan.json"
+RECORDS = f"{WORK}/done/"
 
 
 def is_work(path: str) -> bool:
@@ -88,6 +90,20 @@ class S3Folder(Folder):
         with self._client(path) as client:
             client.delete_object(Bucket=self._bucket, Key=self._prefix + path)
         super().remove(path)
+
+    def require_bucket(self) -> None:
+        """Refuse a bucket that is missing, or that the user may not list as a whole."""
+        from tokenmill.corpus.remote import s3
+
+        try:
+            s3.client().head_bucket(Bucket=self._bucket)
+        except s3.ERRORS as error:
+            if s3.status_of(error) not in (403, 404):
+                raise s3.failure(self.address, error) from None
+            raise TokenmillError(
+                f"{S3}{self._bucket}: results need a bucket that exists, with the right "
+                "`s3:ListBucket` on all of it.\nCreate it, grant that, or keep results on disk."
+            ) from None
 
     @contextmanager
     def _client(self, path: str) -> Iterator[Any]:
@@ -174,6 +190,11 @@ class Store:
                 f"{real}: the work folder cannot be made beside the result ({error.strerror}).\n"
                 f"Make {work} a link to a folder with room."
             ) from None
+
+    def require_bucket_access(self) -> None:
+        """Snakemake's S3 plugin takes a bucket that it may not ask about for a missing one."""
+        if isinstance(self.result, S3Folder):
+            self.result.require_bucket()
 
     def _split(self, path: str) -> tuple[Folder, str]:
         return (self.work, path[len(WORK) + 1 :]) if is_work(path) else (self.result, path)

@@ -60,7 +60,7 @@ def run(project, settings):
 
 
 def planned(project, settings):
-    return "\n".join(resolve(settings, project / "results/n", None).warnings)
+    return "\n".join(resolve(settings, project / "results/n").warnings)
 
 
 def manifest(project):

@@ -81,7 +81,8 @@ def write_shard(root, shard, docs, dtype):
         columns.append(Ragged.from_texts([doc.source for doc in rows]))
         columns.append(np.array([doc.row for doc in rows], np.int64))
         schema = tables.bin_schema(dtype, masks=shard.chat)
-        with tables.write_table(root / shard.path(split), schema) as writer:
+        path = "{folder}/{0}/{register}/{shard}.parquet".format(split, **shard.wildcards)
+        with tables.write_table(root / path, schema) as writer:
             writer.write(*columns)
 
 
@@ -110,7 +111,7 @@ def make_bins(root, docs, *, per_shard=50, vocab_size=258, pad="<|pad|>", parts=
     packs = settings.get("pack", {})
     settings["pack"] = {n: replace(p, mode=pack_mode(p, registers)) for n, p in packs.items()}
     settings = Settings(name="made", registers=registers, bins=bins, validation=0.1, **settings)
-    return Layout(settings, sources, shards, vocab_size, pad, as_given(settings))
+    return Layout(settings, sources, shards, vocab_size, root, as_given(settings))
 
 
 def run(root, layout):

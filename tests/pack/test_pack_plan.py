@@ -22,11 +22,11 @@ def _large_disk(monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=10**15, free=10**15))
 
 
-def layout(shards=1, size=MB, *, kind="text", vocab_size=1000, pad="<|pad|>", **settings):
+def layout(shards=1, size=MB, *, kind="text", vocab_size=1000, **settings):
     sources = [Source(f"{number}.jsonl", "", size, "") for number in range(shards)]
     parts = [Shard("a", source.name, (source,), size, kind == "chat") for source in sources]
     settings = Settings(name="n", registers={"a": Register(kind=kind)}, **settings)
-    return Layout(settings, {"a": sources}, {"a": parts}, vocab_size, pad, as_given(settings))
+    return Layout(settings, {"a": sources}, {"a": parts}, vocab_size, given=as_given(settings))
 
 
 def pack(**settings):

@@ -6,11 +6,13 @@ import msgspec
 import numpy as np
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
 
-from tokenmill.layout import SampleResult, ShardResult, Totals
+from tokenmill.layout import ShardResult, Totals
+from tokenmill.steps.sample.draw import SampleResult
 from tokenmill.steps.stats import judge as step
 from tokenmill.steps.stats.plan import MeasureSpec, RegisterSpec
 from tokenmill.steps.tokenize.statistics import ShardStatistics
 from tokenmill.storage.ragged import Ragged, offsets_of
+from tokenmill.store import Store
 from tokenmill.tasks import Outcome, Task, TaskContext
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.encoding.encoder import Encoder
@@ -76,7 +78,7 @@ def judge(root, tokenizers, registers, sampled=None, engine="reference", origin=
             "metrics": [f"stats/{name}.json" for name in ("compression", "vocabulary", "corpus")],
         },
     )
-    context = TaskContext(root, task, upstream, engine)
+    context = TaskContext(Store(root), task, upstream, engine)
     step.judge_tokenizers.run(context, MeasureSpec(tuple(tokenizers), specs, origin))
     return context.warnings + [line for line in context.messages if "held out" in line]
 

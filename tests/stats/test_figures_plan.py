@@ -16,9 +16,7 @@ def planned(budget, **settings):
     registers = {"p": Register(budget=budget, language_field="lang", group_field="id")}
     sources = (Source("p.jsonl", "p.jsonl", 1, ""),)
     shards = {"p": [Shard("p", "s", sources, 1)]}
-    layout = Layout(
-        Settings(name="n", registers=registers, **settings), {"p": sources}, shards, 9, None
-    )
+    layout = Layout(Settings(name="n", registers=registers, **settings), {"p": sources}, shards, 9)
     layout.given = as_given(layout.settings)
     if layout.settings.tokenizer.origin:
         layout.imported[None] = Imported(Definition(json.loads(bpe().to_str()), EOS), [])

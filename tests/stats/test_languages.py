@@ -13,6 +13,7 @@ from tokenmill.settings.tokenizer import steers
 from tokenmill.steps.stats import languages, translations
 from tokenmill.steps.stats.plan import LanguagesSpec, Translations
 from tokenmill.steps.stats.translations import Row, whole_groups
+from tokenmill.store import Store
 from tokenmill.tasks import Task, TaskContext
 
 
@@ -25,7 +26,7 @@ def compared(root, *paths, reading=ReadOptions(on_bad_row="skip"), steers=False)
     }
     save(root, tokenizers)
     work = TaskContext(
-        root,
+        Store(root),
         Task(
             sources={"corpus": [Source(path.name, str(path), 0, "") for path in paths]},
             inputs={"tokenizers": [f"{folder}/tokenizer.json" for folder in tokenizers]},

@@ -9,7 +9,7 @@ from awkward_text import awkward_texts
 
 from tokenmill import Tokenizer, TokenmillError
 from tokenmill.corpus.source import Source
-from tokenmill.layout import Layout, Shard, sample_path
+from tokenmill.layout import Layout, Shard
 from tokenmill.settings import settings_from
 from tokenmill.settings.tokenizer import steers
 from tokenmill.steps.train import plan
@@ -30,14 +30,14 @@ def planned(**options):
     given = {"name": "t", "registers": registers, **options}
     settings = settings_from(given)
     shards = {name: [Shard(name, "x", (Source("x", "x", 10**6, ""),), 10**6)] for name in registers}
-    layout = Layout(settings, dict.fromkeys(shards, ()), shards, 0, None, given)
+    layout = Layout(settings, dict.fromkeys(shards, ()), shards, 0, given=given)
     return in_process.planned(layout, "tokenizer")
 
 
 def run(root, sample=SAMPLE, **options):
     """Runs each task in a folder that holds only what it declares. Returns the warnings."""
     for name, texts in sample.items():
-        with tables.write_table(root / sample_path(name), tables.SAMPLE) as table:
+        with tables.write_table(root / f"sample/{name}.parquet", tables.SAMPLE) as table:
             origin = tables.repeated("x", len(texts)), np.arange(len(texts))
             table.write(Ragged.from_texts(texts), *origin)
     results, warnings = {}, {}

@@ -5,15 +5,13 @@ import shutil
 from contextlib import chdir
 from pathlib import Path
 
+import in_process
 import mill
 import pytest
 from project import SETTINGS, changed, finished_at, redone, sentences, write_corpus
 
 from tokenmill.runner.cache import Cache
-from tokenmill.runner.digests import Digests
-from tokenmill.runner.plan import make_plan
 from tokenmill.steps import resolve
-from tokenmill.steps.catalogue import all_steps
 from tokenmill.store import Store
 
 ROOT = Path("results/t")
@@ -35,13 +33,13 @@ def folder(tmp_path_factory):
 
 def planned(folder, settings=SETTINGS):
     with chdir(folder):
-        return make_plan(resolve.resolve(settings, ROOT, print), all_steps())
+        return in_process.plan(settings)
 
 
 def stale(folder, settings=SETTINGS):
     plan = planned(folder, settings)
     with chdir(folder):
-        done = Cache(plan, Store(ROOT), Digests(Store(ROOT))).done
+        done = Cache(plan, Store(ROOT)).done
     return kinds(plan, plan.tasks.keys() - done.keys())
 
 
@@ -86,17 +84,30 @@ def test_a_new_stamp_on_the_same_bytes_outdates_nothing(folder):
     assert "Nothing to be done" in mill.run(folder, SETTINGS).stdout
 
 
-def test_a_job_whose_inputs_come_out_the_same_does_not_run(folder):
+def test_no_shard_is_encoded_again_if_the_tokenizer_comes_out_the_same(folder):
     before = finished_at(folder)
     # The sample ends long before the file does, and no register has the new role.
     with (folder / "data/web/a.jsonl").open("a") as file:
         file.write('{"text": "one more"}\n')
-    roles = {"user": {"before": "<|user|>"}, "assistant": {"before": "<|assistant|>"}}
+    roles = {
+        "user": {"before": "<|user|>"},
+        "assistant": {"before": "<|assistant|>", "after": "<|endoftext|>"},
+    }
     mill.run(folder, changed(SETTINGS, chat=roles))
-    again = {"draw_sample/web", "bins/web", "write_chat_template"} | CHAT
+    again = {"draw_sample/web", "bins/web"} | TRAINING | CHAT
     assert kinds(planned(folder), redone(folder, before)) == again
     mill.run(folder, SETTINGS)
     assert "Nothing to be done" in mill.run(folder, SETTINGS).stdout
+
+
+def test_a_manifest_is_refused_while_a_task_is_out_of_date(folder):
+    """A flag keeps Snakemake from running what is due."""
+    other = changed(SETTINGS, registers__web__marker="<|q|>")
+    rules = ["--allowed-rules", "report", "write_manifest", "before_bins", "write_report"]
+    done = mill.run(folder, other, "report", *rules, "write_card", check=False)
+    assert done.returncode and "is out of date, so no manifest is written" in done.stdout
+    assert not (folder / ROOT / "manifest.json").exists()
+    mill.run(folder, SETTINGS)
 
 
 def test_a_dry_run_changes_nothing(folder):

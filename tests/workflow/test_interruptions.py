@@ -21,10 +21,9 @@ from project import SETTINGS, finished_at, write_corpus
 
 from tokenmill import TokenmillError
 from tokenmill.corpus.readers import json_file
-from tokenmill.layout import PLAN
 from tokenmill.runner.job import Job
-from tokenmill.store import Store
-from tokenmill.tasks import flatten, record_path
+from tokenmill.store import PLAN, Store
+from tokenmill.tasks import flatten
 from tokenmill.tokenizer.encoding.gigatoken_backend import GigatokenBackend
 
 KILLS = int(os.environ.get("TOKENMILL_KILLS", 4))
@@ -115,7 +114,8 @@ def bin_task(clean):
         tasks = msgspec.json.decode(Store(root).file(PLAN).read_bytes())["tasks"]
         name = next(name for name in tasks if name.startswith("tokenize/bins/web/"))
         files = [
-            Store(root).file(path) for path in (record_path(name), *flatten(tasks[name]["outputs"]))
+            Store(root).file(path)
+            for path in (tasks[name]["record"], *flatten(tasks[name]["outputs"]))
         ]
         for file in files:
             file.unlink(missing_ok=True)
@@ -132,7 +132,7 @@ def test_a_wrong_fast_encoder_fails_the_job(bin_task, monkeypatch):
 
     monkeypatch.setattr(GigatokenBackend, "encode", wrong)
     with pytest.raises(TokenmillError, match="reference"):
-        Job(Path("results/t")).run(bin_task)
+        Job(Path("results/t"), bin_task).run()
     assert not list(Path("results/t").glob(f"bins/*/web/{Path(bin_task).name}*"))
 
 
@@ -145,7 +145,7 @@ def test_an_input_that_changes_while_it_is_read_fails_the_job(bin_task, monkeypa
 
     monkeypatch.setattr(json_file, "read", read_and_rewrite)
     with pytest.raises(TokenmillError, match="changed during the run"):
-        Job(Path("results/t")).run(bin_task)
+        Job(Path("results/t"), bin_task).run()
 
 
 def test_a_killed_job_says_so_and_names_the_flag(tmp_path):
@@ -162,4 +162,4 @@ def test_a_killed_job_says_so_and_names_the_flag(tmp_path):
 def test_a_job_that_runs_out_of_memory_names_the_flag(bin_task, monkeypatch):
     monkeypatch.setattr(json_file, "read", lambda *_: bytes(1 << 60))
     with pytest.raises(TokenmillError, match=r"(?s)out of memory.*--set-resources tokenize:mem_mb"):
-        Job(Path("results/t")).run(bin_task)
+        Job(Path("results/t"), bin_task).run()

@@ -7,9 +7,11 @@ from pathlib import Path
 
 import mill
 import pytest
+from msgspec.structs import replace
 from project import changed, sentences
 
 from tokenmill import Packed, TokenmillError
+from tokenmill.corpus.stamps import has_changed, local_source
 from tokenmill.runner import guard
 from tokenmill.runner.job import explain
 from tokenmill.storage.files import files_below
@@ -95,6 +97,23 @@ def test_a_failure_to_lock_is_no_lock(tmp_path, monkeypatch, code):
     monkeypatch.setattr(fcntl, "flock", fail)
     with pytest.raises(TokenmillError, match=r"nother run"):
         guard.begin_run(tmp_path)
+
+
+def test_a_file_system_without_locks_only_warns(tmp_path, monkeypatch, capsys):
+    def fail(*_):
+        raise OSError(524, "as on Cray's DVS")
+
+    monkeypatch.setattr(fcntl, "flock", fail)
+    guard.begin_run(tmp_path)
+    assert "has no locks" in capsys.readouterr().err
+
+
+def test_a_job_on_another_machine_may_see_another_inode(tmp_path):
+    source = local_source("a", mill.write_jsonl(tmp_path / "a.jsonl", ["a"]))
+    elsewhere = replace(source, stamp=source.stamp + "7")
+    assert not has_changed(elsewhere)
+    mill.write_jsonl(tmp_path / "a.jsonl", ["other"])
+    assert has_changed(elsewhere)
 
 
 def test_a_write_that_numpy_reports_names_the_disk():

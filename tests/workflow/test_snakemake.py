@@ -30,51 +30,55 @@ def snakemake(folder, *arguments):
 def test_as_a_module_it_takes_an_input_from_the_users_rule_and_notices_a_change(tmp_path):
     registers = {"web": {"files": "made/b.jsonl", "budget": 1000}}
     more = {"bins": {"shard_size": 4000}, "pack": {"p": {"sequence_length": 8}}}
+    page = (mill.CHECKOUT / "docs/large-runs.md").read_text("utf-8")
+    example = re.search(r"(?s)```python\n(module .*?)```", page)[1]
     (tmp_path / "Snakefile").write_text(f"""
-module tokenmill:
-    snakefile: {str(mill.CHECKOUT / "workflow/Snakefile")!r}
-    config: {SETTINGS | more | {"registers": registers}!r}
-    prefix: "theirs"
+config["tokenmill"] = {SETTINGS | more | {"registers": registers, "name": "mine"}!r}
 
-use rule * from tokenmill as mill_*
+{example.replace("path/to/tokenmill", str(mill.CHECKOUT))}
+    output: "copy.json"
+    shell: "cp {{input.manifest}} {{output}}"
 
 rule prepare:
     input: "raw.jsonl"
     output: "made/b.jsonl"
     shell: "cp {{input}} {{output}}"
-
-rule mine:
-    input: "theirs/results/t/manifest.json"
-    output: "copy.json"
-    shell: "cp {{input}} {{output}}"
 """)
     # The second is large enough to be cut, which only its size can tell the plan.
     for rows in (10, 70):
         mill.write_jsonl(tmp_path / "raw.jsonl", sentences(1, rows))
-        done = snakemake(tmp_path, "mine", "--cores", 2)
+        done = snakemake(tmp_path, "train", "--cores", 2)
         assert done.returncode == 0, done.stderr
         manifest = json.loads((tmp_path / "copy.json").read_bytes())
         assert manifest["inputs"]["web"]["b.jsonl"]["rows"]["written"] == rows
     assert any("-of-0000" in path for path in manifest["artefacts"])
-    mill.tokenmill(tmp_path, "verify", "theirs/results/t")
-    assert "Nothing to be done" in snakemake(tmp_path, "mine", "--cores", 2).stderr
+    mill.tokenmill(tmp_path, "verify", "tokens/results/mine")
+    assert "Nothing to be done" in snakemake(tmp_path, "train", "--cores", 2).stderr
+
+    lock = tmp_path / "manifests/mine.json"
+    lock.write_text(
+        lock.read_text()
+        .replace(manifest["sample_sha256"], "0")
+        .replace(manifest["artefacts"]["sample/web.parquet"]["sha256"], "0")
+    )
+    done = snakemake(tmp_path, "train", "--cores", 2)
+    assert done.returncode and "did not reproduce" in done.stderr
 
 
 @pytest.fixture(scope="module")
-def batched(tmp_path_factory):
+def sharded(tmp_path_factory):
     """Six shards on one core, after a run up to `tokenize`."""
-    folder = tmp_path_factory.mktemp("batched")
+    folder = tmp_path_factory.mktemp("sharded")
     mill.write_jsonl(folder / "a.jsonl", sentences(1, 120))
     settings = SETTINGS | {"bins": {"shard_size": 2500}}
     flags = ["--until", "tokenize", "--set-resources", "tokenize:mem_mb=1234", "--verbose"]
     return folder, settings, mill.run(folder, settings, *flags, cores=1).stdout
 
 
-def test_flags_that_name_a_rule_hold_for_its_batches(batched):
-    folder, settings, output = batched
+def test_flags_that_name_a_rule_work(sharded):
+    folder, settings, output = sharded
     jobs = re.findall(r"(?s)rule (tokenize\w*):.*?mem_mb=(\d+)", output)
     assert {memory for _, memory in jobs} == {"1234"}
-    assert any("batch" in name for name, _ in jobs)
     assert len(mill.rows(folder, "results/t/bins/*/web/*")) == 120
     assert not (folder / "results/t/stats").exists()
     before = finished_at(folder)
@@ -82,8 +86,8 @@ def test_flags_that_name_a_rule_hold_for_its_batches(batched):
     assert redone(folder, before) >= {name for name in before if name.startswith("tokenize/")}
 
 
-def test_a_rule_shows_its_inputs_and_a_log_what_was_done(batched):
-    folder, _, output = batched
+def test_a_rule_shows_its_inputs_and_a_log_what_was_done(sharded):
+    folder, _, output = sharded
     assert re.search(r"rule draw_sample:\s+input: a\.jsonl", output)
     log = (folder / "results/.work/t/logs/draw_sample/web.log").read_text()
     assert re.fullmatch(
@@ -127,6 +131,14 @@ def test_sample_count_and_shard_get_a_spare_core_but_not_on_a_cluster(tmp_path, 
     done = snakemake(tmp_path, "bins", *root, *flags, "--dry-run", "--quiet", "host")
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("threads: 2") == doubled
+
+
+def test_a_users_own_default_profile_does_not_reach_the_run(tmp_path):
+    mill.write_jsonl(tmp_path / "a.jsonl", sentences(1, 30))
+    (tmp_path / "default").mkdir()
+    (tmp_path / "profiles/default").mkdir(parents=True)
+    (tmp_path / "profiles/default/config.yaml").write_text("executor: no-such-thing")
+    assert "results: results/t" in mill.run(tmp_path, SETTINGS, "sample").stdout
 
 
 def test_the_linter_asks_only_for_conda_environments(tmp_path):

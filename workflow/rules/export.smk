@@ -1,48 +1,141 @@
+task = mill.tasks_of("export_register")
+
+
 rule export_register:
-    """A few shards of one register in each format, in export/."""
+    """A few shards of one register, in each format."""
     input:
-        step.reads("train", "validation", "tokenizer"),
+        tokenizer=ancient(tokenizer_files(None)),
+        train=task.each("tokenize", f"{RESULT}/{{folder}}/train/{{register}}/{{shard}}.parquet"),
+        validation=task.each(
+            "tokenize", f"{RESULT}/{{folder}}/validation/{{register}}/{{shard}}.parquet"
+        ),
+        needs=task.needs,
+        due=task.trigger,
     output:
-        step.writes("files"),
+        files=[
+            f"{RESULT}/export/{format}/{split}/{{register}}/{{part}}{suffix}"
+            for split in SPLITS
+            for format in settings.export
+            for suffix in SUFFIXES.get(format, ())
+        ],
+        record=f"{WORK}/done/export_register/{{register}}/{{part}}.json",
+    log:
+        f"{WORK}/logs/export_register/{{register}}/{{part}}.log",
+    priority: task.priority
+    threads: task.threads
+    resources:
+        mem_mb=task.mem_mb,
+        runtime=task.runtime,
+    params:
+        job=JOB,
     shell:
-        step.command
+        "{params.job} {threads} {output.record:q}"
 
 
-rule export_pack:
-    """One stretch of a pack's documents in each format. Each pack has a rule export_pack_<id>."""
-    input:
-        step.reads("bucket", "counts", "tokenizer"),
-    output:
-        step.writes("files"),
-    shell:
-        step.command
+for pack in (pack for pack in settings.pack if settings.pack[pack].export):
+    name = f"export_pack_{pack}"
+    task = mill.tasks_of(name)
+
+    rule:
+        """The documents of one of a pack's buckets, in each format."""
+        name:
+            name
+        input:
+            tokenizer=ancient(tokenizer_files(None)),
+            bucket=task.each(
+                "scatter_pack_*", f"{WORK}/pack/{pack}/{{split}}/{{bucket}}/{{group}}.bucket"
+            ),
+            needs=task.needs,
+            due=task.trigger,
+        output:
+            files=[
+                f"{RESULT}/packed/{pack}/export/{format}/{{split}}/{{bucket}}{suffix}"
+                for format in settings.pack[pack].export
+                for suffix in SUFFIXES[format]
+            ],
+            record=f"{WORK}/done/{name}/{{split}}/{{bucket}}.json",
+        log:
+            f"{WORK}/logs/{name}/{{split}}/{{bucket}}.log",
+        priority: task.priority
+        threads: task.threads
+        resources:
+            mem_mb=task.mem_mb,
+            runtime=task.runtime,
+        params:
+            job=JOB,
+        shell:
+            "{params.job} {threads} {output.record:q}"
+
+
+task = mill.tasks_of("export_tiktoken")
 
 
 rule export_tiktoken:
-    """The tokenizer's ranks, pattern and special tokens, in export/tiktoken/."""
+    """The tokenizer's ranks, pattern and special tokens."""
     input:
-        step.reads("tokenizer"),
+        tokenizer=tokenizer_files(None),
+        needs=task.needs,
+        due=task.trigger,
     output:
-        step.writes("ranks", "encoding"),
+        ranks=f"{RESULT}/export/tiktoken/tokenizer.tiktoken",
+        encoding=f"{RESULT}/export/tiktoken/encoding.json",
+        record=f"{WORK}/done/export_tiktoken.json",
+    log:
+        f"{WORK}/logs/export_tiktoken.log",
+    priority: task.priority
+    threads: task.threads
+    resources:
+        mem_mb=task.mem_mb,
+        runtime=task.runtime,
+    params:
+        job=JOB,
     shell:
-        step.command
+        "{params.job} {threads} {output.record:q}"
+
+
+task = mill.tasks_of("blend_registers")
 
 
 rule blend_registers:
     """Megatron's weights and prefixes for the registers."""
     input:
-        step.reads("tokens"),
+        needs=task.needs,
+        due=task.trigger,
     output:
-        step.writes("blends"),
+        blends=[f"{RESULT}/export/megatron/{split}/blend.txt" for split in SPLITS],
+        record=f"{WORK}/done/blend_registers.json",
+    log:
+        f"{WORK}/logs/blend_registers.log",
+    priority: task.priority
+    threads: task.threads
+    resources:
+        mem_mb=task.mem_mb,
+        runtime=task.runtime,
+    params:
+        job=JOB,
     shell:
-        step.command
+        "{params.job} {threads} {output.record:q}"
+
+
+task = mill.tasks_of("blend_pack")
 
 
 rule blend_pack:
     """Megatron's weights and prefixes for a pack."""
     input:
-        step.reads("tokens"),
+        needs=task.needs,
+        due=task.trigger,
     output:
-        step.writes("blends"),
+        blends=[f"{RESULT}/packed/{{pack}}/export/megatron/{split}/blend.txt" for split in SPLITS],
+        record=f"{WORK}/done/blend_pack/{{pack}}.json",
+    log:
+        f"{WORK}/logs/blend_pack/{{pack}}.log",
+    priority: task.priority
+    threads: task.threads
+    resources:
+        mem_mb=task.mem_mb,
+        runtime=task.runtime,
+    params:
+        job=JOB,
     shell:
-        step.command
+        "{params.job} {threads} {output.record:q}"

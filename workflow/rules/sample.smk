@@ -1,8 +1,25 @@
+task = mill.tasks_of("draw_sample")
+
+
 rule draw_sample:
-    """One register's share of the tokenizer's sample, in sample/."""
+    """One register's share of the tokenizer's sample."""
     input:
-        step.reads("corpus", "lists", "removed", "held_out"),
+        corpus=task.corpus,
+        removed=task.each("list_removed", f"{WORK}/select/removed/{{register}}/{{shard}}.parquet"),
+        held_out=task.each("hash_held_out", f"{WORK}/select/held_out.arrow"),
+        needs=task.needs,
+        due=task.trigger,
     output:
-        step.writes("sample"),
+        sample=f"{RESULT}/sample/{{register}}.parquet",
+        record=f"{WORK}/done/draw_sample/{{register}}.json",
+    log:
+        f"{WORK}/logs/draw_sample/{{register}}.log",
+    priority: task.priority
+    threads: task.threads
+    resources:
+        mem_mb=task.mem_mb,
+        runtime=task.runtime,
+    params:
+        job=JOB,
     shell:
-        step.command
+        "{params.job} {threads} {output.record:q}"

@@ -1,46 +1,46 @@
 rule select:
     """The rows that `dedup` and `decontaminate` leave out."""
     input:
-        step.target("select"),
+        mill.stage("select"),
 
 
 rule sample:
     """The text on which tokenizers are trained."""
     input:
-        step.target("sample"),
+        mill.stage("sample"),
 
 
 rule tokenizer:
     """The tokenizer, and those under `compare`."""
     input:
-        step.target("tokenizer"),
+        mill.stage("tokenizer"),
 
 
 rule bins:
     """Every register as Parquet shards of ids."""
     input:
-        step.target("bins"),
+        mill.stage("bins"),
 
 
 rule stats:
     """Fertility and the other figures."""
     input:
-        step.target("stats"),
+        mill.stage("stats"),
 
 
 rule pack:
     """The packs: mixed, shuffled rows of one length."""
     input:
-        step.target("pack"),
+        mill.stage("pack"),
 
 
 rule export:
     """Bins and packs in trainers' own formats."""
     input:
-        step.target("export"),
+        mill.stage("export"),
 
 
 rule report:
     """Everything but the lock."""
     input:
-        step.target("report"),
+        mill.stage("report"),

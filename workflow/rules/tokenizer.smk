@@ -1,46 +1,139 @@
+task = mill.tasks_of("compile_kernels")
+
+
 rule compile_kernels:
-    """Numba's kernels, compiled while a large sample is drawn."""
+    """Numba's kernels, compiled into its own cache while a large sample is drawn."""
+    input:
+        needs=task.needs,
+        due=task.trigger,
     output:
-        step.writes(),
+        record=f"{WORK}/done/compile_kernels.json",
+    log:
+        f"{WORK}/logs/compile_kernels.log",
+    priority: task.priority
+    threads: task.threads
+    resources:
+        mem_mb=task.mem_mb,
+        runtime=task.runtime,
+    params:
+        job=JOB,
     shell:
-        step.command
+        "{params.job} {threads} {output.record:q}"
+
+
+task = mill.tasks_of("count_pretokens")
 
 
 rule count_pretokens:
     """The sample's distinct pre-tokens, once for all tokenizers that split text alike."""
     input:
-        step.reads("sample"),
+        sample=task.each("draw_sample", f"{RESULT}/sample/{{register}}.parquet"),
+        needs=task.needs,
+        due=task.trigger,
     output:
-        step.writes("counts"),
+        counts=f"{WORK}/counts/{{splitter}}.npy",
+        record=f"{WORK}/done/count_pretokens/{{splitter}}.json",
+    log:
+        f"{WORK}/logs/count_pretokens/{{splitter}}.log",
+    priority: task.priority
+    threads: task.threads
+    resources:
+        mem_mb=task.mem_mb,
+        runtime=task.runtime,
+    params:
+        job=JOB,
     shell:
-        step.command
+        "{params.job} {threads} {output.record:q}"
 
 
-rule train_tokenizer:
-    """The tokenizer in tokenizer/, with its other sizes. Others have a rule train_compared_<n>."""
-    input:
-        step.reads("counts", "marks", "sample", "translations", "lists"),
-    output:
-        step.writes("tokenizer"),
-    shell:
-        step.command
+for name, members in training_rules(settings).items():
+    task = mill.tasks_of(name)
+
+    rule:
+        """`train_tokenizer` or `train_compared_<n>`: tokenizers that differ only in size."""
+        name:
+            name
+        input:
+            corpus=task.corpus,
+            counts=task.each("count_pretokens", f"{WORK}/counts/{{splitter}}.npy"),
+            sample=task.each("draw_sample", f"{RESULT}/sample/{{register}}.parquet"),
+            needs=task.needs,
+            due=task.trigger,
+        output:
+            tokenizer=tokenizer_files(*members),
+            merges=[
+                f"{tokenizer_path(each)}/{file}"
+                for each in members
+                for file in ("vocab.json", "merges.txt")
+                if members[each].kind.saves_merges
+            ],
+            record=f"{WORK}/done/{name}.json",
+        log:
+            f"{WORK}/logs/{name}.log",
+        priority: task.priority
+        threads: task.threads
+        resources:
+            mem_mb=task.mem_mb,
+            runtime=task.runtime,
+        params:
+            job=JOB,
+        shell:
+            "{params.job} {threads} {output.record:q}"
 
 
-rule import_tokenizer:
-    """The tokenizer that `from` names, extended if asked. Others: import_compared_<n>."""
-    input:
-        step.reads("original", "sample"),
-    output:
-        step.writes("tokenizer"),
-    shell:
-        step.command
+for name, compared in import_rules(settings).items():
+    task = mill.tasks_of(name)
+
+    rule:
+        """`import_tokenizer` or `import_compared_<n>`: what `from` names, extended if asked."""
+        name:
+            name
+        input:
+            corpus=task.corpus,
+            sample=task.each("draw_sample", f"{RESULT}/sample/{{register}}.parquet"),
+            needs=task.needs,
+            due=task.trigger,
+        output:
+            tokenizer=tokenizer_files(compared),
+            extension=(
+                f"{tokenizer_path(compared)}/extension.json"
+                if settings.tokenizers[compared].grows
+                else []
+            ),
+            record=f"{WORK}/done/{name}.json",
+        log:
+            f"{WORK}/logs/{name}.log",
+        priority: task.priority
+        threads: task.threads
+        resources:
+            mem_mb=task.mem_mb,
+            runtime=task.runtime,
+        params:
+            job=JOB,
+        shell:
+            "{params.job} {threads} {output.record:q}"
+
+
+task = mill.tasks_of("write_chat_template")
 
 
 rule write_chat_template:
-    """Each tokenizer's chat_template.jinja."""
+    """Each tokenizer's chat template."""
     input:
-        step.reads("tokenizers"),
+        tokenizers=tokenizer_files(*settings.tokenizers),
+        needs=task.needs,
+        due=task.trigger,
     output:
-        step.writes("templates"),
+        templates=[f"{tokenizer_path(each)}/chat_template.jinja" for each in settings.tokenizers],
+        record=f"{WORK}/done/write_chat_template.json",
+    log:
+        f"{WORK}/logs/write_chat_template.log",
+    priority: task.priority
+    threads: task.threads
+    resources:
+        mem_mb=task.mem_mb,
+        runtime=task.runtime,
+    params:
+        job=JOB,
     shell:
-        step.command
+        "{params.job} {threads} {output.record:q}"

@@ -18,7 +18,6 @@ def lock(
     """With --accept, make this result the lock: manifests/<name>.json in the current folder."""
     from tokenmill.results.manifest import Manifest, lock_path
     from tokenmill.results.verify import problems
-    from tokenmill.steps.export.formats import SUFFIXES
     from tokenmill.storage.files import write_bytes
 
     root = result_folder(result)
@@ -26,7 +25,7 @@ def lock(
     path = lock_path(manifest.settings["name"])
     if not accept:
         raise TokenmillError(f"Add --accept to overwrite {path} with this result's manifest.")
-    if problem := next(problems(root, manifest, SUFFIXES), None):
+    if problem := next(problems(root, manifest), None):
         raise TokenmillError(f"{root} does not match its manifest ({problem}). Run again first.")
     write_bytes(path, manifest.encode())
     print(f"{path} now holds the {len(manifest.artefacts):,} artefacts of {root}.")

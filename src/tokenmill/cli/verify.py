@@ -35,11 +35,10 @@ def verify(
 def _verify_result(root: Path, deep: bool, settings: Path | None) -> None:
     from tokenmill.results.manifest import Manifest
     from tokenmill.results.verify import extra_files, problems
-    from tokenmill.steps.export.formats import SUFFIXES
 
     manifest = Manifest.load(root)
     extras = [f"extra: {path}" for path in extra_files(root, manifest)]
-    _fail_on([*problems(root, manifest, SUFFIXES), *extras])
+    _fail_on([*problems(root, manifest), *extras])
     about_lock = _verify_lock(root, manifest)
     if deep:
         from tokenmill.results.deep import mismatches
@@ -69,8 +68,7 @@ def _verify_lock(root: Path, manifest: "Manifest") -> str:
 
 
 def _verify_pack(folder: Path) -> None:
-    from tokenmill.results.pack import PackFolder
-    from tokenmill.results.verify_pack import pack_problems
+    from tokenmill.results.pack import PackFolder, pack_problems
 
     pack = PackFolder(folder)
     _fail_on(pack_problems(pack))

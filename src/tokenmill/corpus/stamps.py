@@ -26,7 +26,11 @@ def source_sha256(source: Source) -> str:
 def has_changed(source: Source) -> bool:
     """Tell whether a local file is no longer as it was planned."""
     file = Path(source.path)
-    return is_local(source) and (not file.exists() or stamp(file.stat()) != source.stamp)
+    if not is_local(source):
+        return False
+    # The stamp ends with the inode, which differs between machines on a mount such as gcsfuse.
+    planned = source.stamp.rpartition(":")[0]
+    return not file.exists() or stamp(file.stat()).rpartition(":")[0] != planned
 
 
 def modified_ns(source: Source) -> int:

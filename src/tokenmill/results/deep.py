@@ -20,7 +20,7 @@ from tokenmill.corpus.selection import Selection
 from tokenmill.corpus.source import Source
 from tokenmill.corpus.stamps import source_sha256
 from tokenmill.errors import TokenmillError
-from tokenmill.layout import PLAN
+from tokenmill.layout import plan_shards
 from tokenmill.results.deep_pack import wrong_pack_rows
 from tokenmill.results.deep_removed import wrongly_removed
 from tokenmill.results.manifest import SETTINGS, Input, Manifest, RowCounts
@@ -31,8 +31,7 @@ from tokenmill.settings.parse import load_yaml, parse
 from tokenmill.settings.selection import kept_column
 from tokenmill.settings.types import SPLITS
 from tokenmill.settings.where import checked_where
-from tokenmill.shards import plan_shards
-from tokenmill.store import Store
+from tokenmill.store import PLAN, Store
 
 
 class _Paths(msgspec.Struct):
@@ -154,7 +153,10 @@ def _rows(
     )
     shards = plan_shards(name, sources, settings.bins.shard_size, chat=register.kind == "chat")
     splits = () if register.use == "evaluation" else SPLITS
-    bins = {split: _BinRows([root / shard.path(split) for shard in shards]) for split in splits}
+    top = root / ("chat" if register.kind == "chat" else "bins")
+    bins = {
+        s: _BinRows([top / s / name / f"{each.name}.parquet" for each in shards]) for s in splits
+    }
     check = RowCheck(root, settings, name)
     for read in stream:
         documents = check.without_refused(read, stream.fates[read.source])

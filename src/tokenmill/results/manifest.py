@@ -17,7 +17,6 @@ MANIFEST = "manifest.json"
 REPORT = "report.html"
 CARD = "README.md"
 SETTINGS = "settings.yaml"
-TIKTOKEN_FILES = ("export/tiktoken/tokenizer.tiktoken", "export/tiktoken/encoding.json")
 # The files of a result that are no artefacts.
 UNLISTED = {MANIFEST, REPORT, CARD, SETTINGS}
 # In a list of differences, the causes come before what is made from them.
@@ -66,6 +65,7 @@ class Manifest(Struct, kw_only=True):
     imported: dict[str, dict[str, str]]
     sample_sha256: str | None
     artefacts: dict[str, Artefact]
+    paths_sha256: str | None = None  # format 1 has none
 
     def encode(self) -> bytes:
         """Return the bytes of the file."""
@@ -106,6 +106,11 @@ def sample_sha256(artefacts: dict[str, Artefact]) -> str | None:
     paths = sorted(path for path in artefacts if path.startswith("sample/"))
     lines = "".join(f"{path} {artefacts[path].content_sha256}\n" for path in paths)
     return hashlib.sha256(lines.encode()).hexdigest() if paths else None
+
+
+def paths_sha256(artefacts: dict[str, Artefact]) -> str:
+    """Hash the artefacts' paths, so that a file cannot go unnoticed together with its entry."""
+    return hashlib.sha256("".join(f"{path}\n" for path in sorted(artefacts)).encode()).hexdigest()
 
 
 def this_version() -> str:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from tokenmill.layout import WORK, tokenizer_folder
+from tokenmill.layout import tokenizer_folder
 from tokenmill.storage.files import write_json
 
 MAIN = tokenizer_folder(None)
@@ -21,8 +21,6 @@ COMPRESSION = "stats/compression.json"
 LANGUAGE_COSTS = "stats/language_costs.json"
 BIGRAM = "stats/bigram.json"
 CONTAMINATION = "stats/contamination.json"
-# It quotes the corpus, so it is no artefact.
-EXAMPLES = f"{WORK}/examples.json"
 
 # What the figures about a model assume.
 TOKENS_PER_PARAMETER = 20

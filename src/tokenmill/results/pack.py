@@ -1,8 +1,15 @@
-"""A finished pack: `pack.json`, and reading checked rows by their numbers."""
+"""A finished pack: `pack.json`, `checksums.json`, reading checked rows, and checking the folder.
+
+With `checksums.json` a reader checks just the row groups that it reads. A CRC covers a column's
+decoded values, not its stored bytes. So it outlives a change of Parquet writer, and damage in a
+footer shows as well as damage in a page.
+"""
 
 import hashlib
+import zlib
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import accumulate
 from pathlib import Path
@@ -14,13 +21,63 @@ import pyarrow.parquet as pq
 from msgspec import Struct
 
 from tokenmill.errors import TokenmillError
-from tokenmill.results.checksums import CHECKSUMS, RowGroups, crc32, load_checksums
+from tokenmill.storage.files import sha256_file, write_bytes
 from tokenmill.storage.ragged import Ragged
 from tokenmill.storage.tables import ContentHash
+
+CHECKSUMS = "checksums.json"
+SMALL_FILES = (
+    "pack.json",
+    "sources.json",
+    "tokenizer/tokenizer.json",
+    "tokenizer/tokenizer_config.json",
+)
 
 FORMAT = 1
 DESCRIPTION = "pack.json"
 _FIX = "Copy the pack again, or let the run that writes it finish."
+
+
+class RowGroups(Struct):
+    """One Parquet file's row groups: the rows of each, and its CRC in each column."""
+
+    rows: list[int] = []
+    crc32: dict[str, list[int]] = {}
+
+    def add(self, columns: Mapping[str, Ragged]) -> None:
+        """Record the next row group."""
+        self.rows.append(columns["input_ids"].rows)
+        for name, column in columns.items():
+            self.crc32.setdefault(name, []).append(crc32(column))
+
+
+class Checksums(Struct):
+    """Paths are relative to the pack's folder."""
+
+    sha256: dict[str, str]  # of `SMALL_FILES`
+    row_groups: dict[str, RowGroups]
+
+
+def crc32(column: Ragged) -> int:
+    """The CRC of a column's NumPy type, its rows' lengths and its values."""
+    crc = zlib.crc32(column.values.dtype.str.encode())
+    return zlib.crc32(column.values.data, zlib.crc32(column.lengths.data, crc))
+
+
+def write_checksums(folder: Path, row_groups: dict[str, RowGroups]) -> None:
+    """Write checksums.json, once the pack's other files are complete."""
+    checksums = Checksums({name: sha256_file(folder / name) for name in SMALL_FILES}, row_groups)
+    write_bytes(folder / CHECKSUMS, msgspec.json.encode(checksums, order="sorted") + b"\n")
+
+
+def load_checksums(folder: Path) -> Checksums | None:
+    """The pack's checksums, or None for a pack of release 1, which has none."""
+    try:
+        return msgspec.json.decode((folder / CHECKSUMS).read_bytes(), type=Checksums)
+    except FileNotFoundError:
+        return None
+    except ValueError as error:
+        raise TokenmillError(f"{folder / CHECKSUMS} is damaged ({error}). Copy it again.") from None
 
 
 class PackFile(Struct):
@@ -206,3 +263,40 @@ def _parse_description(path: Path, data: bytes) -> Description:
     if description.format != FORMAT:
         raise TokenmillError(f"{path} has format {description.format}. Upgrade Tokenmill.")
     return description
+
+
+def pack_problems(pack: PackFolder) -> Iterator[str]:
+    """A line for each file that is changed, missing or extra."""
+    yield from filter(None, (_small_file_problem(pack, name) for name in SMALL_FILES))
+    files = [(split, file) for split, some in pack.description.splits.items() for file in some]
+    with ThreadPoolExecutor() as pool:
+        yield from filter(None, pool.map(lambda pair: _parquet_problem(pack, *pair), files))
+    listed = {pack.path / split / file.name for split, file in files}
+    for split in ("train", "validation"):
+        for path in sorted(set((pack.path / split).glob("*.parquet")) - listed):
+            yield f"extra: {split}/{path.name}"
+
+
+def _small_file_problem(pack: PackFolder, name: str) -> str | None:
+    if not (pack.path / name).is_file():
+        return f"missing: {name}"
+    try:
+        digest = hashlib.sha256(pack.read(name)).hexdigest()
+    except TokenmillError:
+        return f"changed: {name}"
+    if name == "tokenizer/tokenizer.json" and digest != pack.description.tokenizer_sha256:
+        return f"changed: {name}"
+    return None
+
+
+def _parquet_problem(pack: PackFolder, split: str, file: PackFile) -> str | None:
+    name = f"{split}/{file.name}"
+    if not (pack.path / name).is_file():
+        return f"missing: {name}"
+    try:
+        groups = pack.scan(split, file)
+    except TokenmillError:
+        return f"changed: {name}"
+    if pack.checksums and pack.checksums.row_groups.get(name) != groups:
+        return f"changed: {CHECKSUMS}, in its entry for {name}"
+    return None

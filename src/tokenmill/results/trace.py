@@ -12,11 +12,10 @@ from msgspec import Struct
 
 from tokenmill.corpus.source import Source
 from tokenmill.errors import TokenmillError
-from tokenmill.results.checksums import SMALL_FILES
+from tokenmill.layout import stem
 from tokenmill.results.manifest import MANIFEST, Manifest
-from tokenmill.results.pack import DESCRIPTION, SplitReader
+from tokenmill.results.pack import DESCRIPTION, SMALL_FILES, SplitReader
 from tokenmill.settings.selection import kept_column
-from tokenmill.shards import stem
 from tokenmill.storage.files import sha256_file
 from tokenmill.storage.ragged import Ragged, offsets_of
 from tokenmill.tokenizer.definition import Definition

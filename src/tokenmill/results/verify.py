@@ -4,22 +4,73 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import msgspec
+import pyarrow.parquet as pq
+from msgspec.structs import asdict
+
 from tokenmill.results import diff
-from tokenmill.results.consistency import Suffixes, inconsistencies
-from tokenmill.results.manifest import UNLISTED, Artefact, Manifest, lock_path
+from tokenmill.results.manifest import (
+    UNLISTED,
+    Artefact,
+    Manifest,
+    lock_path,
+    paths_sha256,
+    sample_sha256,
+)
+from tokenmill.settings import Settings
+from tokenmill.settings.types import SPLITS
 from tokenmill.storage.files import files_below, sha256_file
 from tokenmill.storage.tables import content_sha256
-from tokenmill.store import is_work
+from tokenmill.store import RECORDS, Store, is_work
 
 
-def problems(root: Path, manifest: Manifest, suffixes: Suffixes) -> Iterator[str]:
-    """A line for each artefact that is changed or missing, or else each flaw of the manifest."""
+def problems(root: Path, manifest: Manifest) -> Iterator[str]:
+    """Yield a line for each artefact that is changed or missing, or else each wrong sum."""
     present = sorted(path for path in manifest.artefacts if (root / path).is_file())
     with ThreadPoolExecutor() as pool:
         found = pool.map(lambda path: _problem(root, path, manifest.artefacts[path]), present)
         lines = list(filter(None, found))
     lines += [f"missing: {path}" for path in sorted(manifest.artefacts.keys() - present)]
-    yield from lines or inconsistencies(root, manifest, suffixes)
+    yield from lines or _inconsistencies(root, manifest)
+
+
+def _inconsistencies(root: Path, manifest: Manifest) -> Iterator[str]:
+    """Check a manifest against its own sums. The files that it lists have been found intact."""
+    try:
+        settings = msgspec.convert(manifest.settings, Settings)
+    except msgspec.ValidationError as error:
+        yield f"wrong in the manifest: `settings` ({error})"
+        return
+    if manifest.paths_sha256 not in (None, paths_sha256(manifest.artefacts)):
+        lost = sorted(_recorded_artefacts(root) - manifest.artefacts.keys())
+        yield from (f"missing: {path}, from the manifest too" for path in lost)
+        yield "wrong in the manifest: it lists other artefacts than the run's jobs wrote"
+    if manifest.sample_sha256 != sample_sha256(manifest.artefacts):
+        yield "wrong in the manifest: `sample_sha256`"
+    for register in sorted(settings.registers.keys() | manifest.inputs.keys()):
+        yield from _row_counts(root, manifest, register)
+
+
+def _recorded_artefacts(root: Path) -> set[str]:
+    """Return what the jobs wrote, by their records. Without the work folder, that is nothing."""
+    records = Store(root).file(RECORDS).rglob("*.json")
+    outputs = (msgspec.json.decode(file.read_bytes())["outcome"]["outputs"] for file in records)
+    return {path for some in outputs for path in some if not is_work(path)} - UNLISTED
+
+
+def _row_counts(root: Path, manifest: Manifest, register: str) -> Iterator[str]:
+    inputs = manifest.inputs.get(register, {})
+    if not inputs:
+        yield f"wrong in the manifest: register {register} has no inputs"
+    for source, entry in inputs.items():
+        fates = asdict(entry.rows)
+        if fates.pop("read") != sum(fates.values()):
+            yield f"wrong in the manifest: the rows of {source} in {register} do not add up"
+    folders = tuple(f"{top}/{split}/{register}/" for top in ("bins", "chat") for split in SPLITS)
+    bins = [root / path for path in manifest.artefacts if path.startswith(folders)]
+    found = sum(pq.read_metadata(path).num_rows for path in bins)
+    if found != (written := sum(entry.rows.written for entry in inputs.values())):
+        yield f"register {register} has {found:,} rows in bins, and the manifest says {written:,}"
 
 
 def extra_files(root: Path, manifest: Manifest) -> list[str]:

@@ -19,11 +19,9 @@ from tokenmill.corpus.remote import is_remote
 from tokenmill.errors import TokenmillError, listing
 from tokenmill.results import editable
 from tokenmill.results.manifest import CARD, MANIFEST, REPORT, SETTINGS, Manifest
-from tokenmill.runner.cache import Cache
-from tokenmill.runner.digests import Digests
-from tokenmill.runner.record import Record
-from tokenmill.store import WORK, Store, is_work
-from tokenmill.tasks import CLAIMS, RECORDS, Task, claim_path, log_path, record_path
+from tokenmill.runner.cache import CLAIMS, Cache, Record, claim_of
+from tokenmill.store import RECORDS, WORK, Store, is_work
+from tokenmill.tasks import Task
 
 # The digests of our artefacts. It outlives the manifest, which goes when work starts.
 _LEDGER = f"{WORK}/artefacts.json"
@@ -44,7 +42,6 @@ class Cleanup:
         tasks: Collection[Task],
         store: Store,
         cache: Cache,
-        digests: Digests,
         inputs: set[str],
     ) -> None:
         self._store, self._cache, present = store, cache, cache.stamps
@@ -54,7 +51,7 @@ class Cleanup:
         for path in written.keys() & present.keys():
             if is_work(path) or _ANY_CONTENT in written[path]:
                 self._ours[path] = _ANY_CONTENT
-            elif (found := digests.of_output(path, present[path])) in written[path]:
+            elif (found := cache.of_output(path)) in written[path]:
                 self._ours[path] = found
         planned = {path for task in tasks for path in task.paths}
         others = {path for path in present if not is_work(path)} - self._ours.keys()
@@ -72,7 +69,7 @@ class Cleanup:
                 f"{store.address(path)}: this run reads it as an input, and would overwrite it.\n"
                 "Copy it out of the result and name the copy, or choose another `name`."
             )
-        planned |= {f(task.id) for task in tasks for f in (record_path, claim_path, log_path)}
+        planned |= {path for t in tasks for path in (t.record, t.log)}
         self._leftovers = {
             path
             for path in present.keys() - planned - self._inputs
@@ -82,11 +79,12 @@ class Cleanup:
         foreign = others - planned - self._leftovers
         self._foreign = sorted(path for path in foreign if path.partition("/")[0] in folders)
 
-    def apply(self, outdated: Iterable[str]) -> list[str]:
-        """Remove the leftovers and the `outdated` files, and return what the user should know."""
+    def apply(self, outdated: Iterable[str]) -> None:
+        """Remove the leftovers and the `outdated` files."""
         store, present = self._store, self._cache.stamps
-        going = [*filter(present.__contains__, outdated), *sorted(self._leftovers)]
+        going = [*(path for path in outdated if path in present), *sorted(self._leftovers)]
         staying = {path: found for path, found in self._ours.items() if not is_work(path)}
+        # From here on the ledger vouches for what claims and the manifest did.
         store.write(_LEDGER, msgspec.json.encode(staying))
         if MANIFEST in going:
             going += filter(self._is_unedited, (CARD, SETTINGS))
@@ -97,7 +95,10 @@ class Cleanup:
             staying.pop(path, None)
         store.write(_LEDGER, msgspec.json.encode(staying))
         self._remove_old_work_folder()
-        warnings = []
+
+    def warnings(self) -> list[str]:
+        """Return what the user should know."""
+        store, warnings = self._store, []
         if self._changed:
             warnings.append(
                 f"These files had changed since a job wrote them: {listing(self._changed, 5)}. "
@@ -118,7 +119,7 @@ class Cleanup:
             for path, output in record.outcome.outputs.items():
                 written[path].add(output.digest)
         claims = {path for path in present if path.startswith(CLAIMS) and path.endswith(".json")}
-        for claim in claims - set(map(claim_path, records)):
+        for claim in claims - set(map(claim_of, records)):
             for path in msgspec.json.decode(store.fetch(claim).read_bytes()):
                 written[path].add(_ANY_CONTENT)
         for path, found in msgspec.json.decode(store.read(_LEDGER) or b"{}").items():

@@ -1,7 +1,4 @@
-"""Runs tasks, one after another: `python -m tokenmill.runner.job THREADS RECORD...`.
-
-A record's path tells both the result's folder and the task.
-"""
+"""A job: `python -m tokenmill.runner.job THREADS RECORD` runs the task that writes this record."""
 
 import errno
 import gc
@@ -11,8 +8,9 @@ import shutil
 import sys
 import traceback
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
@@ -21,60 +19,64 @@ from tokenmill.corpus.remote.files import task_inputs
 from tokenmill.corpus.source import Source
 from tokenmill.corpus.stamps import has_changed
 from tokenmill.errors import TokenmillError, printable, printable_lines
-from tokenmill.layout import PLAN
 from tokenmill.runner import guard
-from tokenmill.runner.cache import sources_read
-from tokenmill.runner.log import QUIET, TaskLog, out_of_memory
-from tokenmill.runner.record import Record, digest, inputs_key, settings_key
+from tokenmill.runner.cache import (
+    Cache,
+    Record,
+    claim_of,
+    digest,
+    inputs_key,
+    settings_key,
+    sources_read,
+)
+from tokenmill.runner.plan import Plan
+from tokenmill.runner.progress import ERRORS_LAST, TaskLog
 from tokenmill.settings.types import MB, Engine
 from tokenmill.storage.files import write_bytes
-from tokenmill.store import WORK, Store, is_work
-from tokenmill.tasks import Outcome, Output, Task, TaskContext, claim_path, flatten, record_path
+from tokenmill.store import PLAN, RECORDS, WORK, Store, is_work
+from tokenmill.tasks import Outcome, Output, Task, TaskContext, flatten
+
+
+class _Settings(Struct):
+    engine: Engine
 
 
 class _Plan(Struct):
     """As much of the saved plan as one job needs. The other tasks stay unparsed."""
 
-    engine: Engine
+    settings: _Settings
     libraries: dict[str, str]
     versions: dict[str, int]
     locked: dict[str, str]
     address: str
     tasks: dict[str, Raw]
+    is_module: bool
 
 
 class Job:
-    def __init__(self, root: Path, threads: int = 1) -> None:
-        self._root, self._threads = root, threads
-        self._plan = msgspec.json.decode(Store(root).file(PLAN).read_bytes(), type=_Plan)
-        self._store = Store(root, self._plan.address)
-        self._shared: dict[str, Any] = {}
+    """One task of the plan that the main process saved for the result in `root`."""
 
-    def run(self, name: str) -> None:
+    def __init__(self, root: Path, name: str, threads: int = 1) -> None:
+        self._plan = msgspec.json.decode(Store(root).file(PLAN).read_bytes(), type=_Plan)
+        self._store, self._threads = Store(root, self._plan.address), threads
+        self._task = self._task_named(name)
+        self.log = TaskLog(self._store, self._task)
+
+    def run(self) -> None:
         """Call the task's function, hash its outputs, and write its record and its log."""
-        plan, log = self._plan, TaskLog(self._root, name)
-        task = msgspec.json.decode(plan.tasks[name], type=Task)
-        context = self._context(task, log)
-        module, _, step = task.step.partition(":")
-        log.begin(task)
-        # If this job is killed, the claim shows the next run that the files it left are ours.
-        self._store.write(claim_path(name), msgspec.json.encode(task.paths))
-        try:
-            try:
-                with task_inputs(task.sources.get("corpus", ()), self._store.work.local):
-                    result = getattr(importlib.import_module(module), step)(context)
-            finally:
-                # Also after an error, of which the change may well be the cause.
-                _require_unchanged(sources := sources_read(task, context.corpus_used))
-        except BaseException as error:
-            for path in (*task.paths, claim_path(name)):
-                self._store.remove(path)
-            log.clear()
-            if isinstance(error, TokenmillError):
-                raise TokenmillError(_with_names_escaped(str(error), task)) from None
-            if isinstance(error, MemoryError):
-                raise TokenmillError(out_of_memory(task, "ran out of memory")) from None
-            raise
+        plan, store, task = self._plan, self._store, self._task
+        # A killed job cannot write its error, so the log holds it until the job ends otherwise.
+        self.log.fail(self._out_of_memory("was killed, most likely for lack of memory"))
+        records = {name: store.file(self._task_named(name).record) for name in task.after}
+        upstream = {name: Record.load(file).outcome for name, file in records.items()}
+        engine = plan.settings.engine
+        context = TaskContext(
+            store, task, upstream, engine, self._threads, plan.locked, self.log.advance
+        )
+        if task.stage == "manifest":
+            self._require_all_current(context)
+        result = self._call(context)
+        sources = sources_read(task, context.corpus_used)
         outcome = Outcome(
             result=result,
             outputs={path: _describe(context, path) for path in task.paths},
@@ -84,28 +86,76 @@ class Job:
             notices=context.notices,
         )
         record = Record(
-            settings_key(task, plan.versions[task.step], plan.engine, plan.libraries),
-            inputs_key(task, context.upstream),
+            settings_key(task, plan.versions[task.step], engine, plan.libraries),
+            inputs_key(task, upstream),
             [(source.name, source.stamp) for source in sources],
             context.corpus_used,
             context.watched,
             outcome,
             context.installed,
         )
-        log.succeed(task, sources, outcome, self._threads)
-        write_bytes(self._store.file(record_path(name)), msgspec.json.encode(record))
+        self.log.succeed(sources, outcome, self._threads)
+        write_bytes(store.file(task.record), msgspec.json.encode(record))
+        if plan.is_module:
+            self._report_in_module(outcome)
 
-    def _context(self, task: Task, log: TaskLog) -> TaskContext:
-        return TaskContext(
-            self._root,
-            task,
-            {name: Record.load(self._store.file(record_path(name))).outcome for name in task.after},
-            self._plan.engine,
-            self._threads,
-            self._plan.locked,
-            self._shared,
-            log.advance,
-            self._plan.address,
+    def _task_named(self, name: str) -> Task:
+        return msgspec.json.decode(self._plan.tasks[name], type=Task)
+
+    def _whole_plan(self) -> Plan:
+        return msgspec.json.decode(self._store.file(PLAN).read_bytes(), type=Plan)
+
+    def _call(self, context: TaskContext) -> Any:
+        """Call the function. If it fails, nothing that it wrote stays."""
+        store, task = self._store, self._task
+        module, _, step = task.step.partition(":")
+        # If this job is killed, the claim shows the next run that the files it left are ours.
+        store.write(claim_of(task.record), msgspec.json.encode(task.paths))
+        try:
+            try:
+                with task_inputs(task.sources.get("corpus", ()), store.work.local):
+                    return getattr(importlib.import_module(module), step)(context)
+            finally:
+                # Also after an error, of which the change may well be the cause.
+                _require_unchanged(sources_read(task, context.corpus_used))
+        except BaseException as error:
+            for path in (*task.paths, claim_of(task.record)):
+                store.remove(path)
+            if isinstance(error, TokenmillError):
+                raise TokenmillError(_with_names_escaped(str(error), task)) from None
+            if isinstance(error, MemoryError):
+                raise TokenmillError(self._out_of_memory("ran out of memory")) from None
+            raise
+
+    def _require_all_current(self, context: TaskContext) -> None:
+        """Check every record once more, so that no flag or accident gives a stale manifest."""
+        plan = self._whole_plan()
+        done = Cache(plan, self._store).done
+        _require_unchanged({s for task in plan.tasks.values() for s in flatten(task.sources)})
+        for name in (name for name in plan.tasks if name in context.upstream and name not in done):
+            raise TokenmillError(
+                f"{name} is out of date, so no manifest is written.\nWas it left out by a flag, "
+                "or did one of its files change during the run? Run again."
+            )
+
+    def _report_in_module(self, outcome: Outcome) -> None:
+        """Snakemake never calls a module's `onsuccess`, and its warnings must not go unseen."""
+        from tokenmill.steps.summary import summary
+
+        for notice in outcome.notices:
+            print(f"warning: {notice}", file=sys.stderr)
+        if self._task.stage == "manifest":
+            plan = self._whole_plan()
+            done = Cache(plan, self._store).done
+            print(summary(done, plan.settings, plan.address, plan.warnings))
+        elif self._task.stage == "lock":
+            print(f"lock:    {outcome.result}")
+
+    def _out_of_memory(self, happened: str) -> str:
+        task = self._task
+        return (
+            f"The job {task.id} {happened}.\nOn a cluster, give it more with `--set-resources "
+            f"{task.rule}:mem_mb={2 * task.mem_mb}`. On one machine, lower `--cores`."
         )
 
 
@@ -119,11 +169,11 @@ def _with_names_escaped(message: str, task: Task) -> str:
 
 
 def _require_unchanged(sources: Iterable[Source]) -> None:
-    for source in sources:
-        if has_changed(source):
-            raise TokenmillError(
-                f"{source.path} changed during the run.\nRun again once nothing is writing to it."
-            )
+    for source in filter(has_changed, sources):
+        raise TokenmillError(
+            f"{printable(source.path)} changed during the run.\n"
+            "Run again once nothing is writing to it."
+        )
 
 
 def _describe(context: TaskContext, path: str) -> Output:
@@ -139,47 +189,45 @@ def _describe(context: TaskContext, path: str) -> Output:
 
 
 def explain(error: OSError, root: Path) -> str:
-    """NumPy and Arrow report a failed write in words of their own, without the system's."""
+    """Word an error of the system. NumPy and Arrow report a failed write without its cause."""
     cause = str(error)
     if error.errno in (None, errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        free = shutil.disk_usage(root).free // MB
+        free = shutil.disk_usage(root if root.exists() else root.parent).free // MB
         cause = f"A write failed ({cause}). Is a disk or quota full? {root} has {free:,} MB free."
     return f"{cause}\nOnce that is put right, the same command resumes the run."
 
 
-def _fail(root: Path, name: str, message: str) -> NoReturn:
-    """The workflow finds the message in the log, and shows it last."""
-    try:
-        TaskLog(root, name).fail(message)
-    except OSError:
-        sys.exit(message)
-    sys.exit(1 if os.environ.get(QUIET) else message)
-
-
-def main(threads: str, *records: str) -> None:
+def main(threads: str, record: str) -> None:
+    """Run the job. The record's path tells both the result's folder and the task."""
     # Snakemake sets the like for other libraries, but not for the Rust ones.
     os.environ["RAYON_NUM_THREADS"] = threads
     # Imports and rows make many objects and next to no cycles.
     gc.set_threshold(200_000)
-    results, _, below = records[0].rpartition(f"/{WORK}/")
-    root, job = Path(results, below.partition("/")[0]), None
-    for record in records:
-        name = record.rpartition(f"/{WORK}/")[2].split("/", 2)[2].removesuffix(".json")
-        try:
-            guard.join_run(root)
-            job = job or Job(root, int(threads))
-            job.run(name)
-        except TokenmillError as error:
-            _fail(root, name, str(error))
-        except OSError as error:
-            _fail(root, name, explain(error, root))
-        except KeyboardInterrupt:
-            sys.exit(130)
-        except Exception:
-            _fail(root, name, f"{name} failed. Please report this:\n{traceback.format_exc()}")
-    # All is on disk, and tidying up the interpreter would take a good part of a small job.
-    sys.stdout.flush()
-    os._exit(0)
+    results, _, below = record.rpartition(f"/{WORK}/")
+    name, _, path = below.partition("/")
+    root, task = Path(results, name), f"{WORK}/{path}".removeprefix(RECORDS).removesuffix(".json")
+    job = Job(root, task, int(threads))
+    try:
+        guard.join_run(root)
+        job.run()
+    except TokenmillError as error:
+        message = str(error)
+    except OSError as error:
+        message = explain(error, root)
+    except KeyboardInterrupt:
+        job.log.clear()
+        sys.exit(130)
+    except Exception:
+        message = f"{task} failed. Please report this:\n{traceback.format_exc()}"
+    else:
+        # All is on disk, and tidying up the interpreter would take a good part of a small job.
+        sys.stdout.flush()
+        os._exit(0)
+    with suppress(OSError):
+        job.log.fail(message)
+        if os.environ.get(ERRORS_LAST):
+            sys.exit(1)
+    sys.exit(message)
 
 
 if __name__ == "__main__":

@@ -31,9 +31,24 @@ def launch(settings: Path, given: list[str]) -> NoReturn:
         for before, flag in zip(["", *given], given, strict=False)
     ]
     fixed = ["--configfile", str(settings), "--snakefile", str(workflow / "Snakefile")]
+    if "--workflow-profile" not in given:
+        # Or Snakemake would take the user's own `default` or `profiles/default` folder for it.
+        fixed += ["--workflow-profile", str(workflow / "profiles/default")]
+    if any(flag.endswith("profiles/s3") for flag in named):
+        _pass_region_to_plugin()
     if not any(flag.startswith(_SET_CORES) for flag in given):
         fixed += ["--cores", "all"]
     os.execv(sys.executable, [sys.executable, "-P", "-c", _SNAKEMAKE, *fixed, *named])
+
+
+def _pass_region_to_plugin() -> None:
+    """Snakemake's S3 plugin would ignore the region of the user's AWS settings."""
+    try:
+        from tokenmill.corpus.remote import s3
+    except TokenmillError as error:
+        sys.exit(f"tokenmill: {error}")
+    if region := s3.region():
+        os.environ.setdefault("SNAKEMAKE_STORAGE_S3_REGION", region)
 
 
 def _is_shipped(option: str, value: str) -> bool:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from tokenmill.layout import Layout
 from tokenmill.results import card, editable
-from tokenmill.results.manifest import CARD, MANIFEST, SETTINGS, Manifest
+from tokenmill.results.manifest import CARD, SETTINGS, Manifest
 from tokenmill.results.settings_file import settings_file
 from tokenmill.steps.manifest import manifest_mb
 from tokenmill.tasks import Task, TaskContext, step
@@ -22,7 +22,6 @@ def plan(layout: Layout) -> Iterator[Task]:
     own = [name for name in layout.settings_files if Path(name).resolve().name == SETTINGS]
     yield Task(
         spec=CardSpec(settings_file(layout.given, layout.settings), own),
-        inputs={"manifest": [MANIFEST], "figures": card.reads(layout.settings)},
         mem_mb=manifest_mb(layout),
     )
 
@@ -31,8 +30,11 @@ def plan(layout: Layout) -> Iterator[Task]:
 def write_card(context: TaskContext, spec: CardSpec) -> None:
     """The files are no outputs, since Snakemake would delete an edited one before this job."""
     given = {Path(name).resolve() for name in spec.own_settings}
-    texts = {CARD: card.card(context.root, Manifest.load(context.root)), SETTINGS: spec.settings}
+    texts = {
+        CARD: card.card(context.store.root, Manifest.load(context.store.root)),
+        SETTINGS: spec.settings,
+    }
     for path, text in texts.items():
-        is_input = (context.root / path).resolve() in given
+        is_input = (context.store.root / path).resolve() in given
         context.notices += editable.install(context.store, path, text, is_input=is_input)
     context.installed = list(texts)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from msgspec import Struct
 
 from tokenmill.chat import saved
-from tokenmill.layout import Layout, chat_template_path, tokenizer_files
+from tokenmill.layout import Layout
 from tokenmill.settings.chat import MODEL, Chat, default_chat
 from tokenmill.storage.files import write_bytes
 from tokenmill.tasks import Task, TaskContext, step
@@ -27,8 +27,6 @@ def plan(layout: Layout) -> Iterator[Task]:
     names = layout.settings.tokenizers
     yield Task(
         spec=[_spec(layout, name) for name in names],
-        inputs={"tokenizers": [path for name in names for path in tokenizer_files(name)]},
-        outputs={"templates": list(map(chat_template_path, names))},
         mem_mb=1000,
         seconds=0.2,
     )

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from tokenmill.layout import Layout, sample_path, tokenizer_files, tokenizer_folder
-from tokenmill.settings import TokenizerSettings
+from tokenmill.layout import Layout
+from tokenmill.settings import Settings, TokenizerSettings
 from tokenmill.settings.kinds import Cost, extension_cost
 from tokenmill.settings.types import MB
+from tokenmill.steps.sample.draw import sample_task
 from tokenmill.steps.train.jobs import shortfall
 from tokenmill.steps.train.plan import sample_size
 from tokenmill.steps.train.sample import Sample
@@ -17,8 +18,6 @@ from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.loading import origin
 from tokenmill.tokenizer.training import imported
 
-EXTENSION = "extension.json"
-
 
 class ImportSpec(Struct, frozen=True):
     compared: str | None
@@ -26,10 +25,19 @@ class ImportSpec(Struct, frozen=True):
     registers: tuple[str, ...]  # those that `extend` learns from
 
 
+def import_rules(settings: Settings) -> dict[str, str | None]:
+    """Return each imported tokenizer's id, which is None for the main one, by its rule's name."""
+    return {
+        f"import_compared_{number}" if name else "import_tokenizer": name
+        for number, (name, tokenizer) in enumerate(settings.tokenizers.items())
+        if tokenizer.origin is not None
+    }
+
+
 def plan(layout: Layout) -> Iterator[Task]:
-    for number, (name, settings) in enumerate(layout.settings.tokenizers.items()):
-        if name not in layout.imported:
-            continue
+    """Plan a task for each tokenizer that has `from`."""
+    for rule, name in import_rules(layout.settings).items():
+        settings = layout.settings.tokenizers[name]
         registers = tuple(layout.settings.sampled if settings.extend else ())
         cost = Cost(1, 1000, 1)
         if settings.extend:
@@ -37,36 +45,34 @@ def plan(layout: Layout) -> Iterator[Task]:
 
             check(layout.imported[name].definition, settings)
             cost = extension_cost(sample_size(layout) // MB)
-        pieces = [f"{tokenizer_folder(name)}/{EXTENSION}"] if settings.grows else []
         yield Task(
-            rule=f"import_compared_{number}" if name else "",
+            rule=rule,
             spec=ImportSpec(name, settings, registers),
             sources={"original": layout.imported[name].sources},
-            inputs={"sample": list(map(sample_path, registers))},
-            outputs={"tokenizer": [*tokenizer_files(name), *pieces]},
+            needs={"sample": list(map(sample_task, registers))},
             threads=cost.threads,
             mem_mb=cost.mem_mb,
             seconds=cost.seconds,
         )
 
 
-@step(plan, stage="tokenizer", version=2, artefacts=("tokenizer", "compare"))
+@step(plan, stage="tokenizer", version=2)
 def import_tokenizer(context: TaskContext, spec: ImportSpec) -> None:
     """Write the imported tokenizer, with the tokens that it learns or is given."""
-    settings, folder = spec.settings, context.root / tokenizer_folder(spec.compared)
+    settings, folder = spec.settings, context.outputs("tokenizer")[0].parent
     base = imported.load_base(settings, origin.locate(settings).files)
     grown = imported.completed(
         _extended(context, spec, base) if settings.extend else base, settings
     )
     grown.write(folder, merges=False)
-    if settings.grows:
-        write_json(folder / EXTENSION, imported.old_pieces(base, grown))
+    for path in context.outputs("extension"):
+        write_json(path, imported.old_pieces(base, grown))
 
 
 def _extended(context: TaskContext, spec: ImportSpec, base: Definition) -> Definition:
     from tokenmill.tokenizer.training import extension, marks
 
-    sample = Sample(context.root, spec.registers, "nfc" if base.json["normalizer"] else "none")
+    sample = Sample(context, spec.registers, "nfc" if base.json["normalizer"] else "none")
     grown = extension.extend(base, spec.settings, sample.batches(), context.threads)
     learned = grown.vocab_size - base.vocab_size
     context.warnings += shortfall(learned, spec.settings.extend or 0, spec.compared, "extend")

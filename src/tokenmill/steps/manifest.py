@@ -8,25 +8,29 @@ from typing import Any
 from msgspec import Struct
 
 from tokenmill.errors import TokenmillError
-from tokenmill.layout import WORK, Layout, ShardResult
+from tokenmill.layout import Layout, ShardResult
 from tokenmill.results.lock import Verdict, judge, load_lock
 from tokenmill.results.manifest import (
-    MANIFEST,
     Artefact,
     Input,
     Manifest,
     RowCounts,
     lock_path,
+    paths_sha256,
     sample_sha256,
     this_version,
 )
 from tokenmill.results.recipe import recipe
 from tokenmill.steps.shard_inputs import hashing_task
 from tokenmill.storage.files import sha256_file, write_bytes
+from tokenmill.store import is_work
 from tokenmill.tasks import Task, TaskContext, step
 
 
 class Spec(Struct, frozen=True):
+    """What the manifest holds beside the outcomes of the other tasks."""
+
+    version: str
     settings: dict[str, Any]
     versions: dict[str, str]
     imported: dict[str, dict[str, str]]
@@ -37,16 +41,17 @@ class Spec(Struct, frozen=True):
 
 def manifest_mb(layout: Layout) -> int:
     """The memory of a task that holds the manifest."""
-    return 300 + sum(map(len, layout.sources.values())) // 100 + len(layout.tasks) // 50
+    return 300 + sum(map(len, layout.sources.values())) // 100 + len(layout.task_ids) // 50
 
 
 def plan(layout: Layout) -> Iterator[Task]:
     shards = {r: [(s.task, hashing_task(s)) for s in some] for r, some in layout.shards.items()}
     settings = recipe(layout.settings)
     yield Task(
-        spec=Spec(settings, layout.libraries, layout.file_hashes, shards, layout.warnings),
-        needs={"outcomes": list(layout.tasks)},
-        outputs={"manifest": [MANIFEST]},
+        spec=Spec(
+            this_version(), settings, layout.libraries, layout.file_hashes, shards, layout.warnings
+        ),
+        needs={"outcomes": layout.task_ids},
         mem_mb=manifest_mb(layout),
     )
 
@@ -59,16 +64,17 @@ def write_manifest(context: TaskContext, spec: Spec) -> list[str]:
         path: Artefact(output.digest, output.bytes, output.content_sha256)
         for outcome in outcomes
         for path, output in outcome.outputs.items()
-        if not path.startswith(f"{WORK}/")
+        if not is_work(path)
     }
     manifest = Manifest(
-        version=this_version(),
+        version=spec.version,
         settings=spec.settings,
         versions=spec.versions,
         inputs={register: _inputs(context, shards) for register, shards in spec.shards.items()},
         imported=spec.imported,
         sample_sha256=sample_sha256(artefacts),
         artefacts=artefacts,
+        paths_sha256=paths_sha256(artefacts),
     )
     write_bytes(context.output("manifest"), manifest.encode())
     return list(dict.fromkeys([*spec.warnings, *(w for each in outcomes for w in each.warnings)]))
@@ -86,7 +92,7 @@ def _inputs(context: TaskContext, shards: list[tuple[str, str]]) -> dict[str, In
 
 def judge_manifest(context: TaskContext, *, locked: bool) -> tuple[Manifest, Verdict]:
     """The task then depends on the lock as this run leaves it, so the next has nothing to do."""
-    manifest = Manifest.load(context.root)
+    manifest = Manifest.load(context.inputs("manifest")[0])
     name = manifest.settings["name"]
     verdict = judge(load_lock(name), manifest, locked=locked)
     path, new = lock_path(name), verdict.new_lock
@@ -98,11 +104,9 @@ def judge_manifest(context: TaskContext, *, locked: bool) -> tuple[Manifest, Ver
 
 def plan_lock(layout: Layout) -> Iterator[Task]:
     # After the report, so that there is one to read when the lock was not reproduced.
-    reports = [task.id for task in layout.tasks.values() if task.stage == "report"]
     yield Task(
         spec=layout.settings.locked,
-        inputs={"manifest": [MANIFEST]},
-        needs={"report": reports},
+        needs={"report": ["write_card", "write_report"]},
         mem_mb=manifest_mb(layout),
     )
 

@@ -5,9 +5,7 @@ from collections.abc import Iterator
 import msgspec
 from msgspec import Struct
 
-from tokenmill.layout import Layout, tokenizer_files
-from tokenmill.results.manifest import MANIFEST, REPORT
-from tokenmill.results.metrics import EXAMPLES
+from tokenmill.layout import Layout
 from tokenmill.settings.model import ReportSettings
 from tokenmill.steps.manifest import judge_manifest, manifest_mb
 from tokenmill.tasks import Task, TaskContext, step
@@ -18,25 +16,16 @@ class Spec(Struct, frozen=True):
 
     locked: bool
     report: ReportSettings
-    release: str  # another may draw another page
 
 
 def plan(layout: Layout) -> Iterator[Task]:
     """The task that writes the page, once the manifest and the figures are there."""
-    from importlib.metadata import version
-
     settings = layout.settings
-    paths = (path for task in layout.tasks.values() for path in task.paths)
-    metrics = [path for path in paths if path.startswith("stats/")]
+    # Only some recipes have these figures.
+    figures = [name for name in ("fit_bigrams", "compare_languages") if name in layout.task_ids]
     yield Task(
-        spec=Spec(settings.locked, settings.report, version("tokenmill")),
-        inputs={
-            "manifest": [MANIFEST],
-            "figures": [*tokenizer_files(), *metrics],
-            "examples": [EXAMPLES],
-        },
-        needs={"warnings": ["write_manifest"]},
-        outputs={"page": [REPORT]},
+        spec=Spec(settings.locked, settings.report),
+        needs={"warnings": ["write_manifest"], "figures": figures},
         mem_mb=manifest_mb(layout) + 300,
     )
 
@@ -48,7 +37,7 @@ def write_report(context: TaskContext, spec: Spec) -> None:
 
     manifest, verdict = judge_manifest(context, locked=spec.locked)
     page.write(
-        context.root,
+        context.store.root,
         msgspec.to_builtins(manifest),
         page.LockState(verdict.message, verdict.reproduced, verdict.failed),
         context.result("write_manifest", list[str]),

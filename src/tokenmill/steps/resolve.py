@@ -3,7 +3,7 @@
 All that can be refused before any job, and is no one step's business, is refused here.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,10 @@ from tokenmill.corpus.discovery.locate import locate
 from tokenmill.corpus.source import Source, value_files
 from tokenmill.corpus.stamps import local_source
 from tokenmill.errors import TokenmillError
-from tokenmill.layout import Imported, Layout, Shard, tokenizer_folder
+from tokenmill.layout import Imported, Layout, Shard, plan_shards, tokenizer_folder
 from tokenmill.results.lock import load_lock, require_recipe
 from tokenmill.results.recipe import local_file_hashes, named_files, recipe
 from tokenmill.settings import Settings, settings_from
-from tokenmill.shards import plan_shards
 from tokenmill.steps.tokenize.checks import check_tokenizer
 from tokenmill.storage.files import sha256_file
 from tokenmill.store import work_folder
@@ -29,27 +28,25 @@ from tokenmill.tokenizer.training import imported
 LIBRARIES = ("gigatoken", "pyarrow", "sentencepiece", "tokenizers")
 
 
-def resolve(given: Mapping[str, Any], root: Path, find_inputs: bool) -> Layout:
-    """The layout of a run. Without `find_inputs`, an empty file stands in for each register's."""
+def resolve(
+    given: Mapping[str, Any], root: Path | None, settings_files: Sequence[str] = ()
+) -> Layout:
+    """Return the layout of a run into `root`. `given` are the settings from those files."""
     settings = settings_from(given)
-    layout = Layout(
-        settings, {}, {}, 0, None, libraries={name: version(name) for name in LIBRARIES}
-    )
-    layout.given = given
+    libraries = {name: version(name) for name in LIBRARIES}
+    layout = Layout(settings, {}, {}, 0, root, given, list(settings_files), libraries=libraries)
     layout.vocab_size = _import_tokenizers(layout)
     check_tokenizer(layout)
     registers = dict(settings.registers)
     for name, register in settings.registers.items():
-        sources = [Source("", "", 0, "")]
-        if find_inputs:
-            registers[name], sources = locate(name, register)
-            layout.lists[name] = [_list_file(name, path) for path in value_files(register)]
+        registers[name], sources = locate(name, register)
+        layout.lists[name] = [_list_file(name, path) for path in value_files(register)]
         layout.sources[name], layout.shards[name] = sources, shards_of(name, sources, settings)
     layout.settings = replace(layout.settings, registers=registers)
-    if find_inputs:
-        layout.file_hashes |= local_file_hashes(settings)
+    layout.file_hashes |= local_file_hashes(settings)
+    if root:
         _keep_inputs_safe(layout, root)
-        _hold_to_lock(layout)
+    _hold_to_lock(layout)
     return layout
 
 

@@ -6,21 +6,22 @@ from typing import Any
 import msgspec
 
 from tokenmill.errors import printable, printable_lines
-from tokenmill.layout import Layout, SampleResult, sample_task
 from tokenmill.results.manifest import REPORT
+from tokenmill.settings import Settings
 from tokenmill.settings.units import show_size
+from tokenmill.steps.sample.draw import SampleResult, sample_task
 from tokenmill.steps.stats import fertility
 from tokenmill.tasks import Outcome
 
 
-def summary(done: Mapping[str, Outcome], layout: Layout, address: str, more: list[str]) -> str:
-    """After a partial target, it shows what there is. `more` are the runner's own warnings."""
-    outcomes = [done[name] for name in layout.tasks if name in done]
+def summary(done: Mapping[str, Outcome], settings: Settings, address: str, more: list[str]) -> str:
+    """Sum up the tasks that are `done`. `more` are the warnings that come from no task."""
+    outcomes = done.values()
     counted = done.get(fertility.TASK)
     overview = msgspec.convert(counted.result, fertility.Overview) if counted else None
-    lines = ["", *_aligned(list(_rows(done, list(layout.shards), overview))), ""]
+    lines = ["", *_aligned(list(_rows(done, list(settings.registers), overview))), ""]
     lines += [line for each in outcomes if each.messages for line in (*each.messages, "")]
-    warnings = [*layout.warnings, *(w for each in outcomes for w in each.warnings), *more]
+    warnings = [*(w for each in outcomes for w in each.warnings), *more]
     lines += [f"warning: {printable(warning)}" for warning in dict.fromkeys(warnings)]
     if overview:
         lines.append(f"engine:  {', '.join(overview.engines)}")

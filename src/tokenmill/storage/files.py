@@ -84,6 +84,11 @@ def stamp(status: os.stat_result) -> str:
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"
 
 
+def changed_ns(found: str) -> int:
+    """Return when the file with this stamp, or its metadata, last changed."""
+    return int(found.split(":")[2])
+
+
 def files_below(folder: Path) -> Iterator[str]:
     """Paths relative to the folder. Links are followed, since bins may lie on another disk."""
     for place, below, names in os.walk(folder, followlinks=True):

@@ -5,11 +5,9 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from tokenmill.errors import TokenmillError
-from tokenmill.layout import Layout, Shard, tokenizer_files
-from tokenmill.results.manifest import TIKTOKEN_FILES
+from tokenmill.layout import Layout, Shard
 from tokenmill.settings.types import SPLITS, Format
-from tokenmill.steps.export.formats import FORMATS, SUFFIXES
-from tokenmill.steps.pack import specs
+from tokenmill.steps.export.formats import FORMATS
 from tokenmill.steps.pack.plan import BYTES_PER_TOKEN, PackPlan, seconds
 from tokenmill.steps.pack.specs import Bucket
 from tokenmill.tasks import Task
@@ -18,21 +16,11 @@ SHARDS_PER_FILE = 4  # Megatron blends fewer than 32,767 files
 
 
 class Target(Struct, frozen=True):
-    """One file of each format: `<folder>/<format>/<split>/<stem><suffix>`."""
+    """One file of each format. `stem` is its name in a blend."""
 
-    folder: str
     formats: tuple[Format, ...]
     split: str
     stem: str
-
-    def prefix(self, format: Format) -> str:
-        """The path of a format's files, without their suffixes."""
-        return f"{self.folder}/{format}/{self.split}/{self.stem}"
-
-    @property
-    def outputs(self) -> list[str]:
-        """The paths of all files, in the order of the formats and their suffixes."""
-        return [self.prefix(name) + suffix for name in self.formats for suffix in SUFFIXES[name]]
 
 
 class PackExportSpec(Struct, frozen=True):
@@ -45,7 +33,7 @@ class PackExportSpec(Struct, frozen=True):
 def plan_registers(layout: Layout) -> Iterator[Task]:
     """A task for every few shards of each text register. Chat stays out: it needs masks."""
     settings = layout.settings
-    formats = tuple(name for name in FORMATS if name in settings.export)
+    formats = tuple(name for name in settings.export if name != "tiktoken")
     splits = SPLITS if settings.has_validation else SPLITS[:1]
     texts = [
         name for name, (shard, *_) in layout.shards.items() if shard.has_bins and not shard.chat
@@ -56,18 +44,15 @@ def plan_registers(layout: Layout) -> Iterator[Task]:
             "and there is none.\nTo export whole conversations, give a pack of them "
             "`masks: false` and an `export`."
         )
-    patterns = [Target("export", formats, split, "{register}/{part}") for split in splits]
     for register in texts if formats else ():
         runs = _runs(layout.shards[register], SHARDS_PER_FILE * settings.bins.shard_size)
         for number, shards in enumerate(runs):
             size = sum(shard.size for shard in shards)
             _check("export", formats, layout, size // BYTES_PER_TOKEN, "Lower `bins.shard_size`.")
             yield Task(
-                wildcards=(register, f"{number:05d}"),
-                spec=[Target("export", formats, s, f"{register}/{number:05d}") for s in splits],
-                inputs={"tokenizer": tokenizer_files()}
-                | {split: [shard.path(split) for shard in shards] for split in splits},
-                outputs={"files": [path for target in patterns for path in target.outputs]},
+                wildcards={"register": register, "part": f"{number:05d}"},
+                spec=[Target(formats, s, f"{register}/{number:05d}") for s in splits],
+                needs={"bins": [shard.task for shard in shards]},
                 seconds=seconds(size // BYTES_PER_TOKEN),
                 size=size,
             )
@@ -87,7 +72,7 @@ def _runs(shards: list[Shard], limit: int) -> list[list[Shard]]:
 
 def plan_pack(plan: PackPlan) -> Iterator[Task]:
     """A task for each bucket of a pack that has an `export`."""
-    formats, folder = plan.pack.export, f"{specs.folder(plan.name)}/export"
+    formats = plan.pack.export
     for split, buckets in plan.buckets.items() if formats else ():
         fix = "Lower `bins.shard_size` or the pack's `tokens`."
         _check(
@@ -101,9 +86,8 @@ def plan_pack(plan: PackPlan) -> Iterator[Task]:
             yield plan.bucket_task(
                 bucket,
                 rule=f"export_pack_{plan.name}",
-                wildcards=(split, bucket.name),
-                spec=PackExportSpec(Target(folder, formats, split, bucket.name), bucket),
-                outputs={"files": Target(folder, formats, "{split}", "{bucket}").outputs},
+                wildcards={"split": split, "bucket": bucket.name},
+                spec=PackExportSpec(Target(formats, split, bucket.name), bucket),
             )
 
 
@@ -123,36 +107,27 @@ def _check(key: str, formats: tuple[Format, ...], layout: Layout, tokens: int, f
             )
 
 
-def _blend_task(layout: Layout, folder: str, writers: list[str], *wildcards: str) -> Task:
-    splits = SPLITS if layout.settings.has_validation else SPLITS[:1]
-    blends = [f"{folder}/megatron/{split}/blend.txt" for split in splits]
-    return Task(wildcards=wildcards, needs={"tokens": writers}, outputs={"blends": blends})
-
-
 def plan_register_blend(layout: Layout) -> Iterator[Task]:
     """The task that lists the registers' Megatron files."""
     if "megatron" in layout.settings.export:
-        writers = ["/".join(("export_register", *t.wildcards)) for t in plan_registers(layout)]
-        yield _blend_task(layout, "export", writers)
+        writers = [
+            "/".join(("export_register", *t.wildcards.values())) for t in plan_registers(layout)
+        ]
+        yield Task(needs={"tokens": writers})
 
 
 def plan_pack_blend(plan: PackPlan) -> Iterator[Task]:
     """The task that lists a pack's Megatron files."""
     if "megatron" in plan.pack.export:
-        writers = ["/".join((task.rule, *task.wildcards)) for task in plan_pack(plan)]
-        yield _blend_task(plan.layout, "packed/{pack}/export", writers, plan.name)
+        writers = ["/".join((task.rule, *task.wildcards.values())) for task in plan_pack(plan)]
+        yield Task(wildcards={"pack": plan.name}, needs={"tokens": writers})
 
 
 def plan_tiktoken(layout: Layout) -> Iterator[Task]:
     """The task that exports the tokenizer for tiktoken."""
     if "tiktoken" in layout.settings.export:
         _check_tiktoken(layout)
-        yield Task(
-            spec=layout.settings.name,
-            inputs={"tokenizer": tokenizer_files()},
-            outputs={"ranks": TIKTOKEN_FILES[:1], "encoding": TIKTOKEN_FILES[1:]},
-            mem_mb=1000,
-        )
+        yield Task(spec=layout.settings.name, mem_mb=1000)
 
 
 def _check_tiktoken(layout: Layout) -> None:

@@ -25,9 +25,7 @@ from tokenmill.tasks import TaskContext, step
 from tokenmill.tokenizer.definition import Definition
 
 
-@step(
-    plan_registers, stage="export", version=1, wildcards=("register", "part"), artefacts=("export",)
-)
+@step(plan_registers, stage="export", version=1)
 def export_register(context: TaskContext, spec: list[Target]) -> dict[str, dict[str, int]]:
     """Write some shards of a text register in each format, in the order of their sources."""
     paths, tokens = iter(context.outputs("files")), {}
@@ -37,13 +35,7 @@ def export_register(context: TaskContext, spec: list[Target]) -> dict[str, dict[
     return tokens
 
 
-@step(
-    for_each_pack(plan_pack),
-    stage="export",
-    version=1,
-    wildcards=("split", "bucket"),
-    batchable=True,
-)
+@step(for_each_pack(plan_pack), stage="export", version=1)
 def export_pack(context: TaskContext, spec: PackExportSpec) -> dict[str, dict[str, int]]:
     """Write the whole documents of one bucket in each format, in the order of the stream."""
     batches = (batch.ids for batch in shuffle.stream(context, spec.bucket))
@@ -67,9 +59,10 @@ def _write(
     width = id_dtype(Definition.load(context.inputs("tokenizer")[0].parent).vocab_size).itemsize
     tokens = 0
     with ExitStack() as stack:
-        writers = []
+        writers, firsts = [], []
         for name in target.formats:
             paths = [next(outputs) for _ in SUFFIXES[name]]
+            firsts.append(paths[0].relative_to(context.store.root))
             FORMATS[name].clear_cache(paths[0].with_suffix(""))
             files = [stack.enter_context(atomic_large(path)) for path in paths]
             writers.append(FORMATS[name](files, width))
@@ -80,9 +73,8 @@ def _write(
                 writer.write(ids)
         for writer in writers:
             writer.finish()
-    for name in target.formats:
+    for name, path in zip(target.formats, firsts, strict=True):
         if not tokens and (why := FORMATS[name].if_empty):
-            path = target.prefix(name) + SUFFIXES[name][0]
             context.warnings.append(f"{path} has no tokens, and {why}")
     return tokens
 
@@ -102,9 +94,7 @@ def blend_registers(context: TaskContext, spec: None) -> None:
     _write_blends(context)
 
 
-@step(
-    for_each_pack(plan_pack_blend), stage="export", version=1, wildcards=("pack",), describes=True
-)
+@step(for_each_pack(plan_pack_blend), stage="export", version=1, describes=True)
 def blend_pack(context: TaskContext, spec: None) -> None:
     """Write Megatron's weights and path prefixes for a pack."""
     _write_blends(context)
@@ -118,7 +108,7 @@ def _write_blends(context: TaskContext) -> None:
         write_bytes(path, "".join(f"{n} {stem}\n" for stem, n in files if n).encode())
 
 
-@step(plan_tiktoken, stage="export", version=1, artefacts=("export",))
+@step(plan_tiktoken, stage="export", version=1)
 def export_tiktoken(context: TaskContext, spec: str) -> None:
     """Write the tokenizer's ranks, pattern and special tokens. `spec` is the result's name."""
     from tokenmill.tokenizer.tiktoken_format import to_tiktoken

@@ -7,8 +7,7 @@ from typing import Any
 import msgspec
 
 from tokenmill.errors import TokenmillError
-from tokenmill.results.checksums import write_checksums
-from tokenmill.results.pack import DESCRIPTION, FORMAT, Description
+from tokenmill.results.pack import DESCRIPTION, FORMAT, Description, write_checksums
 from tokenmill.steps.pack.plan import PackPlan, for_each_pack
 from tokenmill.steps.pack.rows import WriteResult, eos_id, pad_id
 from tokenmill.steps.pack.specs import DescribeSpec, Draw, RegisterCounts, ScatterResult

@@ -89,9 +89,8 @@ class BinChunk(NamedTuple):
 
 def _bin_files(context: TaskContext, group: ShardGroup, split: str) -> list[tuple[BinShard, Path]]:
     """The shards that the task reads in this split, each with its file."""
-    read = [(shard, own) for shard in group.shards for own in shard.splits]
-    files = zip(read, context.inputs("bins"), strict=True)
-    return [(shard, path) for (shard, own), path in files if own == split]
+    files = zip(group.shards, context.inputs(split), strict=True)
+    return [(shard, path) for shard, path in files if split in shard.splits]
 
 
 def _read_bins(path: Path, group: ShardGroup, shard: BinShard) -> Iterator[BinChunk]:
@@ -128,7 +127,7 @@ def _batches(file: pq.ParquetFile, columns: list[str]) -> Iterator[pa.RecordBatc
         yield from file.iter_batches(rows, [index], columns, use_threads=False)
 
 
-@step(for_each_pack(PackPlan.measures), stage="pack", version=1, wildcards=("pack", "group"))
+@step(for_each_pack(PackPlan.measures), stage="pack", version=1)
 def measure_for_pack(context: TaskContext, spec: ShardGroup) -> dict[str, int]:
     """Note each training document's hash and length; return the tokens of each register."""
     tokens = dict.fromkeys((shard.register for shard in spec.shards), 0)
@@ -141,7 +140,7 @@ def measure_for_pack(context: TaskContext, spec: ShardGroup) -> dict[str, int]:
     return tokens
 
 
-@step(for_each_pack(PackPlan.mixes), stage="pack", version=1, wildcards=("pack",))
+@step(for_each_pack(PackPlan.mixes), stage="pack", version=1)
 def mix_pack(context: TaskContext, spec: MixSpec) -> dict[str, Draw]:
     """Find where in its order each register starts and stops."""
     orders: dict[str, _Order] = {}
@@ -155,8 +154,11 @@ def mix_pack(context: TaskContext, spec: MixSpec) -> dict[str, Draw]:
     for name, quota in quotas.items():
         limits.check_epochs(spec.pack, name, earlier[name] + quota, orders[name].size)
     # A result in S3 has no limit, and each job keeps only its own files on a disk.
-    if not context.address:
-        folders = [context.inputs("lengths")[0].parents[1], context.root / specs.folder(spec.pack)]
+    if not context.store.in_s3:
+        folders = [
+            context.inputs("lengths")[0].parents[1],
+            context.store.root / specs.folder(spec.pack),
+        ]
         needed = spec.footprint.bytes(sum(quotas.values()))
         limits.check_disk(spec.pack, needed, limits.room_to_write(folders))
     draws = {}
@@ -253,12 +255,12 @@ def _cut(read: Callable[[], Iterator[tuple[Keys, Array]]], tokens: int) -> int |
     return None
 
 
-@step(for_each_pack(PackPlan.scatters), stage="pack", version=1, wildcards=("group",))
+@step(for_each_pack(PackPlan.scatters), stage="pack", version=1)
 def scatter_pack(context: TaskContext, spec: ScatterSpec) -> dict[str, ScatterResult]:
     """Draw from some shards, and partition the documents into buckets: the shuffle's first pass."""
     paths = context.outputs("left_out")
     with atomic(paths[0]) if paths else nullcontext() as left_out:
-        return {split: _scatter(context, spec, split, left_out) for split in spec.splits}
+        return {split: _scatter(context, spec, split, left_out) for split in spec.buckets}
 
 
 def _scatter(
@@ -268,7 +270,12 @@ def _scatter(
     draws = mixes[0] if mixes and split == "train" else {}
     registers: dict[str, RegisterCounts] = {}
     with ExitStack() as stack:
-        files = [stack.enter_context(atomic(path)) for path in context.outputs(split)]
+        # A rule that was made before the inputs' sizes were known has spare files.
+        paths, count = context.outputs(split), spec.buckets[split]
+        for spare in paths[count:]:
+            spare.parent.mkdir(parents=True, exist_ok=True)
+            spare.touch()
+        files = [stack.enter_context(atomic(path)) for path in paths[:count]]
         partitioner = shuffle.Partitioner(files, shuffle.edges(len(files)), spec.lookahead)
         for shard, path in _bin_files(context, spec.group, split):
             counts = registers.setdefault(shard.register, RegisterCounts())

@@ -11,16 +11,13 @@ from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
 from functools import cache
 from itertools import combinations
-from pathlib import Path
 from typing import Any
 
 from tokenmill.errors import listing
-from tokenmill.layout import WORK, Layout, Shard, tokenizer_files
-from tokenmill.results.checksums import CHECKSUMS, SMALL_FILES
+from tokenmill.layout import Layout, Shard, unpacked_size
 from tokenmill.settings import Settings
 from tokenmill.settings.packs import Pack, chain, pack_mode, packed_registers, trained_registers
-from tokenmill.shards import unpacked_size
-from tokenmill.steps.pack import limits, specs
+from tokenmill.steps.pack import limits
 from tokenmill.steps.pack.specs import (
     BinShard,
     Bucket,
@@ -52,10 +49,17 @@ def pack_plans(layout: Layout) -> list["PackPlan"]:
         for plan in plans
         if plan.pack.tokens
     }
-    if needed:
-        room = limits.room_to_plan(Path("results", layout.settings.name, "packed"))
+    if needed and layout.root:
+        room = limits.room_to_plan(layout.root / "packed")
         limits.check_disk(max(needed, key=needed.__getitem__), sum(needed.values()), room)
     return plans
+
+
+def drops_conversations(name: str, settings: Settings) -> bool:
+    """Tell whether a pack leaves out the conversations that do not fit in a row."""
+    pack, registers = settings.pack[name], settings.registers
+    has_chat = any(registers[key].kind == "chat" for key in packed_registers(pack, registers))
+    return has_chat and pack_mode(pack, registers) == "fit"
 
 
 def for_each_pack(tasks: Callable[["PackPlan"], Iterable[Task]]) -> Callable[[Layout], list[Task]]:
@@ -81,8 +85,7 @@ class PackPlan:
         has_chat = any(registers[key].kind == "chat" for key in everything)
         self._mode = pack_mode(self.pack, registers)
         self._masks = has_chat and self.pack.masks
-        self._drops = has_chat and self._mode == "fit"
-        self._work = f"{WORK}/pack/{name}"
+        self._drops = drops_conversations(name, layout.settings)
         trained = [shard for key in self.registers for shard in layout.shards[key]]
         held = [shard for key in held_out for shard in layout.shards[key]]
         groups = _groups(trained + held, layout.settings.bins.shard_size)
@@ -106,6 +109,7 @@ class PackPlan:
         # Very long rows multiply the buckets' size, which the mixing task holds against the disk.
         long_rows = self.footprint.buckets * self.footprint.lookahead > limits.PARTITION_MEMORY
         self._mixes = _needs_mixing(self.pack) or long_rows
+        self._mixing_tasks = [f"mix_pack/{name}"] if self._mixes else []
         self._check_epochs()
 
     def _check_epochs(self) -> None:
@@ -127,16 +131,16 @@ class PackPlan:
         return [Bucket(self.name, split, number, count) for number in range(count)]
 
     def _group(self, shards: list[Shard], splits: list[str]) -> tuple[ShardGroup, list[str]]:
-        """What a task reads of these shards, and its files. Unread shards are left out."""
-        read, paths = [], []
+        """What a task reads of these shards, and their tasks. Unread shards are left out."""
+        read, tasks = [], []
         for shard in shards:
             trained = shard.register in self.registers
             if own := tuple(split for split in splits if trained or split == "validation"):
                 sources = {s.name: self._numbers[shard.register, s.name] for s in shard.sources}
                 read.append(BinShard(shard.register, shard.chat, own, sources))
-                paths += [shard.path(split) for split in own]
+                tasks.append(shard.task)
         seed = self.layout.settings.seed if self.pack.seed is None else self.pack.seed
-        return ShardGroup(read, seed, self.pack.sequence_length if self._drops else None), paths
+        return ShardGroup(read, seed, self.pack.sequence_length if self._drops else None), tasks
 
     def _continues(self) -> dict[str, str | None]:
         """For each register, the mixing task of the last pack before this one that has it."""
@@ -151,12 +155,11 @@ class PackPlan:
     def measures(self) -> Iterator[Task]:
         """A task for each group of shards, to note its documents' keys and lengths."""
         for number, shards in self._groups.items() if self._mixes else ():
-            group, paths = self._group(shards, ["train"])
+            group, tasks = self._group(shards, ["train"])
             yield Task(
-                wildcards=(self.name, number),
+                wildcards={"pack": self.name, "group": number},
                 spec=group,
-                inputs={"bins": paths},
-                outputs={"lengths": [WORK + "/pack/{pack}/lengths/{group}.lengths"]},
+                needs={"bins": tasks},
                 seconds=seconds(_tokens(shards)),
             )
 
@@ -165,9 +168,8 @@ class PackPlan:
         if self._mixes:
             continues = self._continues()
             yield Task(
-                wildcards=(self.name,),
+                wildcards={"pack": self.name},
                 spec=MixSpec(self.name, self.pack.mix, self.pack.tokens, continues, self.footprint),
-                inputs={"lengths": [f"{self._work}/lengths/{g}.lengths" for g in self._groups]},
                 needs={
                     "sizes": [f"measure_for_pack/{self.name}/{g}" for g in self._groups],
                     "earlier": sorted(set(filter(None, continues.values()))),
@@ -178,16 +180,14 @@ class PackPlan:
     def scatters(self) -> Iterator[Task]:
         """A task for each group of shards, to partition its documents into the buckets."""
         lookahead = self.footprint.lookahead
-        outputs = {s: [self._part(b, "{group}") for b in some] for s, some in self.buckets.items()}
+        counts = {split: len(buckets) for split, buckets in self.buckets.items()}
         for number, shards in self._groups.items():
-            group, paths = self._group(shards, list(self.buckets))
+            group, tasks = self._group(shards, list(self.buckets))
             yield Task(
                 rule=f"scatter_pack_{self.name}",
-                wildcards=(number,),
-                spec=ScatterSpec(group, self._masks, lookahead, tuple(self.buckets)),
-                inputs={"bins": paths},
-                needs={"mix": [f"mix_pack/{self.name}"] * self._mixes},
-                outputs={**outputs, "left_out": self._left_out(["{group}"])},
+                wildcards={"group": number},
+                spec=ScatterSpec(group, self._masks, lookahead, counts),
+                needs={"bins": tasks, "mix": self._mixing_tasks},
                 mem_mb=MEM_MB,
                 seconds=seconds(max(_tokens(shards), self.tokens["train"] // len(self._groups))),
             )
@@ -195,9 +195,7 @@ class PackPlan:
     def bucket_task(self, bucket: Bucket, **fields: Any) -> Task:
         """A task that sorts one bucket."""
         tokens = self.tokens[bucket.split] // bucket.count
-        parts = [self._part(bucket, group) for group in self._groups]
         return Task(
-            inputs={"tokenizer": tokenizer_files(), "bucket": parts},
             needs={"counts": self._scatters},
             mem_mb=MEM_MB,
             seconds=seconds(tokens),
@@ -210,9 +208,8 @@ class PackPlan:
         for bucket in (bucket for buckets in self.buckets.values() for bucket in buckets):
             yield self.bucket_task(
                 bucket,
-                wildcards=(self.name, bucket.split, bucket.name),
+                wildcards={"pack": self.name, "split": bucket.split, "bucket": bucket.name},
                 spec=WriteSpec(bucket, self.pack.sequence_length, self._mode, self._masks),
-                outputs={"rows": ["packed/{pack}/{split}/{bucket}.parquet"]},
             )
 
     def describers(self) -> Iterator[Task]:
@@ -231,22 +228,8 @@ class PackPlan:
                 splits=tuple(self.buckets),
                 in_chain=pack.after is not None,
             ),
-            inputs={"tokenizer": tokenizer_files(), "left_out": self._left_out(self._groups)},
-            needs={"counts": self._scatters, "mix": [f"mix_pack/{name}"] * self._mixes, **files},
-            outputs={
-                "description": [
-                    f"{specs.folder(name)}/{file}" for file in (*SMALL_FILES, CHECKSUMS)
-                ],
-                "stats": [f"stats/pack/{name}.json"],
-                "left_out": [f"stats/pack/{name}.left_out.jsonl"] * self._drops,
-            },
+            needs={"counts": self._scatters, "mix": self._mixing_tasks, **files},
         )
-
-    def _part(self, bucket: Bucket, group: str) -> str:
-        return f"{self._work}/{bucket.split}/{bucket.name}/{group}.bucket"
-
-    def _left_out(self, groups: Iterable[str]) -> list[str]:
-        return [f"{self._work}/left_out/{group}.jsonl" for group in groups if self._drops]
 
 
 def _needs_mixing(pack: Pack) -> bool:

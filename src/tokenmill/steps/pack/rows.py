@@ -9,8 +9,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
-from tokenmill.results.checksums import RowGroups
-from tokenmill.results.pack import PackFile
+from tokenmill.results.pack import PackFile, RowGroups
 from tokenmill.steps.pack import shuffle
 from tokenmill.steps.pack.plan import PackPlan, for_each_pack
 from tokenmill.steps.pack.shuffle import DocumentBatch
@@ -161,13 +160,7 @@ def pad_id(tokenizer: Definition) -> int:
     return eos_id(tokenizer) if tokenizer.pad is None else tokenizer.added[tokenizer.pad]
 
 
-@step(
-    for_each_pack(PackPlan.writers),
-    stage="pack",
-    version=2,
-    wildcards=("pack", "split", "bucket"),
-    artefacts=("packed",),
-)
+@step(for_each_pack(PackPlan.writers), stage="pack", version=2)
 def write_pack(context: TaskContext, spec: WriteSpec) -> WriteResult:
     """Write one bucket's rows. Rows with no label are counted and left out."""
     tokenizer = Definition.load(context.inputs("tokenizer")[0].parent)

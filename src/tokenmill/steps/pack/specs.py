@@ -16,7 +16,7 @@ class BinShard(Struct, frozen=True):
 
     register: str
     chat: bool
-    splits: tuple[str, ...]  # those that the task reads, in the order of its `bins` inputs
+    splits: tuple[str, ...]  # those that the task reads
     sources: dict[str, int]  # each source's number in the pack's `sources.json`
 
 
@@ -61,7 +61,7 @@ class ScatterSpec(Struct, frozen=True):
     group: ShardGroup
     masks: bool
     lookahead: int
-    splits: tuple[str, ...]
+    buckets: dict[str, int]  # how many each split has
 
 
 class RegisterCounts(Struct):

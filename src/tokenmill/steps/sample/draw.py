@@ -7,14 +7,13 @@ from msgspec import Struct
 
 from tokenmill.corpus.documents import DocumentFilter, Documents, DocumentStream, texts_of
 from tokenmill.corpus.selection import Selection
-from tokenmill.layout import Layout, SampleResult, sample_path
+from tokenmill.layout import Layout
 from tokenmill.process_pool import ProcessPool
 from tokenmill.settings.types import MB
 from tokenmill.settings.units import show_size
 from tokenmill.steps.sample.conversations import ConversationFilter
 from tokenmill.steps.sample.hashed import in_hashed_order
-from tokenmill.steps.select.held_out import held_out_input
-from tokenmill.steps.shard_inputs import removed_lists, sources_of
+from tokenmill.steps.shard_inputs import removal_tasks, sources_of
 from tokenmill.storage.ragged import Array, Ragged
 from tokenmill.storage.tables import SAMPLE, repeated, write_table
 from tokenmill.tasks import Task, TaskContext, step
@@ -32,6 +31,18 @@ class Spec(Struct, frozen=True):
     conversations: ConversationFilter | None = None
 
 
+class SampleResult(Struct):
+    """What the task `draw_sample/<register>` returns."""
+
+    bytes: int
+    texts: int
+
+
+def sample_task(register: str) -> str:
+    """Return the id of the task that draws this register's sample."""
+    return f"draw_sample/{register}"
+
+
 def plan(layout: Layout) -> Iterator[Task]:
     """Plan a task for each register that has a budget."""
     settings = layout.settings
@@ -40,14 +51,10 @@ def plan(layout: Layout) -> Iterator[Task]:
         kept = min(budget, layout.size(name))
         size = layout.size(name) if hashed else kept
         yield Task(
-            wildcards=(name,),
+            wildcards={"register": name},
             spec=Spec(layout.selection(name), budget, hashed, ConversationFilter.of(layout, name)),
             sources=sources_of(layout, name),
-            inputs={
-                "removed": removed_lists(layout, layout.shards[name]),
-                "held_out": held_out_input(layout, name),
-            },
-            outputs={"sample": [sample_path("{register}")]},
+            needs={"removals": removal_tasks(layout, layout.shards[name])},
             most_threads=min(1 + size // (16 * MB), _MOST_PROCESSES[settings.registers[name].kind]),
             thread_mb=100,
             mem_mb=400 + (kept // MB if hashed else 0),
@@ -56,9 +63,7 @@ def plan(layout: Layout) -> Iterator[Task]:
         )
 
 
-@step(
-    plan, stage="sample", version=2, wildcards=("register",), artefacts=("sample",), batchable=True
-)
+@step(plan, stage="sample", version=2)
 def draw_sample(context: TaskContext, spec: Spec) -> SampleResult:
     """Write a register's training texts in the chosen order, up to its budget."""
     path = context.output("sample")
@@ -66,7 +71,7 @@ def draw_sample(context: TaskContext, spec: Spec) -> SampleResult:
         spec.selection,
         context.corpus,
         removed=context.inputs("removed"),
-        held_out_index=next(iter(context.inputs("held_out")), None),
+        held_out_index=context.input("held_out"),
         advance=context.advance,
     )
     taken = SampleResult(0, 0)
@@ -76,7 +81,9 @@ def draw_sample(context: TaskContext, spec: Spec) -> SampleResult:
         write_table(path, SAMPLE, compress=False, threads=context.threads) as table,
     ):
         offers = (
-            in_hashed_order(stream, pool, spec.budget, spec.selection.seed, context.root)
+            in_hashed_order(
+                stream, pool, spec.budget, spec.selection.seed, context.store.work.local
+            )
             if spec.hashed
             else _in_sorted_order(stream.texts(pool))
         )

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from tokenmill.corpus.batch import DocumentBatch
 from tokenmill.errors import TokenmillError
-from tokenmill.layout import WORK, Layout
+from tokenmill.layout import Layout
 from tokenmill.settings.selection import FEWEST_WORDS
 from tokenmill.settings.types import MB
 from tokenmill.steps.select import held_out
@@ -17,7 +17,6 @@ from tokenmill.storage.files import atomic
 from tokenmill.storage.ragged import Array, offsets_of
 from tokenmill.tasks import Task, TaskContext, step
 
-INDEX = f"{WORK}/select/benchmarks.npz"
 # Every scanning job holds the index, at about 40 bytes a word.
 MOST_WORDS = 20_000_000
 
@@ -40,13 +39,10 @@ class Index(NamedTuple):
     bits: Array  # a filter on the hashes of the passages' first `lengths[0]` words
 
     @classmethod
-    def shared(cls, context: TaskContext) -> "Index":
-        """Load the index, once for all the tasks of a job."""
-        if "index" not in context.shared:
-            with np.load(context.inputs("index")[0]) as arrays:
-                context.shared["index"] = cls(**arrays)
-        index: Index = context.shared["index"]
-        return index
+    def load(cls, context: TaskContext) -> "Index":
+        """Read the task's `index`."""
+        with np.load(context.inputs("index")[0]) as arrays:
+            return cls(**arrays)
 
     def search(self, batch: DocumentBatch) -> tuple[Array, Array, Array]:
         """Return the documents that hold a passage, and the start and length of their first."""
@@ -132,7 +128,6 @@ def plan(layout: Layout) -> Iterator[Task]:
         yield Task(
             spec=Spec(registers, settings.words),
             sources={**sources},
-            outputs={"index": [INDEX]},
             mem_mb=500 + 3 * index_mb(layout),
         )
 

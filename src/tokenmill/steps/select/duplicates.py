@@ -6,16 +6,14 @@ from itertools import pairwise
 import numpy as np
 from msgspec import Struct
 
-from tokenmill.layout import WORK, Layout
+from tokenmill.layout import Layout
 from tokenmill.settings.types import MB
 from tokenmill.steps.select import runs
-from tokenmill.steps.select.scan import HASHES, scan_task, scanned_shards
+from tokenmill.steps.select.scan import scan_task, scanned_shards
 from tokenmill.storage.files import write_json
 from tokenmill.storage.ragged import Array
 from tokenmill.tasks import Task, TaskContext, step
 
-DUPLICATES = WORK + "/select/duplicates/{partition}.bin"
-SOURCES = WORK + "/select/sources/{partition}.json"
 # Every partition reads from every shard, and Snakemake's planning pays for each such pair.
 MOST_PARTITIONS = 16
 SLICE = 1_500_000  # distinct hashes in memory at once
@@ -42,17 +40,15 @@ def plan(layout: Layout) -> Iterator[Task]:
     sources = [(shard.register, [source.name for source in shard.sources]) for shard in shards]
     for number, name in enumerate(names):
         yield Task(
-            wildcards=(name,),
+            wildcards={"partition": name},
             spec=Spec(number, len(names), sources),
-            inputs={"hashes": [HASHES.format(register=s.register, shard=s.name) for s in shards]},
             needs={"documents": list(map(scan_task, shards))},
-            outputs={"duplicates": [DUPLICATES], "sources": [SOURCES]},
             mem_mb=900,
             seconds=0.5 + sum(shard.size for shard in shards) / len(names) / (2000 * MB),
         )
 
 
-@step(plan, stage="select", version=1, wildcards=("partition",))
+@step(plan, stage="select", version=1)
 def find_duplicates(context: TaskContext, spec: Spec) -> None:
     """Write an entry for each later copy in this partition.
 

@@ -10,11 +10,9 @@ from tokenmill.corpus.documents import DocumentStream
 from tokenmill.corpus.removed import DIGEST, HeldOutIndex, digests
 from tokenmill.corpus.selection import Selection, held_out_registers
 from tokenmill.corpus.source import Source
-from tokenmill.layout import WORK, Layout
+from tokenmill.layout import Layout
 from tokenmill.settings.types import MB
 from tokenmill.tasks import Task, TaskContext, step
-
-HELD_OUT = f"{WORK}/select/held_out.arrow"
 
 # The registers that a task reads whole, each with the number of its sources.
 Registers = list[tuple[Selection, int]]
@@ -48,16 +46,6 @@ def read_registers(
             yield numbers[selection.register, source], batch
 
 
-def held_out_input(layout: Layout, register: str) -> list[str]:
-    """Return the index, if a task that reads this register must itself drop the copies.
-
-    With `dedup` or `decontaminate` it need not, because the lists of removed rows have them.
-    """
-    settings = layout.settings
-    trains = settings.registers[register].use == "train"
-    return [HELD_OUT] if trains and held_out_registers(settings) and not settings.selects else []
-
-
 def plan(layout: Layout) -> Iterator[Task]:
     """Plan one task, if the recipe has both training and held-out registers."""
     if names := held_out_registers(layout.settings):
@@ -66,7 +54,6 @@ def plan(layout: Layout) -> Iterator[Task]:
         yield Task(
             spec=registers,
             sources={**sources},
-            outputs={"held_out": [HELD_OUT]},
             # Sorting takes about 100 bytes a document, and few documents are shorter than that.
             mem_mb=400 + min(size // MB, 8000),
             seconds=0.05 + size / (400 * MB),

@@ -17,14 +17,13 @@ from msgspec import Struct
 
 from tokenmill.corpus import removed
 from tokenmill.corpus.selection import held_out_registers
-from tokenmill.layout import WORK, Layout
-from tokenmill.results.metrics import CONTAMINATION
+from tokenmill.layout import Layout
+from tokenmill.settings import Settings
 from tokenmill.steps.select import runs
-from tokenmill.steps.select.benchmarks import INDEX, Index, Indexed, index_mb
-from tokenmill.steps.select.duplicates import DUPLICATES, SOURCES, partitions
-from tokenmill.steps.select.held_out import HELD_OUT
-from tokenmill.steps.select.scan import COPIES, OVERLAPS, scan_task, scanned_shards
-from tokenmill.steps.shard_inputs import copy_lists
+from tokenmill.steps.select.benchmarks import Index, Indexed, index_mb
+from tokenmill.steps.select.duplicates import partitions
+from tokenmill.steps.select.scan import index_tasks, scan_task, scanned_shards
+from tokenmill.steps.shard_inputs import removal_tasks
 from tokenmill.storage.files import write_json
 from tokenmill.storage.ragged import Array, Ragged, to_arrow, to_numpy
 from tokenmill.storage.tables import repeated, write_table
@@ -44,28 +43,18 @@ class Spec(Struct, frozen=True):
 
 def plan(layout: Layout) -> Iterator[Task]:
     """Plan a task for each shard that was scanned."""
-    parts, overlaps = partitions(layout), bool(layout.settings.decontaminate)
-    held_out = bool(held_out_registers(layout.settings))
+    compared = [f"find_duplicates/{partition}" for partition in partitions(layout)]
     for number, shard in enumerate(scanned_shards(layout)):
         yield Task(
-            wildcards=(shard.register, shard.name),
+            wildcards={"register": shard.register, "shard": shard.name},
             spec=Spec(shard.register, [source.name for source in shard.sources], number),
-            inputs={
-                "duplicates": [DUPLICATES.format(partition=part) for part in parts],
-                "sources": [SOURCES.format(partition=part) for part in parts[:1]],
-                "overlaps": [OVERLAPS.format(register=shard.register, shard=shard.name)] * overlaps,
-                "index": [INDEX] * overlaps,
-                "copies": [COPIES.format(register=shard.register, shard=shard.name)] * held_out,
-                "held_out": [HELD_OUT] * held_out,
-            },
-            needs={"documents": [scan_task(shard)], "benchmarks": ["index_benchmarks"] * overlaps},
-            outputs={"removed": [WORK + "/select/removed/{register}/{shard}.parquet"]},
+            needs={"documents": [scan_task(shard)], "duplicates": compared, **index_tasks(layout)},
             mem_mb=500 + index_mb(layout),
             seconds=0.05,
         )
 
 
-@step(plan, stage="select", version=2, wildcards=("register", "shard"), batchable=True)
+@step(plan, stage="select", version=2)
 def list_removed(context: TaskContext, spec: Spec) -> None:
     """Merge a shard's duplicates, held-out copies and contaminated rows into one sorted list."""
     sources = Ragged.from_texts(spec.sources).to_strings()
@@ -97,7 +86,7 @@ def _found_in_window(
         held_out = removed.HeldOutIndex(context.inputs("held_out")[0])
         yield found, removed.DUPLICATE, held_out.positions(found["entry"])
     if len(found := _window(context.inputs("overlaps"), runs.CONTAMINATED, start)):
-        numbers, rows, _ = Index.shared(context).locate(found["start"])
+        numbers, rows, _ = Index.load(context).locate(found["start"])
         names = context.results("benchmarks", Indexed)[0].sources
         yield found, removed.CONTAMINATED, removed.match_columns(names, numbers, rows)
 
@@ -111,23 +100,19 @@ def plan_whole(layout: Layout) -> Iterator[Task]:
     """Plan one task, if the recipe has `dedup` or `decontaminate`."""
     settings = layout.settings
     if settings.selects:
-        overlaps = bool(settings.decontaminate)
         shards = [shard for shard in layout.all_shards if shard.has_bins]
         yield Task(
             spec=settings.decontaminate.words if settings.decontaminate else 0,
-            inputs={
-                "removed": [shard.removed for shard in shards],
-                "overlaps": [OVERLAPS.format(register=s.register, shard=s.name) for s in shards]
-                * overlaps,
-                "index": [INDEX] * overlaps,
+            needs={
+                "lists": removal_tasks(layout, shards),
+                "scans": list(map(scan_task, shards)) if settings.decontaminate else [],
+                "benchmarks": index_tasks(layout)["benchmarks"],
             },
-            needs={"benchmarks": ["index_benchmarks"] * overlaps},
-            outputs={"list": [removed.REMOVED], "passages": [CONTAMINATION] * overlaps},
             mem_mb=500 + index_mb(layout),
         )
 
 
-@step(plan_whole, stage="select", version=2, artefacts=(removed.REMOVED,))
+@step(plan_whole, stage="select", version=2)
 def write_removed(context: TaskContext, spec: int) -> None:
     """Join the shards' lists, and report on the benchmarks. `spec` is `decontaminate.words`."""
     _join_lists(context.inputs("removed"), context.output("list"))
@@ -135,13 +120,19 @@ def write_removed(context: TaskContext, spec: int) -> None:
         _report_passages(context, indexed, spec)
 
 
+def lists_copies(settings: Settings) -> bool:
+    """With `dedup` or `decontaminate`, the pass ahead of the bins has found those copies."""
+    return not settings.selects and bool(held_out_registers(settings))
+
+
 def plan_copies(layout: Layout) -> Iterator[Task]:
     """Plan one task, if the bins' own tasks drop the copies of held-out documents."""
-    if lists := copy_lists(layout):
-        yield Task(inputs={"copies": lists}, outputs={"list": [removed.REMOVED]}, seconds=0.1)
+    if lists_copies(layout.settings):
+        shards = [shard.task for shard in layout.all_shards if shard.has_bins]
+        yield Task(needs={"shards": shards}, seconds=0.1)
 
 
-@step(plan_copies, stage="bins", version=1, artefacts=(removed.REMOVED,))
+@step(plan_copies, stage="bins", version=1)
 def list_copies(context: TaskContext, spec: None) -> None:
     """Join the lists that the bins' tasks wrote."""
     _join_lists(context.inputs("copies"), context.output("list"))
@@ -170,7 +161,7 @@ def _report_passages(context: TaskContext, indexed: Indexed, words: int) -> None
         )
     if counts:
         context.messages.append("passages that removed most documents:")
-    index, listed = Index.shared(context), []
+    index, listed = Index.load(context), []
     for start, length in sorted(counts, key=lambda key: (-counts[key], key))[:_PASSAGES_KEPT]:
         number, row, word = (int(values[0]) for values in index.locate(np.array([start])))
         (register, source), count = indexed.sources[number], counts[start, length]

@@ -1,23 +1,18 @@
 """Reading one shard ahead of the bins: the hash of each document, and which ones to leave out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
 import numpy as np
 
 from tokenmill.corpus.removed import HeldOutIndex, digests
 from tokenmill.corpus.selection import held_out_registers
-from tokenmill.layout import WORK, Layout, Shard
+from tokenmill.layout import Layout, Shard
 from tokenmill.settings.types import MB
 from tokenmill.steps.select import runs
-from tokenmill.steps.select.benchmarks import INDEX, Index, index_mb
-from tokenmill.steps.select.held_out import HELD_OUT
+from tokenmill.steps.select.benchmarks import Index, index_mb
 from tokenmill.steps.shard_inputs import ShardSpec, shard_task
 from tokenmill.tasks import Task, TaskContext, step
-
-HASHES = WORK + "/select/hashes/{register}/{shard}.bin"
-COPIES = WORK + "/select/copies/{register}/{shard}.bin"
-OVERLAPS = WORK + "/select/overlaps/{register}/{shard}.bin"
 
 
 def scanned_shards(layout: Layout) -> list[Shard]:
@@ -31,28 +26,31 @@ def scan_task(shard: Shard) -> str:
     return f"scan_shard/{shard.register}/{shard.name}"
 
 
+def index_tasks(layout: Layout) -> dict[str, Sequence[str]]:
+    """Return by role the tasks that index the benchmarks and the held-out documents, if any do."""
+    settings = layout.settings
+    return {
+        "benchmarks": ["index_benchmarks"] if settings.decontaminate else [],
+        "held_out": ["hash_held_out"] if held_out_registers(settings) else [],
+    }
+
+
 def plan(layout: Layout) -> Iterator[Task]:
     """Plan a task for each shard with bins, if the recipe has `dedup` or `decontaminate`."""
-    dedup, overlaps = layout.settings.dedup != "none", bool(layout.settings.decontaminate)
-    held_out = bool(held_out_registers(layout.settings))
+    overlaps = bool(layout.settings.decontaminate)
     for shard in scanned_shards(layout):
         yield shard_task(
             layout,
             shard,
-            wildcards=(shard.register, shard.name),
+            wildcards={"register": shard.register, "shard": shard.name},
             spec=ShardSpec.of(layout, shard),
-            inputs={"index": [INDEX] * overlaps, "held_out": [HELD_OUT] * held_out},
-            outputs={
-                "hashes": [HASHES] * dedup,
-                "overlaps": [OVERLAPS] * overlaps,
-                "copies": [COPIES] * held_out,
-            },
+            needs=index_tasks(layout),
             mem_mb=500 + index_mb(layout),
             seconds=0.05 + shard.size / ((150 if overlaps else 400) * MB),
         )
 
 
-@step(plan, stage="select", version=2, wildcards=("register", "shard"), batchable=True)
+@step(plan, stage="select", version=2)
 def scan_shard(context: TaskContext, spec: ShardSpec) -> int:
     """Note the contaminated documents, the held-out copies and the others' hashes.
 
@@ -61,6 +59,7 @@ def scan_shard(context: TaskContext, spec: ShardSpec) -> int:
     numbers = {source.name: number for number, source in enumerate(context.corpus)}
     kinds = {"hashes": runs.HASHED, "overlaps": runs.CONTAMINATED, "copies": runs.HELD_OUT_COPY}
     held_out = next(map(HeldOutIndex, context.inputs("held_out")), None)
+    index = Index.load(context) if context.input("index") else None
     is_train, seen = spec.selection.use == "train", 0
     with ExitStack() as stack:
         append = {
@@ -72,8 +71,8 @@ def scan_shard(context: TaskContext, spec: ShardSpec) -> int:
         for source, batch, _ in spec.stream(context, held_out_index=None):
             places, seen = seen + np.arange(len(batch.rows)), seen + len(batch.rows)
             hashes, stays = digests(batch), np.ones(len(places), bool)
-            if is_train and "overlaps" in append:
-                found, *passages = Index.shared(context).search(batch)
+            if is_train and index:
+                found, *passages = index.search(batch)
                 where = places[found], numbers[source], batch.rows[found]
                 append["overlaps"](runs.entries(runs.CONTAMINATED, *where, *passages))
                 stays[found] = False

@@ -76,7 +76,7 @@ def _training_text(
     """About `BIGRAM_BYTES`: from each register by its size, the passages with the lowest hashes."""
     sizes = {s.register: registers[s.register].count("bytes", "train") for s, _ in spec.training}
     sources, removed = iter(context.task.sources.get("corpus", ())), context.inputs("removed")
-    held_out = next(iter(context.inputs("held_out")), None)
+    held_out = context.input("held_out")
     parts = [Ragged.from_bytes([])]
     for selection, files in spec.training:
         share = BIGRAM_BYTES * sizes[selection.register] // max(sum(sizes.values()), 1)

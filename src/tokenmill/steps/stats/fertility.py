@@ -30,7 +30,7 @@ class Overview(Struct):
     engines: list[str]
 
 
-@step(plan_fertility, stage="stats", version=2, artefacts=("stats",))
+@step(plan_fertility, stage="stats", version=2)
 def count_fertility(context: TaskContext, spec: FertilitySpec) -> Overview:
     """Add up the shards' counts into fertility.json, and report what became of the rows."""
     binned = {

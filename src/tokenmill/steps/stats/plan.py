@@ -9,10 +9,10 @@ from xxhash import xxh3_64_intdigest
 
 from tokenmill.corpus.selection import Selection
 from tokenmill.corpus.source import ReadOptions, Source
-from tokenmill.layout import Layout, sample_task, tokenizer_files, tokenizer_folder
-from tokenmill.results import metrics
+from tokenmill.layout import Layout, tokenizer_folder
 from tokenmill.settings import Settings
-from tokenmill.steps.shard_inputs import removed_lists
+from tokenmill.steps.sample.draw import sample_task
+from tokenmill.steps.shard_inputs import removal_tasks
 from tokenmill.tasks import Task, TaskContext, flatten
 
 # These shape stats/bigram.json: how much text its models are fitted on, and over how many files
@@ -91,9 +91,7 @@ def plan_fertility(layout: Layout) -> Iterator[Task]:
     shards = {name: [shard.task for shard in some] for name, some in layout.shards.items()}
     yield Task(
         spec=FertilitySpec(shards, layout.settings.keep, layout.settings.dedup != "none"),
-        inputs={"statistics": [shard.statistics for shard in layout.all_shards if shard.has_bins]},
         needs={"totals": flatten(shards)},
-        outputs={"fertility": [metrics.FERTILITY]},
     )
 
 
@@ -101,11 +99,9 @@ def plan_measuring(layout: Layout) -> Iterator[Task]:
     """The task that measures every tokenizer on the shards' passages."""
     settings = layout.settings
     sampled = tuple(name for name in settings.sampled if settings.registers[name].language_field)
-    outputs = [metrics.COMPRESSION, metrics.VOCABULARY, metrics.CORPUS]
     yield _reading_statistics(
         layout,
         spec=MeasureSpec(_folders(settings), _registers(layout), _origin(settings), sampled),
-        outputs={"metrics": outputs, "examples": [metrics.EXAMPLES]},
     )
 
 
@@ -124,9 +120,8 @@ def plan_bigram(layout: Layout) -> Iterator[Task]:
         layout,
         spec=BigramSpec(_folders(settings), registers, training),
         sources={"corpus": flatten(sources), "lists": _lists(layout, list(sources))},
-        outputs={"metrics": [metrics.BIGRAM]},
     )
-    task.inputs["removed"] = removed_lists(layout, layout.all_shards)
+    task.needs["removals"] = removal_tasks(layout, layout.all_shards)
     yield task
 
 
@@ -150,8 +145,6 @@ def plan_languages(layout: Layout) -> Iterator[Task]:
     yield Task(
         spec=LanguagesSpec(_folders(settings), registers, _origin(settings)),
         sources={"corpus": corpus, "lists": _lists(layout, names)},
-        inputs={"tokenizers": _tokenizer_files(settings)},
-        outputs={"metrics": [metrics.LANGUAGE_COSTS]},
         mem_mb=1500,
         seconds=2 * len(settings.tokenizers) + sum(map(layout.size, names)) // 20_000_000,
     )
@@ -167,10 +160,6 @@ def _reading_statistics(layout: Layout, **fields: Any) -> Task:
     """A task that loads every tokenizer and gathers every register. `fields` are the rest."""
     settings, shards = layout.settings, layout.all_shards
     return Task(
-        inputs={
-            "tokenizers": _tokenizer_files(settings),
-            "statistics": [shard.statistics for shard in shards],
-        },
         needs={"totals": [*(shard.task for shard in shards), *map(sample_task, settings.sampled)]},
         mem_mb=1500,
         seconds=2 * len(settings.tokenizers) + len(shards) // 200,
@@ -211,10 +200,6 @@ def _origin(settings: Settings) -> Origin:
 
 def _folders(settings: Settings) -> tuple[str, ...]:
     return tuple(map(tokenizer_folder, settings.tokenizers))
-
-
-def _tokenizer_files(settings: Settings) -> list[str]:
-    return [path for compared in settings.tokenizers for path in tokenizer_files(compared)]
 
 
 def _lists(layout: Layout, registers: list[str]) -> list[Source]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenmill.layout import SampleResult, ShardResult, Totals
+from tokenmill.layout import ShardResult, Totals
 from tokenmill.results.metrics import (
     FEW_DOCUMENTS,
     SMALLEST_LEAD,
@@ -23,6 +23,7 @@ from tokenmill.results.metrics import (
     Share,
     ratio,
 )
+from tokenmill.steps.sample.draw import SampleResult
 from tokenmill.steps.stats.plan import RegisterSpec
 from tokenmill.steps.tokenize.statistics import LENGTH_LIMITS, RegisterStatistics
 from tokenmill.storage.ragged import Array

@@ -27,7 +27,6 @@ def check_tokenizer(layout: Layout) -> None:
     _resolve_settings(layout)
     settings, definition = layout.settings, planned_definition(layout)
     _require_tokens(settings, definition)
-    layout.pad = definition.pad
     layout.settings = checked_chat(settings, definition)
 
 

@@ -7,11 +7,11 @@ from contextlib import ExitStack
 from msgspec import Struct
 
 from tokenmill.corpus.stamps import is_local
-from tokenmill.layout import WORK, Layout, ShardResult, tokenizer_files
+from tokenmill.layout import Layout, ShardResult
 from tokenmill.process_pool import ProcessPool
 from tokenmill.settings.selection import kept_column
 from tokenmill.settings.types import MB, SPLITS
-from tokenmill.steps.shard_inputs import ShardSpec, removed_lists, shard_task
+from tokenmill.steps.shard_inputs import ShardSpec, removal_tasks, shard_task
 from tokenmill.steps.tokenize.bad_rows import BadRows
 from tokenmill.steps.tokenize.checks import planned_definition
 from tokenmill.steps.tokenize.rows import RowMaker, RowSpec
@@ -29,7 +29,6 @@ _LEAST_BYTES = 1 << 20
 _TEXT, _ROLES, _TEMPLATE = (0.05, 150 * MB), (0.35, 35 * MB), (0.35, 15 * MB)
 # One thread stores the ids of so much text a second, which further processes cannot hurry.
 _STORING_RATE = 200 * MB
-_WILDCARDS = ("folder", "register", "shard")
 
 
 class Spec(Struct, frozen=True):
@@ -46,25 +45,16 @@ def plan(layout: Layout) -> Iterator[Task]:
         for chat in {shard.chat for shard in layout.all_shards}
     }
     for shard in layout.all_shards:
-        rule = shard.task.partition("/")[0]
-        own = f"{rule}/{{folder}}/{{register}}/{{shard}}"
-        splits = SPLITS if shard.has_bins else ()
-        outputs = {
-            split: [f"{{folder}}/{split}/{{register}}/{{shard}}.parquet"] for split in splits
-        }
-        outputs["statistics"] = [f"{WORK}/statistics/{own}.npz"]
-        outputs["rejected"] = [_rejected(own)] if settings.on_bad_row == "skip" else []
         cost, chat = costs[shard.chat], specs[shard.register].chat
         start, rate = _TEXT if chat is None else _TEMPLATE if isinstance(chat, str) else _ROLES
         seconds = start + shard.size * (1 / cost.bytes_per_second + 1 / rate)
         yield shard_task(
             layout,
             shard,
-            rule=rule,
+            rule=shard.task.partition("/")[0],
             wildcards=shard.wildcards,
             spec=Spec(ShardSpec.of(layout, shard, keep=True), specs[shard.register]),
-            inputs={"tokenizer": tokenizer_files(), "removed": removed_lists(layout, [shard])},
-            outputs=outputs,
+            needs={"removals": removal_tasks(layout, [shard])},
             most_threads=1 + int(seconds / max(cost.start_seconds, shard.size / _STORING_RATE)),
             thread_mb=cost.mem_mb,
             mem_mb=cost.mem_mb + min(100 + 8 * shard.size // MB, 500),
@@ -72,11 +62,10 @@ def plan(layout: Layout) -> Iterator[Task]:
         )
 
 
-@step(
-    plan, stage="bins", version=3, wildcards=_WILDCARDS, artefacts=("bins", "chat"), batchable=True
-)
+@step(plan, stage="bins", version=3)
 def tokenize(context: TaskContext, spec: Spec) -> ShardResult:
-    maker = _row_maker(context, spec.rows)
+    definition = Definition.load(context.inputs("tokenizer")[0].parent)
+    maker = RowMaker(Encoder(definition, context.engine), spec.rows)
     kept = map(kept_column, spec.shard.selection.options.keep)
     schema = bin_schema(maker.encoder.dtype, masks=spec.rows.chat is not None, kept=list(kept))
     paths = {split: path for split in SPLITS for path in context.outputs(split)}
@@ -87,7 +76,7 @@ def tokenize(context: TaskContext, spec: Spec) -> ShardResult:
             table = write_table(path, schema, threads=context.threads)
             context.tables[path] = stack.enter_context(table)
         listings = [stack.enter_context(atomic(path)) for path in context.outputs("rejected")]
-        _hash_inputs(context, spec.shard.selection.register, stack)
+        _hash_inputs(context, stack)
         bad_rows = BadRows(spec.shard.selection, context.corpus, listings)
         stream = spec.shard.stream(context, on_rejected=bad_rows.add)
         for splits, refusals in stream.map(pool, SplitEncoder.encode, _LEAST_BYTES):
@@ -109,40 +98,23 @@ def tokenize(context: TaskContext, spec: Spec) -> ShardResult:
     )
 
 
-def _hash_inputs(context: TaskContext, register: str, stack: ExitStack) -> None:
+def _hash_inputs(context: TaskContext, stack: ExitStack) -> None:
     """Now, or beside the other work. Even then, a file that is not the lock's leaves no bin."""
     if "parts" in context.task.needs:
         return
     # A remote file is read from the copy that hashing leaves.
     if context.threads == 1 or not all(map(is_local, context.corpus)):
-        context.hash_corpus(register)
+        context.hash_corpus()
     else:
         thread = stack.enter_context(ThreadPoolExecutor(1))
-        stack.callback(thread.submit(context.hash_corpus, register).result)
-
-
-def _row_maker(context: TaskContext, spec: RowSpec) -> RowMaker:
-    """The tasks of a job share the encoder, and those of one register all the rest."""
-    shared = context.shared
-    if "encoder" not in shared:
-        definition = Definition.load(context.inputs("tokenizer")[0].parent)
-        shared["encoder"] = Encoder(definition, context.engine)
-    if shared.get("row spec") != spec:
-        shared["row spec"], shared["row maker"] = spec, RowMaker(shared["encoder"], spec)
-    maker: RowMaker = shared["row maker"]
-    return maker
-
-
-def _rejected(task: str) -> str:
-    return f"{WORK}/rejected/{task}.jsonl"
+        stack.callback(thread.submit(context.hash_corpus).result)
 
 
 def plan_list(layout: Layout) -> Iterator[Task]:
     if layout.settings.on_bad_row == "skip":
-        lists = [_rejected(shard.task) for shard in layout.all_shards]
-        yield Task(inputs={"rejected": lists}, outputs={"list": ["rejected.jsonl"]}, mem_mb=200)
+        yield Task(needs={"shards": [shard.task for shard in layout.all_shards]}, mem_mb=200)
 
 
-@step(plan_list, stage="bins", version=1, artefacts=("rejected.jsonl",))
+@step(plan_list, stage="bins", version=1)
 def list_rejected(context: TaskContext, spec: None) -> None:
     join_files(context.output("list"), context.inputs("rejected"))

@@ -1,6 +1,5 @@
 """The steps that count the sample and train on it. Each imports only the trainer that it uses."""
 
-from tokenmill.layout import tokenizer_folder
 from tokenmill.steps.train.plan import (
     CountSpec,
     TrainSpec,
@@ -24,25 +23,25 @@ def compile_kernels(context: TaskContext, spec: int) -> None:
     train_texts(lambda: texts, TokenizerSettings(vocab_size=spec), "fast", 2)
 
 
-@step(plan_counts, stage="tokenizer", version=1, wildcards=("splitter",))
+@step(plan_counts, stage="tokenizer", version=1)
 def count_pretokens(context: TaskContext, spec: CountSpec) -> dict[str, float]:
     """Count, and return each register's share of combining marks."""
     from tokenmill.tokenizer.training.count import count_texts
 
-    sample = Sample(context.root, spec.registers, spec.normalizer)
+    sample = Sample(context, spec.registers, spec.normalizer)
     counts = count_texts(sample.readers(), spec.split, spec.normalizer, context.threads)
     counts.save(context.output("counts"))
     return sample.mark_shares()
 
 
-@step(plan_training, stage="tokenizer", version=2, artefacts=("tokenizer", "compare"))
+@step(plan_training, stage="tokenizer", version=2)
 def train_tokenizer(context: TaskContext, spec: TrainSpec) -> None:
     """Train and write the tokenizers that differ only in size."""
     from tokenmill.tokenizer.kernels.counts import Counts
     from tokenmill.tokenizer.training import marks, run
     from tokenmill.tokenizer.training.trainer import TrainingData
 
-    sample = Sample(context.root, spec.registers, spec.settings.normalizer)
+    sample = Sample(context, spec.registers, spec.settings.normalizer)
     counted = context.inputs("counts")
     data = TrainingData(
         sample.batches, lambda: Counts.load(counted[0]), context.engine, context.threads
@@ -52,8 +51,10 @@ def train_tokenizer(context: TaskContext, spec: TrainSpec) -> None:
 
         data = data._replace(languages=languages(context, spec, spec.translations))
     trained = run.train(data, [settings for _, settings in spec.tokenizers])
-    for (compared, settings), (definition, warnings) in zip(spec.tokenizers, trained, strict=True):
-        folder = context.root / tokenizer_folder(compared)
+    folders = dict.fromkeys(path.parent for path in context.outputs("tokenizer"))
+    for folder, (compared, settings), (definition, warnings) in zip(
+        folders, spec.tokenizers, trained, strict=True
+    ):
         definition.write(folder, merges=settings.kind.saves_merges)
         context.warnings += warnings
         context.warnings += shortfall(definition.vocab_size, settings.vocab_size, compared)

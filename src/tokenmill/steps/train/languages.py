@@ -38,7 +38,7 @@ def languages(context: TaskContext, spec: TrainSpec, register: Translations) -> 
 
     def language(name: str) -> Language:
         registers = [each for each, its in spec.languages.items() if its == name]
-        sample = Sample(context.root, registers, spec.settings.normalizer)
+        sample = Sample(context, registers, spec.settings.normalizer)
         return Language(sample.batches, Ragged.from_bytes([group[name] for group in groups]))
 
     return {name: language(name) for name in names}

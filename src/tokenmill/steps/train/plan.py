@@ -7,16 +7,16 @@ from msgspec import Struct
 from xxhash import xxh3_64_hexdigest
 
 from tokenmill.corpus.source import ReadOptions
-from tokenmill.layout import WORK, Layout, sample_path, tokenizer_files, tokenizer_folder
+from tokenmill.layout import Layout
 from tokenmill.settings import Settings
 from tokenmill.settings.kinds import counting_cost, library_cost
 from tokenmill.settings.tokenizer import TokenizerSettings
 from tokenmill.settings.types import MB
+from tokenmill.steps.sample.draw import sample_task
 from tokenmill.steps.stats.plan import Translations
 from tokenmill.tasks import Task
 from tokenmill.tokenizer.components import Split
 
-_COUNTS = WORK + "/counts/{splitter}.npy"
 # Drawing a smaller sample takes less time than starting one more job.
 _COMPILE_AHEAD = 500 * MB
 
@@ -67,10 +67,9 @@ def plan_counts(layout: Layout) -> Iterator[Task]:
     threads, mem_mb, seconds = counting_cost(size // MB)
     for spec in dict.fromkeys(counted):
         yield Task(
-            wildcards=(spec.name,),
+            wildcards={"splitter": spec.name},
             spec=spec,
-            inputs={"sample": list(map(sample_path, spec.registers))},
-            outputs={"counts": [_COUNTS]},
+            needs={"sample": list(map(sample_task, spec.registers))},
             threads=threads,
             mem_mb=mem_mb,
             seconds=seconds + (size // MB if spec.split.pattern else 0),
@@ -79,42 +78,46 @@ def plan_counts(layout: Layout) -> Iterator[Task]:
 
 
 def plan_training(layout: Layout) -> Iterator[Task]:
-    ids = list(layout.settings.tokenizers)
-    for spec in _specs(layout):
-        settings, first = spec.settings, spec.tokenizers[0][0]
+    for rule, spec in zip(training_rules(layout.settings), _specs(layout), strict=True):
+        settings = spec.settings
         in_library = settings.trains_in_library(layout.settings.engine)
         counted = [] if in_library else [spec.count.name]
         sampled = spec.registers if in_library or settings.kind.reads_texts else ()
         cost = (library_cost if in_library else settings.kind.cost)(sample_size(layout) // MB)
         steering = settings.translations or ""
         yield Task(
-            rule=f"train_compared_{ids.index(first)}" if first else "",
+            rule=rule,
             spec=spec,
             sources={
                 "translations": layout.sources.get(steering, ()),
                 "lists": layout.lists.get(steering, ()),
             },
-            inputs={
-                "counts": [_COUNTS.format(splitter=name) for name in counted],
-                "sample": list(map(sample_path, sampled)),
+            needs={
+                "marks": [f"count_pretokens/{name}" for name in counted],
+                "sample": list(map(sample_task, sampled)),
             },
-            needs={"marks": [f"count_pretokens/{name}" for name in counted]},
-            outputs={"tokenizer": [path for each in spec.tokenizers for path in _files(*each)]},
             threads=cost.threads,
             mem_mb=cost.mem_mb,
             seconds=cost.seconds,
         )
 
 
+def training_rules(settings: Settings) -> dict[str, dict[str | None, TokenizerSettings]]:
+    """Group the trained tokenizers by their rule. One training gives a whole group."""
+    families: dict[TokenizerSettings, str] = {}
+    rules: dict[str, dict[str | None, TokenizerSettings]] = defaultdict(dict)
+    for number, (compared, tokenizer) in enumerate(settings.tokenizers.items()):
+        if tokenizer.origin is None:
+            own = f"train_compared_{number}" if compared else "train_tokenizer"
+            rules[families.setdefault(tokenizer.family, own)][compared] = tokenizer
+    return rules
+
+
 def _specs(layout: Layout) -> Iterator[TrainSpec]:
     settings = layout.settings
-    families = defaultdict(list)
-    for compared, tokenizer in settings.tokenizers.items():
-        if tokenizer.origin is None:
-            families[tokenizer.family].append((compared, tokenizer))
-    for family, members in families.items():
-        given = tuple(members), tuple(settings.sampled)
-        if name := family.translations:
+    for members in training_rules(settings).values():
+        given = tuple(members.items()), tuple(settings.sampled)
+        if name := next(iter(members.values())).translations:
             yield TrainSpec(*given, _languages(settings), _translations(name, layout))
         else:
             yield TrainSpec(*given)
@@ -130,8 +133,3 @@ def _translations(name: str, layout: Layout) -> Translations:
     reading = ReadOptions.of(register, layout.settings)
     labels = register.language_field or "", register.group_field or ""
     return Translations(name, len(layout.sources[name]), reading, *labels)
-
-
-def _files(compared: str | None, settings: TokenizerSettings) -> list[str]:
-    merges = ("vocab.json", "merges.txt") if settings.kind.saves_merges else ()
-    return [*tokenizer_files(compared), *(f"{tokenizer_folder(compared)}/{n}" for n in merges)]

@@ -2,21 +2,21 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from tokenmill.layout import sample_path
 from tokenmill.storage.ragged import Ragged
 from tokenmill.storage.tables import read_group
+from tokenmill.tasks import TaskContext
 from tokenmill.tokenizer.training import marks
 
 
 class Sample:
     """Some registers' samples. It notes their combining marks as they are read, to save a pass."""
 
-    def __init__(self, root: Path, registers: Sequence[str], normalizer: str) -> None:
-        self._paths = {register: root / sample_path(register) for register in registers}
+    def __init__(self, context: TaskContext, registers: Sequence[str], normalizer: str) -> None:
+        files = {path.stem: path for path in context.inputs("sample")}
+        self._paths = {register: files[register] for register in registers if register in files}
         self._normalizer = normalizer
         self._seen: dict[str, dict[int, tuple[int, int]]] = {name: {} for name in registers}
 
