@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tokenizers
-from awkward_text import awkward_texts
 
+from support.awkward_text import awkward_texts
 from tokenmill import Tokenizer, TokenmillError
 from tokenmill.storage.ragged import Ragged
 from tokenmill.tokenizer.definition import Definition

@@ -8,9 +8,9 @@ import sys
 
 import numpy as np
 import pytest
-from pack import made
-from pack.made import documents
 
+from support import made
+from support.made import documents
 from tokenmill.errors import TokenmillError
 from tokenmill.packed import Packed
 from tokenmill.settings.packs import Pack

@@ -5,8 +5,8 @@ import subprocess
 import sys
 
 import pytest
-from chat.talk import Ours, library, reply, user
 
+from support.talk import Ours, library, reply, user
 from tokenmill.errors import TokenmillError
 
 

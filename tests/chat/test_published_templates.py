@@ -7,9 +7,9 @@ import re
 import numpy as np
 import pytest
 import tokenizers
-from chat.published import PUBLISHED, TALKS, definition_for
-from chat.talk import Ours
 
+from support.published_templates import PUBLISHED, TALKS, definition_for
+from support.talk import Ours
 from tokenmill.chat.messages import MessageAdapter
 from tokenmill.chat.quoting import any_of, control_tokens
 from tokenmill.chat.saved import training_template

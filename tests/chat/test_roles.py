@@ -5,9 +5,9 @@ import random
 import pytest
 import tokenizers
 import transformers
-from awkward_text import PIECES, TOKENS
-from chat.talk import Ours, define, library, reply, saved_template, theirs, user
 
+from support.awkward_text import PIECES, TOKENS
+from support.talk import Ours, define, library, reply, saved_template, theirs, user
 from tokenmill.chat.saved import unused_template
 from tokenmill.errors import TokenmillError
 from tokenmill.settings.chat import Wrapper, default_chat

@@ -3,15 +3,15 @@
 import json
 import shutil
 
-import in_process
 import msgspec
 import pyarrow.parquet as pq
 import pytest
 import tokenizers
 import transformers
-from chat.talk import TEMPLATES, TOOLS, call, library, reply, rows, source, user
-from corpus.saving import jsonl
 
+from support import in_process
+from support.saving import jsonl
+from support.talk import TEMPLATES, TOOLS, call, library, reply, rows, source, user
 from tokenmill.errors import TokenmillError
 from tokenmill.results.deep import mismatches
 from tokenmill.results.manifest import Manifest

@@ -3,9 +3,9 @@
 import json
 
 import pytest
-from chat.talk import TOOLS, USUAL_KEYS, reply, user
-from corpus.saving import delimited, jsonl, parquet, saved, table
 
+from support.saving import delimited, jsonl, parquet, saved, table
+from support.talk import TOOLS, USUAL_KEYS, reply, user
 from tokenmill.corpus.readers.read import cut, parsed, read, read_part
 from tokenmill.corpus.source import ReadOptions
 from tokenmill.errors import TokenmillError

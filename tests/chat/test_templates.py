@@ -3,7 +3,8 @@
 import json
 
 import pytest
-from chat.talk import (
+
+from support.talk import (
     NOT_SPECIAL,
     SPECIAL,
     TEMPLATES,
@@ -19,7 +20,6 @@ from chat.talk import (
     theirs,
     user,
 )
-
 from tokenmill.chat.quoting import with_specials
 from tokenmill.errors import TokenmillError
 

@@ -7,13 +7,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir
 
-import in_process
-import mill
 import pytest
-import s3_stand_in
 import yaml
-from project import changed
 
+from support import in_process, mill, s3_stand_in
+from support.project import changed
 from tokenmill.corpus.discovery import demo
 
 pytestmark = pytest.mark.cluster

@@ -1,7 +1,8 @@
 """CSV and TSV, as spreadsheets save them and as they break."""
 
 import pytest
-from corpus.saving import load, refusal
+
+from support.saving import load, refusal
 
 TEXTS = ["NA", "007", 'a, "b";\r\nc', " padded "]
 CLEAN = 'id,text,n\n1,NA,x\n2,007,x\n3,"a, ""b"";\r\nc",x\n4, padded ,x\n'

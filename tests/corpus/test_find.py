@@ -7,8 +7,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from corpus.saving import saved
 
+from support.saving import saved
 from tokenmill import TokenmillError
 from tokenmill.corpus.discovery.find import find
 from tokenmill.corpus.discovery.locate import locate

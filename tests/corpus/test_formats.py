@@ -6,9 +6,10 @@ import json
 import tracemalloc
 
 import pytest
-from awkward_text import awkward_texts
 from backports import zstd
-from corpus.saving import (
+
+from support.awkward_text import awkward_texts
+from support.saving import (
     FORMATS,
     MARK,
     PACKERS,
@@ -21,7 +22,6 @@ from corpus.saving import (
     refusal,
     saved,
 )
-
 from tokenmill.corpus.readers import collect, json_file, plain, streams
 from tokenmill.corpus.readers.read import cut, read
 from tokenmill.corpus.source import ReadOptions

@@ -7,11 +7,11 @@ import re
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import hub_stand_in
-import in_process
 import pytest
-from awkward_text import awkward_texts
-from corpus.remote_corpus import (
+
+from support import hub_stand_in, in_process
+from support.awkward_text import awkward_texts
+from support.remote_corpus import (
     FILES,
     artefacts,
     list_sources,
@@ -20,8 +20,7 @@ from corpus.remote_corpus import (
     recipe,
     written,
 )
-from corpus.saving import FORMATS, documents, documents_in_parts, jsonl, parquet, records, table
-
+from support.saving import FORMATS, documents, documents_in_parts, jsonl, parquet, records, table
 from tokenmill.corpus.discovery.locate import locate
 from tokenmill.corpus.remote.files import sha256
 from tokenmill.corpus.source import ReadOptions

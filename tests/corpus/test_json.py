@@ -4,9 +4,9 @@ import json
 import random
 
 import pytest
-from awkward_text import awkward_texts
-from corpus.saving import load, refusal
 
+from support.awkward_text import awkward_texts
+from support.saving import load, refusal
 from tokenmill.corpus.readers import json_file
 
 A, B = b'{"text": "a\\r\\nb"}', b'{"text": "c"}'

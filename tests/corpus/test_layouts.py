@@ -5,9 +5,9 @@ import json
 import random
 
 import pytest
-from awkward_text import awkward_texts
-from corpus.saving import documents_in_parts, load, records, refusal, saved
 
+from support.awkward_text import awkward_texts
+from support.saving import documents_in_parts, load, records, refusal, saved
 from tokenmill.corpus.readers import json_nested
 from tokenmill.corpus.readers.read import cut
 from tokenmill.corpus.source import Condition, ReadOptions

@@ -1,8 +1,8 @@
 """Plain text: where a document ends, and which line ends are part of it."""
 
 import pytest
-from corpus.saving import load, refusal
 
+from support.saving import load, refusal
 from tokenmill.corpus.readers import plain
 
 END = "<|endoftext|>"

@@ -4,8 +4,8 @@ import random
 from contextlib import contextmanager
 
 import pytest
-from corpus.saving import outcome, parquet, table
 
+from support.saving import outcome, parquet, table
 from tokenmill.corpus.readers import parquet as reader
 from tokenmill.corpus.remote import files
 from tokenmill.corpus.remote.transfer import Response, Transfer

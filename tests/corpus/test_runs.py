@@ -4,12 +4,11 @@ import gzip
 import hashlib
 import json
 
-import hub_stand_in
-import mill
-from awkward_text import awkward_texts
-from corpus.saving import FORMATS, MARK, delimited, jsonl, parquet, records, saved, table
 from tokenizers import Tokenizer
 
+from support import hub_stand_in, mill
+from support.awkward_text import awkward_texts
+from support.saving import FORMATS, MARK, delimited, jsonl, parquet, records, saved, table
 from tokenmill import Packed
 from tokenmill.settings.units import show_size
 

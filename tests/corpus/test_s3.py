@@ -3,12 +3,11 @@
 import os
 import time
 
-import in_process
 import pytest
-import s3_stand_in
-from corpus.remote_corpus import FILES, artefacts, recipe, written
-from corpus.saving import documents
 
+from support import in_process, s3_stand_in
+from support.remote_corpus import FILES, artefacts, recipe, written
+from support.saving import documents
 from tokenmill import TokenmillError
 from tokenmill.corpus.discovery.locate import locate
 from tokenmill.corpus.remote import s3 as store

@@ -4,8 +4,8 @@ import struct
 
 import pyarrow as pa
 import pytest
-from corpus.saving import arrow, load, outcome, parquet, refusal
 
+from support.saving import arrow, load, outcome, parquet, refusal
 from tokenmill.corpus.discovery.find import find
 from tokenmill.corpus.formats import is_data
 from tokenmill.corpus.readers.read import read

@@ -7,9 +7,9 @@ import random
 import pyarrow as pa
 import pytest
 import yaml
-from corpus.saving import FORMATS, arrow, jsonl, parquet, read_part, saved
 from msgspec.structs import replace
 
+from support.saving import FORMATS, arrow, jsonl, parquet, read_part, saved
 from tokenmill import TokenmillError
 from tokenmill.corpus.readers import collect, streams, tables
 from tokenmill.corpus.readers.read import cut, read

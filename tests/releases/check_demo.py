@@ -1,8 +1,9 @@
 """Release 1's demo keeps its ids. It is slow, so pytest runs this file only when it is named."""
 
 import yaml
-from project import changed
-from releases.observe import RELEASE_1, pins, read_json, run
+
+from support.observe import RELEASE_1, pins, read_json, run
+from support.project import changed
 
 
 def test_the_demo_keeps_what_models_depend_on(tmp_path):

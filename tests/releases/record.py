@@ -1,6 +1,6 @@
 """Records a release for the tests beside this file. Run it with that release's code:
 
-PYTHONPATH=CHECKOUT/src:tests python -m releases.record tests/release2
+PYTHONPATH=CHECKOUT/src:tests python -m releases.record tests/releases/release2
 """
 
 import json
@@ -10,8 +10,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from msgspec import inspect
-from releases import observe
 
+from support import observe
 from tokenmill.settings import Settings
 
 

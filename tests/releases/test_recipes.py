@@ -2,8 +2,9 @@
 
 import pytest
 import yaml
-from project import changed
-from releases.observe import RELEASE_1, RELEASE_2, command, make_project, pins, read_json, run
+
+from support.observe import RELEASE_1, RELEASE_2, command, make_project, pins, read_json, run
+from support.project import changed
 
 KINDS = ("wordpiece", "unigram", "maxmatch", "entropy", "context")
 # The keys that keep a default which CHANGELOG.md lists as corrected.

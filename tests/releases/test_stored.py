@@ -4,8 +4,8 @@ import shutil
 
 import msgspec
 import pytest
-from releases.observe import RELEASES, answers, command, digest, lost, make_project, read_json
 
+from support.observe import RELEASES, answers, command, digest, lost, make_project, read_json
 from tokenmill import Packed
 from tokenmill.results.manifest import Manifest
 

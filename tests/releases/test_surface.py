@@ -4,10 +4,10 @@ import re
 
 import pytest
 from msgspec import inspect
-from releases import observe
-from releases.observe import RELEASE_2, lost, read_json
 from releases.record import settings_keys
 
+from support import observe
+from support.observe import RELEASE_2, lost, read_json
 from tokenmill.settings import Settings
 
 SURFACE = read_json(RELEASE_2 / "surface.json")

@@ -4,12 +4,12 @@ import json
 import random
 import re
 
-import in_process
 import pytest
-from browser import PHONE, chromium, open_page  # noqa: F401
-from mill import write_jsonl
-from stats.small_run import EOS, bpe, read, sentencepiece
 
+from support import in_process
+from support.browser import PHONE, chromium, open_page  # noqa: F401
+from support.mill import write_jsonl
+from support.small_run import EOS, bpe, read, sentencepiece
 from tokenmill.report import page
 from tokenmill.results.metrics import EXAMPLES
 from tokenmill.settings.model import ReportSettings

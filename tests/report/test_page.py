@@ -4,9 +4,9 @@ import random
 
 import numpy as np
 import pytest
-from browser import chromium, open_page  # noqa: F401
-from stats.small_run import EOS, bpe, judge, read, wordpiece
 
+from support.browser import chromium, open_page  # noqa: F401
+from support.small_run import EOS, bpe, judge, read, wordpiece
 from tokenmill.report import page, spelling
 from tokenmill.results import metrics
 from tokenmill.settings.model import ReportSettings

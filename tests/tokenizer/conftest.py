@@ -3,8 +3,8 @@ import json
 
 import pytest
 import tokenizers
-from awkward_text import awkward_texts
 
+from support.awkward_text import awkward_texts
 from tokenmill.settings.tokenizer import SPECIAL_TOKENS
 from tokenmill.tokenizer import components
 from tokenmill.tokenizer.definition import Definition

@@ -6,13 +6,12 @@ import shutil
 from contextlib import chdir
 from pathlib import Path
 
-import in_process
-import mill
 import pytest
 import tokenizers
 import transformers
 from tokenizers import decoders, normalizers, pre_tokenizers
 
+from support import in_process, mill
 from tokenmill import Packed, Tokenizer, TokenmillError
 from tokenmill.results import deep
 from tokenmill.results.manifest import Manifest

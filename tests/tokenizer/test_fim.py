@@ -5,9 +5,9 @@ import json
 import numpy as np
 import pytest
 import tokenizers
-from awkward_text import awkward_texts
-from release1.observe import HERE
 
+from support.awkward_text import awkward_texts
+from support.observe import RELEASE_1 as HERE
 from tokenmill.storage.ragged import Ragged, offsets_of
 from tokenmill.tokenizer import fim
 from tokenmill.tokenizer.definition import Definition

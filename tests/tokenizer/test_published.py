@@ -14,8 +14,8 @@ import tiktoken
 import tokenizers
 import transformers
 import yaml
-from awkward_text import awkward_texts
 
+from support.awkward_text import awkward_texts
 from tokenmill import Tokenizer
 from tokenmill.chat.encoder import ChatEncoder
 from tokenmill.corpus.batch import DocumentBatch

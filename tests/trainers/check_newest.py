@@ -5,13 +5,13 @@ import os
 import subprocess
 import sys
 
-import mill
 import pytest
 import torch
 import transformers
-from awkward_text import awkward_texts
-from trainers.manual import blocks
 
+from support import mill
+from support.awkward_text import awkward_texts
+from support.manual import blocks
 from tokenmill import Packed, Tokenizer
 
 torch.set_num_threads(1)

@@ -1,9 +1,9 @@
 """OLMo-core's data set class. `.ci/try-newest` makes the environment for this."""
 
 import numpy as np
-from pack import made
-from trainers.manual import blocks
 
+from support import made
+from support.manual import blocks
 from tokenmill import Packed
 from tokenmill.settings.packs import Pack
 

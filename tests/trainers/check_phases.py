@@ -4,8 +4,8 @@ import re
 import subprocess
 import sys
 
-import mill
-from pack.made import pieces
+from support import mill
+from support.made import pieces
 
 
 def test_the_loss_falls_through_the_phases(tmp_path):

@@ -1,5 +1,6 @@
 import pytest
-from trainers.manual import make_demo
+
+from support.manual import make_demo
 
 
 @pytest.fixture(scope="session")

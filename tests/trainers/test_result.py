@@ -8,13 +8,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-import in_process
-import mill
 import numpy as np
 import pytest
 import yaml
-from trainers.manual import PAGE, SETTINGS, blocks
 
+from support import in_process, mill
+from support.manual import PAGE, SETTINGS, blocks
 from tokenmill import Packed, Tokenizer
 from tokenmill.results.card import _text
 from tokenmill.results.settings_file import settings_file

@@ -1,4 +1,4 @@
-# What every rule of a step has beside its own files:
+# Beside its own files, the rule of a step has these.
 #
 #   corpus=task.corpus    the files that the settings name, from outside the result
 #   task.each(rule, path) that path for each job of `rule` which this job reads from

@@ -84,7 +84,7 @@ class Cache:
     def __init__(self, plan: Plan, store: Store) -> None:
         self._plan, self._store = plan, store
         self.stamps = store.listing()
-        self._digests = self._load(_DIGESTS, dict[str, str]) or {}
+        self._digests: dict[str, str] = self._load(_DIGESTS, dict[str, str]) or {}
         stored = (p for p in self.stamps if p.startswith(RECORDS) and p.endswith(".json"))
         # By path, and also those of tasks that the plan no longer has.
         self.records = {path: record for path in stored if (record := self._load(path, Record))}

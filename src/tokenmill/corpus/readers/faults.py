@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tokenmill.corpus.source import ReadOptions
 from tokenmill.errors import TokenmillError, listing
+from tokenmill.settings.registers import CHAT_FIELDS
 
 
 class Fault(NamedTuple):
@@ -84,6 +85,8 @@ def no_such_field(
     fix = NO_FIELD.fix
     if options.prompt and field in (options.field, *options.prompt):
         fix = "Correct `prompt` and `response`"
+    elif key := next((key for key in CHAT_FIELDS if getattr(options, key) == field), None):
+        fix = f"Correct `{key}`, or give this file a register of its own"
     elif field != options.field:
         fix = "Correct `where`, or give this file a register of its own"
     return TokenmillError(f"{path}: no row has the field {missing(field, names)}.\n{fix}.")

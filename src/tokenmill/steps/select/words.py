@@ -53,7 +53,8 @@ def words_of(batch: DocumentBatch, *, beyond_messages: bool) -> Words:
     room = len(texts.values) // 2 + len(texts.offsets)
     hashes, spans = np.empty(room, np.int64), np.empty((room, 2), np.int32)
     ends = np.zeros(len(texts.offsets), np.int64)
-    hash_words(*map(_read_only, texts), _folding(), hashes, spans, ends)
+    values, offsets = map(_read_only, texts)
+    hash_words(values, offsets, _folding(), hashes, spans, ends)
     documents = np.concatenate([documents for _, documents in levels])
     return Words(texts, documents, hashes[: ends[-1]], spans[: ends[-1]], ends)
 

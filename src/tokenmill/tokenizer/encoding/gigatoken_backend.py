@@ -30,7 +30,7 @@ HARMLESS_SIZE, HARMLESS_GROWTH = 550_000_000, 250_000_000
 # gigatoken quicker, so an instance always ends here.
 RENEW_BY = 500_000_000
 
-# `tests/code_points.py` prints these ranges, and a test checks them.
+# `tests/support/code_points.py` prints these ranges, and a test checks them.
 _DISPUTED_RANGES = """
     295 88F C5C CDC 1ACF-1ADD 1AE0-1AEB A7CE-A7CF A7D2 A7D4 A7F1 10940-10959 10EC5-10EC7
     10EFA-10EFB 11B60-11B67 11DB0-11DDB 11DE0-11DE9 16EA0-16EB8 16EBB-16ED3 16FF2-16FF6

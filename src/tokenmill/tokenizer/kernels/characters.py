@@ -1,4 +1,4 @@
-"""How the pinned reference classes each code point. `tests/make_characters.py` writes the data.
+"""The pinned reference's class for each code point, from `tests/support/make_characters.py`.
 
 Python's `unicodedata` is no substitute: it changes with the Python version.
 """
