@@ -17,7 +17,7 @@ from pathlib import Path
 from measure import SCRATCH, load_settings
 
 from tokenmill import Tokenizer
-from tokenmill.corpus.discovery.find import find
+from tokenmill.corpus.discovery import find
 from tokenmill.corpus.readers.read import read
 from tokenmill.corpus.source import ReadOptions
 from tokenmill.settings import settings_from

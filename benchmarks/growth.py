@@ -21,7 +21,7 @@ import pyarrow.parquet as pq
 from backports import zstd
 from measure import alternate, load_settings, print_costs, project
 
-from tokenmill.corpus.discovery.find import find
+from tokenmill.corpus.discovery import find
 
 GB = 10**9
 

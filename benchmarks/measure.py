@@ -86,7 +86,7 @@ def print_costs(costs):
 
 def load_settings(path):
     """With absolute globs, so that they work from a scratch folder."""
-    from tokenmill.corpus.discovery import demo
+    from tokenmill.corpus import demo
 
     settings = yaml.safe_load(Path(path).read_bytes())
     for register in settings["registers"].values():

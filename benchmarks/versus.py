@@ -12,7 +12,7 @@ from pathlib import Path
 from measure import alternate, load_settings, measure, print_costs, project
 
 from tokenmill import Tokenizer
-from tokenmill.corpus.discovery.find import find
+from tokenmill.corpus.discovery import find
 from tokenmill.settings import settings_from
 from tokenmill.storage.tables import read_table
 

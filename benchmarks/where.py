@@ -11,7 +11,7 @@ import json
 
 from measure import alternate, load_settings, print_costs, project
 
-from tokenmill.corpus.discovery.find import find
+from tokenmill.corpus.discovery import find
 from tokenmill.corpus.readers.read import read
 from tokenmill.corpus.source import ReadOptions
 from tokenmill.settings import settings_from

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from tokenmill import TokenmillError
-from tokenmill.corpus.discovery.find import find
+from tokenmill.corpus.discovery import find
 from tokenmill.corpus.source import Source
 from tokenmill.layout import plan_shards
 

@@ -16,8 +16,7 @@ from msgspec import Struct
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 from tokenmill.corpus.formats import estimated_size
-from tokenmill.corpus.selection import Selection
-from tokenmill.corpus.source import Source
+from tokenmill.corpus.source import Selection, Source
 from tokenmill.settings.model import Settings
 
 if TYPE_CHECKING:

@@ -12,8 +12,7 @@ from typer.testing import CliRunner
 
 from tokenmill import TokenmillError
 from tokenmill.api import Tokenizer
-from tokenmill.cli import timing
-from tokenmill.cli.bench import bench
+from tokenmill.cli.bench import bench, measure, speeds
 from tokenmill.tokenizer import components
 
 app = typer.Typer()
@@ -63,7 +62,7 @@ def test_figures_of_a_case_worked_out_by_hand(exact, lowercase, tmp_path):
 
 
 def test_rates_come_from_the_median_pass_after_the_warm_up():
-    assert timing.speeds([9, 0.5, 1, 6, 2], 2, ["añ", "bc"], 3) == {
+    assert speeds([9, 0.5, 1, 6, 2], 2, ["añ", "bc"], 3) == {
         "first_seconds": 9,
         "mean_seconds": 3,
         "median_seconds": 2,
@@ -87,7 +86,7 @@ def test_the_table_has_a_column_for_each_engine(exact):
 
 def test_peak_memory_is_not_that_of_the_caller(exact):
     ballast = np.ones(400 * 10**6, np.uint8)
-    peak = timing.measure(Tokenizer.load(exact), ["ab"], 0, 1)["peak_memory_bytes"]
+    peak = measure(Tokenizer.load(exact), ["ab"], 0, 1)["peak_memory_bytes"]
     assert 10**7 < peak < ballast.nbytes
 
 

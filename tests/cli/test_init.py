@@ -13,7 +13,7 @@ from support import in_process
 from support.saving import FORMATS, delimited, documents, jsonl, parquet, records, saved, table
 from tokenmill.cli.init import guess, settings_file, survey
 from tokenmill.cli.init.settings_file import describe
-from tokenmill.corpus.discovery.find import find
+from tokenmill.corpus.discovery import find
 from tokenmill.corpus.source import ReadOptions
 from tokenmill.errors import TokenmillError
 from tokenmill.settings import settings_from

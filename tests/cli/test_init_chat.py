@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 from support import in_process
 from support.saving import delimited, jsonl, saved
 from support.talk import reply, user
-from tokenmill.cli.init.command import init
+from tokenmill.cli.init import init
 from tokenmill.cli.init.settings_file import describe
 from tokenmill.corpus.readers.read import read
 from tokenmill.corpus.source import ReadOptions

@@ -12,7 +12,7 @@ import yaml
 
 from support import in_process, mill, s3_stand_in
 from support.project import changed
-from tokenmill.corpus.discovery import demo
+from tokenmill.corpus import demo
 
 pytestmark = pytest.mark.cluster
 DEMO = yaml.safe_load((mill.CHECKOUT / "config/config.yaml").read_bytes())

@@ -10,8 +10,7 @@ import pytest
 
 from support.saving import saved
 from tokenmill import TokenmillError
-from tokenmill.corpus.discovery.find import find
-from tokenmill.corpus.discovery.locate import locate
+from tokenmill.corpus.discovery import find, locate
 from tokenmill.settings import Register
 from tokenmill.storage.files import canonical_json
 

@@ -21,7 +21,7 @@ from support.remote_corpus import (
     written,
 )
 from support.saving import FORMATS, documents, documents_in_parts, jsonl, parquet, records, table
-from tokenmill.corpus.discovery.locate import locate
+from tokenmill.corpus.discovery import locate
 from tokenmill.corpus.remote.files import sha256
 from tokenmill.corpus.source import ReadOptions
 from tokenmill.errors import TokenmillError

@@ -10,7 +10,7 @@ from support import hub_stand_in, mill
 from support.awkward_text import awkward_texts
 from support.saving import FORMATS, MARK, delimited, jsonl, parquet, records, saved, table
 from tokenmill import Packed
-from tokenmill.settings.units import show_size
+from tokenmill.settings.types import show_size
 
 TEXTS = ["first", "", *awkward_texts(4, 400), "last"]
 

@@ -9,7 +9,7 @@ from support import in_process, s3_stand_in
 from support.remote_corpus import FILES, artefacts, recipe, written
 from support.saving import documents
 from tokenmill import TokenmillError
-from tokenmill.corpus.discovery.locate import locate
+from tokenmill.corpus.discovery import locate
 from tokenmill.corpus.remote import s3 as store
 from tokenmill.corpus.remote.files import task_inputs
 from tokenmill.corpus.source import ReadOptions

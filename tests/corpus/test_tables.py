@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from support.saving import arrow, load, outcome, parquet, refusal
-from tokenmill.corpus.discovery.find import find
+from tokenmill.corpus.discovery import find
 from tokenmill.corpus.formats import is_data
 from tokenmill.corpus.readers.read import read
 from tokenmill.corpus.source import ReadOptions

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tokenmill.settings.check import settings_from
+from tokenmill.settings.model import settings_from
 from tokenmill.settings.parse import load_yaml
 
 ROOT = Path(__file__).parents[2]

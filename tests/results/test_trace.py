@@ -6,7 +6,7 @@ import typer
 from typer.testing import CliRunner
 
 from support.made import EOS, Document, build
-from tokenmill.cli.trace import trace
+from tokenmill.cli.search import trace
 from tokenmill.errors import TokenmillError
 from tokenmill.settings.packs import Pack
 

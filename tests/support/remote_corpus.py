@@ -5,7 +5,7 @@ import random
 import pytest
 
 from support.saving import FORMATS, parquet, records, saved, table
-from tokenmill.corpus.discovery.locate import locate
+from tokenmill.corpus.discovery import locate
 from tokenmill.settings import Register
 from tokenmill.storage.files import sha256_file
 

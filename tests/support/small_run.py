@@ -7,7 +7,7 @@ import numpy as np
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
 
 from tokenmill.layout import ShardResult, Totals
-from tokenmill.steps.sample.draw import SampleResult
+from tokenmill.steps.sample import SampleResult
 from tokenmill.steps.stats import judge as step
 from tokenmill.steps.stats.plan import MeasureSpec, RegisterSpec
 from tokenmill.steps.tokenize.statistics import ShardStatistics

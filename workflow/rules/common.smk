@@ -7,7 +7,7 @@
 #   record=...            what the job read and wrote, by hash
 #
 # The job finds its paths under the same names, in the plan that the run saves from these rules.
-from tokenmill.corpus.selection import held_out_registers
+from tokenmill.corpus.source import held_out_registers
 from tokenmill.layout import tokenizer_folder
 from tokenmill.runner.workflow import JOB
 from tokenmill.steps.export.formats import SUFFIXES

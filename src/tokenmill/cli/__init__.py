@@ -4,8 +4,8 @@ import sys
 
 import typer
 
-from tokenmill.cli import bench, count, decode, diff, encode, find, lock, run, trace, verify
-from tokenmill.cli.init.command import init
+from tokenmill.cli import bench, check, run, search, text
+from tokenmill.cli.init import init
 from tokenmill.errors import TokenmillError
 
 app = typer.Typer(
@@ -17,18 +17,19 @@ app = typer.Typer(
 )
 app.command()(init)
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
-app.command()(verify.verify)
-app.command()(diff.diff)
-app.command()(lock.lock)
-app.command()(encode.encode)
-app.command()(decode.decode)
-app.command()(count.count)
-app.command()(find.find)
-app.command()(trace.trace)
+app.command()(check.verify)
+app.command()(check.diff)
+app.command()(check.lock)
+app.command()(text.encode)
+app.command()(text.decode)
+app.command()(text.count)
+app.command()(search.find)
+app.command()(search.trace)
 app.command()(bench.bench)
 
 
 def main() -> None:
+    """Run the command, and show a user's mistake without a traceback."""
     try:
         app(prog_name="tokenmill")
     except (TokenmillError, OSError) as error:

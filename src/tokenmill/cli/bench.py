@@ -1,22 +1,47 @@
-"""`tokenmill bench`: tokenizers side by side on the user's text."""
+"""`tokenmill bench`: measuring tokenizers side by side on the user's text."""
 
 import math
+import multiprocessing
+import os
+import platform
+import re
+import resource
+import statistics
+import sys
+import time
+import unicodedata
+from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from enum import StrEnum
+from importlib.metadata import version
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tokenmill.cli.options import AsJson, Field, Files, Pretokenizer
-from tokenmill.cli.streams import read_documents, visible, write, write_json
+from tokenmill.cli.shared import (
+    AsJson,
+    Field,
+    Files,
+    Pretokenizer,
+    read_documents,
+    visible,
+    write,
+    write_json,
+)
 from tokenmill.errors import TokenmillError
 
 if TYPE_CHECKING:
     from tokenmill.api import Tokenizer
-    from tokenmill.cli.timing import Metrics
 
 
-class Engine(StrEnum):
+Metrics = dict[str, Any]
+
+_KINDS = ("ascii_letters", "other_letters", "digits", "whitespace", "other")
+
+
+class EngineChoice(StrEnum):
     """The choices of `--engine`."""
 
     fast = "fast"
@@ -28,7 +53,8 @@ Sources = Annotated[
     typer.Option("--tokenizer", "-t", help="A result, folder, file or Hub id. Give several."),
 ]
 Engines = Annotated[
-    list[Engine] | None, typer.Option("--engine", help="Give both to compare them. Default: fast.")
+    list[EngineChoice] | None,
+    typer.Option("--engine", help="Give both to compare them. Default: fast."),
 ]
 
 
@@ -45,20 +71,18 @@ def bench(
     pretokenizer: Pretokenizer = None,
 ) -> None:
     """Compare tokenizers on your text: speed, compression, round trips and memory."""
-    from tokenmill.cli import timing
-
     # All are loaded first, so that a mistyped name costs no waiting.
     loaded = [
         (source, _load(source, engine, pretokenizer))
         for source in sources
-        for engine in engines or [Engine.fast]
+        for engine in engines or [EngineChoice.fast]
     ]
     inputs = read_documents(texts, files, field)
     documents = _documents([text for _, found in inputs for text in found], lines)
-    report: Metrics = {"machine": timing.machine(), "data": timing.describe(documents)}
+    report: Metrics = {"machine": machine(), "data": describe(documents)}
     report |= {"threads": 1, "warmup": warmup, "repeat": repeat}
     report["results"] = [
-        {"tokenizer": source, **timing.measure(tokenizer, documents, warmup, repeat)}
+        {"tokenizer": source, **measure(tokenizer, documents, warmup, repeat)}
         for source, tokenizer in loaded
     ]
     if as_json:
@@ -67,10 +91,10 @@ def bench(
         write(f"{_conditions(report)}\n{_table(report['results'])}")
 
 
-def _load(source: str, engine: Engine, pretokenizer: str | None) -> "Tokenizer":
+def _load(source: str, engine: EngineChoice, pretokenizer: str | None) -> "Tokenizer":
     """Load a tokenizer, with `--pretokenizer` only if its files name no split themselves."""
     from tokenmill.api import Tokenizer
-    from tokenmill.settings.origin import kind_of
+    from tokenmill.settings.tokenizer import kind_of
     from tokenmill.tokenizer.loading.origin import within_result
 
     settings: dict[str, Any] = {"engine": engine.value}
@@ -87,7 +111,7 @@ def _documents(texts: list[str], lines: bool) -> list[str]:
     return [text for text in texts if text]
 
 
-def _conditions(report: "Metrics") -> str:
+def _conditions(report: Metrics) -> str:
     machine, data = report["machine"], report["data"]
     versions = (f"{name} {number}" for name, number in machine["versions"].items())
     shares = (f"{kind.replace('_', ' ')} {share:.0%}" for kind, share in data["make_up"].items())
@@ -126,9 +150,101 @@ _ROWS: dict[str, tuple[str, Callable[[Any], str]]] = {
 }
 
 
-def _table(results: list["Metrics"]) -> str:
+def _table(results: list[Metrics]) -> str:
     """A column for each tokenizer."""
     rows = [[label, *(show(one[key]) for one in results)] for key, (label, show) in _ROWS.items()]
     first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
     lines = ([label.ljust(first), *map(str.rjust, cells, others)] for label, *cells in rows)
     return "".join("  ".join(line) + "\n" for line in lines)
+
+
+def machine() -> Metrics:
+    cpuinfo = Path("/proc/cpuinfo")
+    model = (
+        re.search(r"^model name\s*: (.+)", cpuinfo.read_text(), re.M) if cpuinfo.exists() else None
+    )
+    libraries = {name: version(name) for name in ("tokenmill", "gigatoken", "tokenizers")}
+    return {
+        "cpu": model[1] if model else platform.machine(),
+        "cores": os.cpu_count(),
+        "system": platform.system(),
+        "versions": {"python": platform.python_version(), **libraries},
+    }
+
+
+def describe(texts: list[str]) -> Metrics:
+    """The size of the texts, and each kind of character's share of them."""
+    kinds = dict.fromkeys(_KINDS, 0)
+    for character, count in Counter("".join(texts)).items():
+        kinds[_kind(character)] += count
+    characters = sum(kinds.values())
+    return {
+        "documents": len(texts),
+        "characters": characters,
+        "bytes": _size(texts),
+        "make_up": {kind: count / characters for kind, count in kinds.items()},
+    }
+
+
+def _size(texts: list[str]) -> int:
+    from tokenmill.tokenizer.arrays import utf8
+
+    return sum(len(utf8(text)) for text in texts)
+
+
+def _kind(character: str) -> str:
+    if character.isspace():
+        return "whitespace"
+    letters = "ascii_letters" if character.isascii() else "other_letters"
+    major = unicodedata.category(character)[0]
+    return {"L": letters, "M": letters, "N": "digits"}.get(major, "other")
+
+
+def measure(tokenizer: "Tokenizer", texts: list[str], warmup: int, repeat: int) -> Metrics:
+    """Time a tokenizer in a process of its own, so that it shares no cache or peak of memory."""
+    # A process that was forked or spawned from this one would start with this one's peak.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+        return pool.submit(_measure, tokenizer, texts, warmup, repeat).result()
+
+
+def _measure(tokenizer: "Tokenizer", texts: list[str], warmup: int, repeat: int) -> Metrics:
+    # The engines are built on first use, which is part of loading and not of encoding.
+    tokenizer._codec.load()
+    passes = [_time_pass(tokenizer, texts) for _ in range(warmup + repeat)]
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    tokens = intact = 0
+    for text in texts:
+        ids = tokenizer.encode(text)
+        tokens += len(ids)
+        intact += tokenizer.decode(ids) == text
+    return {
+        "engine": tokenizer.engine,
+        "vocab_size": tokenizer.vocab_size,
+        **speeds(passes, warmup, texts, tokens),
+        "round_trip": intact / len(texts),
+        "peak_memory_bytes": peak if sys.platform == "darwin" else peak * 1024,
+    }
+
+
+def _time_pass(tokenizer: "Tokenizer", texts: list[str]) -> float:
+    start = time.perf_counter()
+    for text in texts:
+        tokenizer.encode(text)
+    return time.perf_counter() - start
+
+
+def speeds(passes: list[float], warmup: int, texts: list[str], tokens: int) -> Metrics:
+    """Latencies, and the rates of the median pass after the warm-up."""
+    timed = passes[warmup:]
+    median, characters = statistics.median(timed), sum(map(len, texts))
+    return {
+        "first_seconds": passes[0],
+        "mean_seconds": statistics.fmean(timed),
+        "median_seconds": median,
+        "best_seconds": min(timed),
+        "characters_per_second": characters / median,
+        "bytes_per_second": _size(texts) / median,
+        "tokens_per_second": tokens / median,
+        "tokens": tokens,
+        "tokens_per_character": tokens / characters,
+    }

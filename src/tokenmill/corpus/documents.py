@@ -26,8 +26,7 @@ from tokenmill.corpus.removed import (
     append_rows,
     digests,
 )
-from tokenmill.corpus.selection import Selection
-from tokenmill.corpus.source import Part, Source
+from tokenmill.corpus.source import Part, Selection, Source
 from tokenmill.errors import TokenmillError
 from tokenmill.process_pool import ProcessPool, Result, Target
 from tokenmill.storage.ragged import Array, Ragged, to_arrow

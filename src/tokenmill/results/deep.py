@@ -13,11 +13,10 @@ import pyarrow.parquet as pq
 from msgspec.structs import replace
 
 from tokenmill.corpus.batch import rejected_rows
-from tokenmill.corpus.discovery.locate import locate
+from tokenmill.corpus.discovery import locate
 from tokenmill.corpus.documents import Documents, DocumentStream
 from tokenmill.corpus.removed import REMOVED
-from tokenmill.corpus.selection import Selection
-from tokenmill.corpus.source import Source
+from tokenmill.corpus.source import Selection, Source
 from tokenmill.corpus.stamps import source_sha256
 from tokenmill.errors import TokenmillError
 from tokenmill.layout import plan_shards

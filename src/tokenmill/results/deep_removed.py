@@ -17,8 +17,7 @@ from tokenizers import Regex, normalizers, pre_tokenizers
 from tokenmill.corpus.conversations import Conversation
 from tokenmill.corpus.documents import DocumentStream
 from tokenmill.corpus.removed import DUPLICATE, REMOVED
-from tokenmill.corpus.selection import Selection, held_out_registers
-from tokenmill.corpus.source import Source
+from tokenmill.corpus.source import Selection, Source, held_out_registers
 from tokenmill.settings import Settings
 from tokenmill.settings.selection import ESCAPE_LEVELS, FEWEST_WORDS, UNSPACED_SCRIPTS
 

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from tokenmill.settings import Settings
-from tokenmill.settings.origin import kind_of
+from tokenmill.settings.tokenizer import kind_of
 from tokenmill.storage.files import sha256_file
 
 LOCAL = "(local)"  # stands for a local file, whose hash is under the manifest's `imported`

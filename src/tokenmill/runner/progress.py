@@ -14,7 +14,7 @@ from datetime import timedelta
 from typing import Any
 
 from tokenmill.corpus.source import Source
-from tokenmill.settings.units import show_size
+from tokenmill.settings.types import show_size
 from tokenmill.store import Store
 from tokenmill.tasks import STAGES, Outcome, Task, flatten
 

@@ -1,8 +1,7 @@
 """The settings: the only place that validates them and knows their defaults."""
 
 from tokenmill.settings.chat import Wrapper
-from tokenmill.settings.check import settings_from
-from tokenmill.settings.model import Settings
+from tokenmill.settings.model import Settings, settings_from
 from tokenmill.settings.registers import Register
 from tokenmill.settings.tokenizer import TokenizerSettings, tokenizer_settings
 

@@ -1,4 +1,4 @@
-"""The rules that span several tokenizers: `like`, sweeps, an extension's base, translations."""
+"""The rules that span several tokenizers: `like`, sweeps and an extension's base."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -7,7 +7,6 @@ from typing import Any
 
 from tokenmill.errors import TokenmillError
 from tokenmill.settings.kinds import KINDS
-from tokenmill.settings.model import Settings
 from tokenmill.settings.tokenizer import SPECIAL_TOKENS, base_keys
 
 # The id under which the tokenizer that `tokenizer.extend` starts from is compared.
@@ -31,24 +30,6 @@ def expand_compare(given: Keys) -> Keys:
         why = "tokenizer.extend uses this id" if twice == BASE else "two tokenizers get this id"
         raise TokenmillError(f"compare.{twice}: {why}. Rename or remove one.")
     return {**given, "compare": dict(found)} if found else given
-
-
-def check_translations(settings: Settings) -> None:
-    """Refuse a parity tokenizer that has nothing to steer by, or nothing to balance."""
-    for compared, tokenizer in settings.tokenizers.items():
-        if (name := tokenizer.translations) is None:
-            continue
-        key = "tokenizer" if compared is None else f"compare.{compared}"
-        if name not in settings.registers or not settings.registers[name].language_field:
-            raise TokenmillError(
-                f"{key}.translations: {name} is not a register with `language_field` and "
-                "`group_field`."
-            )
-        if len({settings.registers[each].language for each in settings.sampled} - {None}) < 2:
-            raise TokenmillError(
-                f"{key}.strategy: parity needs two languages or more. Give each register that "
-                f"should take part a budget and its `language`, as {name} spells it."
-            )
 
 
 def _parts(given: Keys) -> tuple[Keys, Keys]:

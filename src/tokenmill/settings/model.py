@@ -1,14 +1,23 @@
-"""The top-level settings and their defaults. `config/README.md` says what each one means."""
+"""The top-level settings, their defaults, and the rules that span several keys.
 
-from typing import Annotated, Literal
+`config/README.md` says what each key means.
+"""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
-from tokenmill.settings.chat import Chat
-from tokenmill.settings.packs import Pack
-from tokenmill.settings.registers import Register
-from tokenmill.settings.selection import Decontamination
-from tokenmill.settings.tokenizer import TokenizerSettings
+from tokenmill.errors import TokenmillError
+from tokenmill.settings.chat import Chat, chat_setting
+from tokenmill.settings.compare import expand_compare
+from tokenmill.settings.packs import Pack, checked_packs
+from tokenmill.settings.parse import parse
+from tokenmill.settings.registers import Register, checked_register
+from tokenmill.settings.selection import Decontamination, check_keep, checked_decontamination
+from tokenmill.settings.tokenizer import TokenizerSettings, tokenizer_settings
 from tokenmill.settings.types import MB, Engine, Export, Seed, Size, Text
 
 
@@ -76,3 +85,94 @@ class Settings(Struct, frozen=True, kw_only=True):
         """The budgets of the registers that have a sample."""
         budgets = {name: register.budget for name, register in self.registers.items()}
         return {name: budget for name, budget in budgets.items() if budget and self.trains}
+
+
+# Arrow's strings and lists have 32-bit offsets.
+MAX_DOCUMENT_SIZE = 1000 * MB
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
+
+
+def settings_from(given: Mapping[str, Any]) -> Settings:
+    given = expand_compare(given)
+    settings = parse({**given, "chat": None}, Settings)
+    _check_names([settings.name], "name")
+    for key in ("registers", "compare", "pack"):
+        _check_names(getattr(settings, key), key)
+    _check_limits(settings)
+    check_keep(settings.keep)
+    raw = _by_name(given, "registers")
+    # Sorted, so that the order in which things are written cannot change a byte.
+    registers = {n: checked_register(r, raw[n], n) for n, r in sorted(settings.registers.items())}
+    fim = any(register.fim for register in registers.values())
+    compared = sorted(_by_name(given, "compare").items())
+    settings = replace(
+        settings,
+        registers=registers,
+        chat=chat_setting(given.get("chat")),
+        tokenizer=tokenizer_settings(given.get("tokenizer") or {}, fim=fim),
+        compare={n: tokenizer_settings(keys, f"compare.{n}", fim=fim) for n, keys in compared},
+        pack=checked_packs(settings.pack, registers, settings.seed),
+        decontaminate=checked_decontamination(settings.decontaminate, registers),
+        export=tuple(sorted(set(settings.export))),
+    )
+    _check_budgets(settings)
+    _check_translations(settings)
+    return settings
+
+
+def _by_name(given: Mapping[str, Any], key: str) -> dict[str, Any]:
+    return {str(name): value or {} for name, value in (given.get(key) or {}).items()}
+
+
+def _check_names(names: Collection[str], key: str) -> None:
+    seen: dict[str, str] = {}
+    for name in names:
+        if not _NAME.fullmatch(name):
+            raise TokenmillError(
+                f"{key}: {name!r} cannot name a folder. Use up to 100 ASCII letters, digits, "
+                "`_`, `-` and `.`, and start with a letter or digit."
+            )
+        # Some file systems would make one folder of the two.
+        if (twin := seen.setdefault(name.lower(), name)) != name:
+            raise TokenmillError(f"{key}: {twin} and {name} differ only in case. Rename one.")
+
+
+def _check_limits(settings: Settings) -> None:
+    if not settings.registers:
+        raise TokenmillError("registers: give at least one, as in `web: {files: web/*.jsonl}`.")
+    if not 0 < settings.max_document_size <= MAX_DOCUMENT_SIZE:
+        raise TokenmillError("max_document_size: it must be above 0 and at most 1 GB.")
+    if settings.bins.shard_size < 1000:
+        raise TokenmillError("bins.shard_size: it must be at least 1 kB. Is the unit missing?")
+
+
+def _check_translations(settings: Settings) -> None:
+    """Refuse a parity tokenizer that has nothing to steer by, or nothing to balance."""
+    for compared, tokenizer in settings.tokenizers.items():
+        if (name := tokenizer.translations) is None:
+            continue
+        key = "tokenizer" if compared is None else f"compare.{compared}"
+        if name not in settings.registers or not settings.registers[name].language_field:
+            raise TokenmillError(
+                f"{key}.translations: {name} is not a register with `language_field` and "
+                "`group_field`."
+            )
+        if len({settings.registers[each].language for each in settings.sampled} - {None}) < 2:
+            raise TokenmillError(
+                f"{key}.strategy: parity needs two languages or more. Give each register that "
+                f"should take part a budget and its `language`, as {name} spells it."
+            )
+
+
+def _check_budgets(settings: Settings) -> None:
+    if not settings.trains:
+        return
+    for name, register in settings.registers.items():
+        if register.budget is None:
+            raise TokenmillError(
+                f"registers.{name}.budget: required to train a tokenizer. Give this register's "
+                "bytes in the sample (400 MB, say), or 0 for none."
+            )
+    if not settings.sampled:
+        raise TokenmillError("registers: every budget is 0, so there is nothing to train on.")

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import inspect
 
 from tokenmill.errors import TokenmillError
-from tokenmill.settings import units
+from tokenmill.settings.types import EXAMPLES, amount
 
 Typed = TypeVar("Typed")
 _MOST_FROM_ALIASES = 10**6  # characters
@@ -133,9 +133,9 @@ def _struct(given: dict[str, Any], kind: Any, key: str) -> dict[str, Any]:
 
 
 def _amount(value: object, kind: str, key: str) -> int:
-    number = units.amount(value, kind)
+    number = amount(value, kind)
     if number is None:
-        raise _wrong(key, value, f"a {kind} such as {units.EXAMPLES[kind]}")
+        raise _wrong(key, value, f"a {kind} such as {EXAMPLES[kind]}")
     return number
 
 

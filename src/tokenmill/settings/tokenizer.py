@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
@@ -11,7 +12,6 @@ from xxhash import xxh3_64_intdigest
 
 from tokenmill.errors import TokenmillError, listing
 from tokenmill.settings.kinds import KINDS, Kind
-from tokenmill.settings.origin import kind_of
 from tokenmill.settings.parse import parse, refuse_keys
 from tokenmill.settings.pattern import check_pattern
 from tokenmill.settings.types import Count, Engine, Text
@@ -223,3 +223,25 @@ def _check_size(settings: TokenizerSettings, key: str) -> None:
             f"{key}.vocab_size: {settings.vocab_size} is too small for the alphabet and the "
             f"{fixed} special and added tokens. It must be at least {least}."
         )
+
+
+def kind_of(origin: str) -> Literal["hub", "json", "vocab", "ranks"]:
+    """Tell what `from` names, which decides the keys that may stand beside it.
+
+    `json` is a tokenizer.json and `vocab` a vocab.json with merges.txt, or their folder.
+    """
+    path = Path(origin).expanduser()
+    if path.is_dir():
+        if (path / "tokenizer.json").exists() or (path / "tokenizer/tokenizer.json").exists():
+            return "json"
+        if (path / "vocab.json").exists():
+            return "vocab"
+        raise TokenmillError(f"{origin}: this folder has no tokenizer.json and no vocab.json.")
+    if path.exists():
+        if path.name.lower() in ("vocab.json", "merges.txt"):
+            return "vocab"
+        return "json" if path.suffix.lower() == ".json" else "ranks"
+    is_file_name = path.suffix.lower() in (".json", ".txt", ".tiktoken", ".model")
+    if is_file_name or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", origin):
+        raise TokenmillError(f"{origin}: no such file or folder, and not a Hub id (owner/name).")
+    return "hub"

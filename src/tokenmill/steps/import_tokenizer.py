@@ -8,7 +8,7 @@ from tokenmill.layout import Layout
 from tokenmill.settings import Settings, TokenizerSettings
 from tokenmill.settings.kinds import Cost, extension_cost
 from tokenmill.settings.types import MB
-from tokenmill.steps.sample.draw import sample_task
+from tokenmill.steps.sample import sample_task
 from tokenmill.steps.train.jobs import shortfall
 from tokenmill.steps.train.plan import sample_size
 from tokenmill.steps.train.sample import Sample

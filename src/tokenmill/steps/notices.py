@@ -5,14 +5,14 @@ from collections.abc import Collection, Iterator
 
 from tokenmill.corpus.formats import format_of
 from tokenmill.corpus.remote import HUB, S3
-from tokenmill.corpus.selection import held_out_registers
+from tokenmill.corpus.source import held_out_registers
 from tokenmill.errors import listing
 from tokenmill.layout import Layout
 from tokenmill.results.lock import load_lock
 from tokenmill.results.manifest import Input, lock_path
 from tokenmill.results.recipe import recipe
-from tokenmill.settings.units import show_size
-from tokenmill.steps.sample.draw import sample_task
+from tokenmill.settings.types import show_size
+from tokenmill.steps.sample import sample_task
 from tokenmill.storage.files import sha256_file
 from tokenmill.store import WORK, Store
 from tokenmill.tasks import Task

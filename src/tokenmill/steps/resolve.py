@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tokenmill.corpus.discovery.locate import locate
+from tokenmill.corpus.discovery import locate
 from tokenmill.corpus.source import Source, value_files
 from tokenmill.corpus.stamps import local_source
 from tokenmill.errors import TokenmillError

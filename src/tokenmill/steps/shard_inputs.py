@@ -7,8 +7,7 @@ from msgspec import Struct
 
 from tokenmill.corpus.documents import DocumentStream
 from tokenmill.corpus.readers.read import cut
-from tokenmill.corpus.selection import Selection, held_out_registers
-from tokenmill.corpus.source import Part, ReadOptions, Source
+from tokenmill.corpus.source import Part, ReadOptions, Selection, Source, held_out_registers
 from tokenmill.corpus.stamps import is_local
 from tokenmill.layout import Layout, Shard, stem
 from tokenmill.settings.types import MB

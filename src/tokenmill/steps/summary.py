@@ -8,8 +8,8 @@ import msgspec
 from tokenmill.errors import printable, printable_lines
 from tokenmill.results.manifest import REPORT
 from tokenmill.settings import Settings
-from tokenmill.settings.units import show_size
-from tokenmill.steps.sample.draw import SampleResult, sample_task
+from tokenmill.settings.types import show_size
+from tokenmill.steps.sample import SampleResult, sample_task
 from tokenmill.steps.stats import fertility
 from tokenmill.tasks import Outcome
 

@@ -18,8 +18,7 @@ from tokenmill.corpus.source import ReadOptions
 from tokenmill.errors import TokenmillError, listing
 from tokenmill.settings.registers import CHAT_FIELDS
 from tokenmill.settings.tokenizer import SPECIAL_TOKENS
-from tokenmill.settings.types import MB
-from tokenmill.settings.units import show_size
+from tokenmill.settings.types import MB, show_size
 
 _SAMPLE = 1000 * MB
 _MOST_NOTES = 30

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from tokenmill.cli.init.guess import Choice, guess
 from tokenmill.corpus.conversations import Conversation
-from tokenmill.corpus.discovery.find import is_result
+from tokenmill.corpus.discovery import is_result
 from tokenmill.corpus.formats import estimated_size, format_of, is_data
 from tokenmill.corpus.messages import REASONING
 from tokenmill.corpus.readers.read import read

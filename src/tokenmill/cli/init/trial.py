@@ -17,14 +17,13 @@ from tokenmill.cli.init.survey import lenient
 from tokenmill.corpus.batch import DocumentBatch, documents_of
 from tokenmill.corpus.documents import DocumentStream, is_held_out, text_hashes, texts_of
 from tokenmill.corpus.removed import digests
-from tokenmill.corpus.selection import Selection
-from tokenmill.corpus.source import Source
+from tokenmill.corpus.source import Selection, Source
 from tokenmill.results.metrics import FEW_USES
 from tokenmill.settings import Settings
 from tokenmill.settings.chat import ASSISTANT
 from tokenmill.settings.selection import FEWEST_WORDS, Decontamination
 from tokenmill.settings.types import MB
-from tokenmill.steps.sample.conversations import ConversationFilter
+from tokenmill.steps.sample import ConversationFilter
 from tokenmill.steps.select.benchmarks import MOST_WORDS, build_index
 from tokenmill.storage.ragged import Array, Ragged
 from tokenmill.tokenizer import components

@@ -31,7 +31,7 @@ from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import build_hf_headers, httpx  # type: ignore[attr-defined]
 from msgspec.structs import replace
 
-from tokenmill.corpus.discovery.find import (
+from tokenmill.corpus.discovery import (
     Excludes,
     Glob,
     all_excluded,

@@ -11,7 +11,7 @@ from functools import cache, lru_cache, partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from tokenmill.corpus.discovery.find import (
+from tokenmill.corpus.discovery import (
     SPELL_OUT,
     Excludes,
     Glob,

@@ -8,8 +8,7 @@ import numpy as np
 from tokenmill.corpus.batch import DocumentBatch
 from tokenmill.corpus.documents import DocumentStream
 from tokenmill.corpus.removed import DIGEST, HeldOutIndex, digests
-from tokenmill.corpus.selection import Selection, held_out_registers
-from tokenmill.corpus.source import Source
+from tokenmill.corpus.source import Selection, Source, held_out_registers
 from tokenmill.layout import Layout
 from tokenmill.settings.types import MB
 from tokenmill.tasks import Task, TaskContext, step

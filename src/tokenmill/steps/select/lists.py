@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from msgspec import Struct
 
 from tokenmill.corpus import removed
-from tokenmill.corpus.selection import held_out_registers
+from tokenmill.corpus.source import held_out_registers
 from tokenmill.layout import Layout
 from tokenmill.settings import Settings
 from tokenmill.steps.select import runs

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import numpy as np
 
 from tokenmill.corpus.removed import HeldOutIndex, digests
-from tokenmill.corpus.selection import held_out_registers
+from tokenmill.corpus.source import held_out_registers
 from tokenmill.layout import Layout, Shard
 from tokenmill.settings.types import MB
 from tokenmill.steps.select import runs

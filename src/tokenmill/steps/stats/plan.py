@@ -7,11 +7,10 @@ from typing import Any, Literal
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
-from tokenmill.corpus.selection import Selection
-from tokenmill.corpus.source import ReadOptions, Source
+from tokenmill.corpus.source import ReadOptions, Selection, Source
 from tokenmill.layout import Layout, tokenizer_folder
 from tokenmill.settings import Settings
-from tokenmill.steps.sample.draw import sample_task
+from tokenmill.steps.sample import sample_task
 from tokenmill.steps.shard_inputs import removal_tasks
 from tokenmill.tasks import Task, TaskContext, flatten
 

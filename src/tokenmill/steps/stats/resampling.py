@@ -23,7 +23,7 @@ from tokenmill.results.metrics import (
     Share,
     ratio,
 )
-from tokenmill.steps.sample.draw import SampleResult
+from tokenmill.steps.sample import SampleResult
 from tokenmill.steps.stats.plan import RegisterSpec
 from tokenmill.steps.tokenize.statistics import LENGTH_LIMITS, RegisterStatistics
 from tokenmill.storage.ragged import Array

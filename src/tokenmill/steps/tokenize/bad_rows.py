@@ -8,8 +8,7 @@ import msgspec
 
 from tokenmill.corpus.batch import Rejected
 from tokenmill.corpus.readers.faults import BadRow
-from tokenmill.corpus.selection import Selection
-from tokenmill.corpus.source import Source
+from tokenmill.corpus.source import Selection, Source
 
 _MOST_WAITING = 100_000
 

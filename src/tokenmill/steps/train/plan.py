@@ -12,7 +12,7 @@ from tokenmill.settings import Settings
 from tokenmill.settings.kinds import counting_cost, library_cost
 from tokenmill.settings.tokenizer import TokenizerSettings
 from tokenmill.settings.types import MB
-from tokenmill.steps.sample.draw import sample_task
+from tokenmill.steps.sample import sample_task
 from tokenmill.steps.stats.plan import Translations
 from tokenmill.tasks import Task
 from tokenmill.tokenizer.components import Split

@@ -9,9 +9,8 @@ from typing import NamedTuple
 import msgspec
 
 from tokenmill.errors import TokenmillError
-from tokenmill.settings.origin import kind_of
 from tokenmill.settings.pattern import SHORT_RUN, refuse_backtracking
-from tokenmill.settings.tokenizer import EOS, FIM, TokenizerSettings
+from tokenmill.settings.tokenizer import EOS, FIM, TokenizerSettings, kind_of
 from tokenmill.tokenizer.boundaries import infer_document_end, with_boundaries
 from tokenmill.tokenizer.components import Json, risky_regexes
 from tokenmill.tokenizer.definition import DOCUMENTS, Definition, collector_paused

@@ -8,11 +8,10 @@ from xxhash import xxh3_64_intdigest
 
 from support.awkward_text import awkward_texts
 from support.mill import write_jsonl
-from tokenmill.corpus.discovery.find import find
+from tokenmill.corpus.discovery import find
 from tokenmill.corpus.readers import collect
-from tokenmill.corpus.selection import Selection
-from tokenmill.corpus.source import ReadOptions
-from tokenmill.steps.sample.draw import Spec, draw_sample
+from tokenmill.corpus.source import ReadOptions, Selection
+from tokenmill.steps.sample import Spec, draw_sample
 from tokenmill.store import Store
 from tokenmill.tasks import Task, TaskContext
 

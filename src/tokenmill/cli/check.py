@@ -1,4 +1,4 @@
-"""`tokenmill verify`: check a result against its manifest, or a pack against its checksums."""
+"""The commands that hold a result against a manifest: `verify`, `diff` and `lock`."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -6,7 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tokenmill.cli.options import result_folder
+from tokenmill.cli.shared import (
+    Result,
+    result_folder,
+)
 from tokenmill.errors import TokenmillError, printable
 
 if TYPE_CHECKING:
@@ -84,3 +87,36 @@ def _fail_on(problems: Iterable[str]) -> None:
     if lines := list(problems):
         print("\n".join(map(printable, lines)))
         raise typer.Exit(1)
+
+
+Either = Annotated[Path, typer.Argument(help="A manifest, a lock or a result's folder.")]
+
+
+def diff(old: Either, new: Either) -> None:
+    """Show what differs between two manifests, cause first. Exits 1 if anything does."""
+    from tokenmill.results.diff import differences
+    from tokenmill.results.manifest import Manifest
+
+    lines = differences(Manifest.load(old), Manifest.load(new))
+    print("\n".join(map(printable, lines)) or "No difference.")
+    raise typer.Exit(bool(lines))
+
+
+def lock(
+    result: Result,
+    accept: Annotated[bool, typer.Option("--accept", help="Overwrite the lock.")] = False,
+) -> None:
+    """With --accept, make this result the lock: manifests/<name>.json in the current folder."""
+    from tokenmill.results.manifest import Manifest, lock_path
+    from tokenmill.results.verify import problems
+    from tokenmill.storage.files import write_bytes
+
+    root = result_folder(result)
+    manifest = Manifest.load(root)
+    path = lock_path(manifest.settings["name"])
+    if not accept:
+        raise TokenmillError(f"Add --accept to overwrite {path} with this result's manifest.")
+    if problem := next(problems(root, manifest), None):
+        raise TokenmillError(f"{root} does not match its manifest ({problem}). Run again first.")
+    write_bytes(path, manifest.encode())
+    print(f"{path} now holds the {len(manifest.artefacts):,} artefacts of {root}.")

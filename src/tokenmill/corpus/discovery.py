@@ -1,4 +1,4 @@
-"""From a register's globs to its files on disk: each once, named and ordered alike anywhere.
+"""From a register's globs to its files: each once, and named and ordered alike on any machine.
 
 S3 and the Hub use the same globs and rules, so a copy of a corpus has the same files there.
 """
@@ -15,9 +15,12 @@ from itertools import accumulate, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
+from tokenmill.corpus import demo
 from tokenmill.corpus.formats import is_data
+from tokenmill.corpus.remote import S3
 from tokenmill.corpus.source import Source
 from tokenmill.errors import TokenmillError
+from tokenmill.settings import Register
 from tokenmill.storage.files import stamp
 
 _WILDCARD = re.compile(r"[*?[]")
@@ -328,3 +331,33 @@ def _preference(source: Source) -> tuple[bool, int, str]:
     path = Path(source.path)
     parents = list(path.parents)[: source.name.count("/")]
     return any(step.is_symlink() for step in [path, *parents]), len(parents), source.name
+
+
+def locate(name: str, register: Register) -> tuple[Register, list[Source]]:
+    """Return the register, with its `revision` pinned to a commit, and its files."""
+    key = f"registers.{name}.files"
+    in_s3 = {pattern.startswith(S3) for pattern in register.files}
+    if register.dataset:
+        from tokenmill.corpus.remote import hub
+
+        register, sources = hub.find(register, key)
+    elif len(in_s3) > 1:
+        raise TokenmillError(f"{key}: some are in S3 and some on disk. Make two registers.")
+    elif True in in_s3:
+        from tokenmill.corpus.remote import s3
+
+        sources = s3.find(register.files, key, register.exclude)
+    else:
+        demo.provide(register.files)
+        sources = find(register.files, key, register.exclude)
+    return register, _within(sources, register.limit)
+
+
+def _within(sources: list[Source], limit: int | None) -> list[Source]:
+    """Take files in order until their stored sizes reach the limit."""
+    total = 0
+    for count, source in enumerate(sources, 1):
+        total += source.size
+        if limit is not None and total >= limit:
+            return sources[:count]
+    return sources

@@ -1,1 +1,0 @@
-"""Finding a register's files."""

@@ -1,1 +1,0 @@
-"""Each register's share of the text that the tokenizer is trained on."""
