@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from tokenmill.errors import TokenmillError
 from tokenmill.settings.parse import nearest
 from tokenmill.settings.registers import Register
-from tokenmill.settings.types import Count, Format, Seed, Text
+from tokenmill.settings.types import SPLITS, Count, Format, Seed, Text
 
 Mode = Literal["concat", "fit"]
 MAX_SEQUENCE_LENGTH = 1 << 22
@@ -38,7 +38,9 @@ def checked_packs(
         _check_mix(name, pack, registers)
         _check_rows(name, pack, registers)
         mix, export = dict(sorted(pack.mix.items())), tuple(sorted(set(pack.export)))
-        mode, own_seed = pack_mode(pack, registers), _seed(name, packs, seed)
+        # With chat only in the validation split, each split has its own default: it stays unset.
+        modes = {pack_mode(pack, registers, split) for split in SPLITS}
+        mode, own_seed = modes.pop() if len(modes) == 1 else None, _seed(name, packs, seed)
         checked[name] = replace(pack, mode=mode, seed=own_seed, mix=mix, export=export)
     return checked
 
@@ -74,9 +76,10 @@ def packed_registers(pack: Pack, registers: Mapping[str, Register]) -> list[str]
     return [*trained_registers(pack, registers), *held_out]
 
 
-def pack_mode(pack: Pack, registers: Mapping[str, Register]) -> Mode:
-    """The pack's `mode`. A mix with chat defaults to `fit`, which never cuts a conversation."""
-    has_chat = any(registers[name].kind == "chat" for name in pack.mix)
+def pack_mode(pack: Pack, registers: Mapping[str, Register], split: str = "train") -> Mode:
+    """Return a split's `mode`. With chat it defaults to `fit`, which never cuts a conversation."""
+    names = pack.mix if split == "train" else packed_registers(pack, registers)
+    has_chat = any(registers[name].kind == "chat" for name in names)
     return pack.mode or ("fit" if has_chat else "concat")
 
 
