@@ -23,7 +23,7 @@ from tokenmill.corpus.source import ReadOptions
 from tokenmill.settings import settings_from
 from tokenmill.tokenizer import components
 from tokenmill.tokenizer.definition import Definition
-from tokenmill.tokenizer.encoding.text_model import text_model
+from tokenmill.tokenizer.encoding.reference import text_model
 
 ENCODE = Path(__file__).absolute().parent / "peers/encode.py"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -22,7 +22,7 @@ import xxhash
 from tokenmill.settings import settings_from, tokenizer_settings
 from tokenmill.settings.parse import load_yaml
 from tokenmill.settings.types import MB
-from tokenmill.steps.train.sample import Sample
+from tokenmill.steps.train.jobs import Sample
 from tokenmill.storage.ragged import Ragged
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.encoding.encoder import Encoder

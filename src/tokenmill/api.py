@@ -20,10 +20,9 @@ from tokenmill.settings.types import Engine
 from tokenmill.storage.files import write_bytes
 from tokenmill.storage.ragged import Array, Ragged
 from tokenmill.tokenizer import arrays, utf16
-from tokenmill.tokenizer.codec import Codec, Standard
+from tokenmill.tokenizer.codec import Standard
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.loading import origin
-from tokenmill.tokenizer.training import imported
 
 __all__ = ["Token", "Tokenizer"]
 
@@ -49,7 +48,7 @@ class Tokenizer:
     def __init__(self, _source: Definition | utf16.Stored, _engine: Engine = "fast") -> None:
         _check_choice("engine", _engine, get_args(Engine))
         self._arguments = _source, _engine
-        self._codec: Codec = (
+        self._codec: Standard | utf16.Utf16 = (
             Standard(_source, _engine) if isinstance(_source, Definition) else utf16.Utf16(_source)
         )
         self._definition = self._codec.definition
@@ -68,7 +67,7 @@ class Tokenizer:
         checked = tokenizer_settings(settings | {"from": origin.within_result(os.fspath(source))})
         if checked.extend:
             raise TokenmillError("extend: this needs texts. Use Tokenizer.train with `from`.")
-        return cls(imported.load(checked, origin.locate(checked).files), engine)
+        return cls(origin.load(checked, origin.locate(checked).files), engine)
 
     @classmethod
     def train(

@@ -20,7 +20,9 @@ TEXTS = [text for text in awkward_texts(5, 400, 10) if "<|" not in text]
 
 @pytest.fixture(scope="module", params=["fast", "reference"])
 def encoder(request):
-    return Encoder(Definition.load(HERE / "stored/tokenizer"), request.param)
+    found = Encoder(Definition.load(HERE / "stored/tokenizer"), request.param)
+    assert found.engine == request.param
+    return found
 
 
 def tokens_of(encoder):
@@ -29,7 +31,12 @@ def tokens_of(encoder):
 
 def encode(encoder, texts, training, share):
     tokens = tokens_of(encoder)
-    return fim.encode(Ragged.from_texts(texts), training, share, 7, tokens, encoder.encode)
+    before = encoder.bytes_by_backend.copy()
+    found = fim.encode(Ragged.from_texts(texts), training, share, 7, tokens, encoder.encode)
+    done = encoder.bytes_by_backend - before
+    # Only the few rows with a disputed code point go to the reference under the fast engine.
+    assert done["gigatoken" if encoder.engine == "fast" else "reference"] > 0.8 * done.total()
+    return found
 
 
 def spelt_out(text, share):

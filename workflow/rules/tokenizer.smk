@@ -1,26 +1,3 @@
-task = mill.tasks_of("compile_kernels")
-
-
-rule compile_kernels:
-    """Numba's kernels, compiled into its own cache while a large sample is drawn."""
-    input:
-        needs=task.needs,
-        due=task.trigger,
-    output:
-        record=f"{WORK}/done/compile_kernels.json",
-    log:
-        f"{WORK}/logs/compile_kernels.log",
-    priority: task.priority
-    threads: task.threads
-    resources:
-        mem_mb=task.mem_mb,
-        runtime=task.runtime,
-    params:
-        job=JOB,
-    shell:
-        "{params.job} {threads} {output.record:q}"
-
-
 task = mill.tasks_of("count_pretokens")
 
 

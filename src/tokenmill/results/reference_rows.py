@@ -55,7 +55,7 @@ class RowCheck:
 
     @backtracking_refused()
     def matches(self, batch: DocumentBatch, rows: pa.Table, *, held_out: bool) -> Array:
-        """For each document, whether the row in the same place is its encoding."""
+        """Say for each document whether the row in the same place is its encoding."""
         if self._chat:
             columns = (rows[name].to_pylist() for name in ("input_ids", "assistant_masks"))
             return np.array(list(map(self._chat.matches, batch.conversations, *columns)))
@@ -73,7 +73,7 @@ class RowCheck:
         return right
 
     def without_refused(self, documents: Documents, fates: Counter[str]) -> Documents:
-        """The documents less the conversations that rightly have no row, which `fates` counts."""
+        """Drop the conversations that rightly have no row, and count them in `fates`."""
         return self._chat.without_left_out(documents, fates) if self._chat else documents
 
     def _start_ids(self, bos: str | None, specials: dict[str, int]) -> list[int]:

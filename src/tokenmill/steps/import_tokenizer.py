@@ -9,14 +9,12 @@ from tokenmill.settings import Settings, TokenizerSettings
 from tokenmill.settings.kinds import Cost, extension_cost
 from tokenmill.settings.types import MB
 from tokenmill.steps.sample import sample_task
-from tokenmill.steps.train.jobs import shortfall
+from tokenmill.steps.train.jobs import Sample, shortfall
 from tokenmill.steps.train.plan import sample_size
-from tokenmill.steps.train.sample import Sample
 from tokenmill.storage.files import write_json
 from tokenmill.tasks import Task, TaskContext, step
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.loading import origin
-from tokenmill.tokenizer.training import imported
 
 
 class ImportSpec(Struct, frozen=True):
@@ -60,13 +58,11 @@ def plan(layout: Layout) -> Iterator[Task]:
 def import_tokenizer(context: TaskContext, spec: ImportSpec) -> None:
     """Write the imported tokenizer, with the tokens that it learns or is given."""
     settings, folder = spec.settings, context.outputs("tokenizer")[0].parent
-    base = imported.load_base(settings, origin.locate(settings).files)
-    grown = imported.completed(
-        _extended(context, spec, base) if settings.extend else base, settings
-    )
+    base = origin.load_published(settings, origin.locate(settings).files)
+    grown = origin.completed(_extended(context, spec, base) if settings.extend else base, settings)
     grown.write(folder, merges=False)
     for path in context.outputs("extension"):
-        write_json(path, imported.old_pieces(base, grown))
+        write_json(path, origin.old_pieces(base, grown))
 
 
 def _extended(context: TaskContext, spec: ImportSpec, base: Definition) -> Definition:

@@ -22,7 +22,6 @@ from tokenmill.steps.tokenize.checks import check_tokenizer
 from tokenmill.storage.files import sha256_file
 from tokenmill.store import work_folder
 from tokenmill.tokenizer.loading import origin
-from tokenmill.tokenizer.training import imported
 
 # The libraries that shape bytes.
 LIBRARIES = ("gigatoken", "pyarrow", "sentencepiece", "tokenizers")
@@ -74,9 +73,9 @@ def _import_tokenizers(layout: Layout) -> int:
         local = (
             [] if found.commit else [local_source(*file) for file in sorted(found.files.items())]
         )
-        base = imported.load_base(settings, found.files)
-        layout.imported[name] = Imported(imported.completed(base, settings), local)
-        sizes[name] = imported.planned_size(base, settings)
+        base = origin.load_published(settings, found.files)
+        layout.imported[name] = Imported(origin.completed(base, settings), local)
+        sizes[name] = origin.planned_size(base, settings)
         hashes = {part: sha256_file(path) for part, path in found.files.items()}
         layout.file_hashes[tokenizer_folder(name)] = hashes
     compare = {name: pinned[name] for name in layout.settings.compare}

@@ -80,5 +80,5 @@ def padded(rows: list[list[int]], pad: int, *, left: bool) -> dict[str, Any]:
     mask = (positions >= 0) & (positions < ids.lengths[:, None])
     matrix = np.full(mask.shape, pad, np.int64)
     matrix[mask] = ids.values
-    arrays = (matrix, mask.astype(np.int64), positions * mask, np.zeros_like(matrix))
+    arrays = (matrix, mask.astype(np.int64), np.where(mask, positions, 0), np.zeros_like(matrix))
     return dict(zip(INPUT_NAMES, arrays, strict=True))

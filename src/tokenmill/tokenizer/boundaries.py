@@ -20,7 +20,7 @@ _FROM_ROLES = "This chat template has no role"
 
 
 def infer_document_end(definition: Definition) -> str | None:
-    """The token that ended documents in a published model's pretraining, or None if unknown.
+    """Return the token that ended documents in a published model's pretraining, or None if unknown.
 
     It is the model's eos, except that an instruction-tuned model names its end of turn as eos.
     """
@@ -35,7 +35,7 @@ def infer_document_end(definition: Definition) -> str | None:
 
 
 def with_boundaries(definition: Definition, settings: TokenizerSettings) -> Definition:
-    """The tokenizer with the `bos`, `eos`, `pad` and `fim` of the settings, or else its own."""
+    """Apply the `bos`, `eos`, `pad` and `fim` of the settings. An unset one stays as it is."""
     start = definition.document_start if settings.bos == OWN else settings.bos
     new_start = None if start == "".join(definition.leading) else start
     for key, token in (("eos", settings.eos), ("pad", settings.pad), ("bos", new_start)):
@@ -60,7 +60,7 @@ def with_boundaries(definition: Definition, settings: TokenizerSettings) -> Defi
 
 
 def resolved_settings(settings: TokenizerSettings, definition: Definition) -> TokenizerSettings:
-    """The settings, with the tokens that they left to the tokenizer written out."""
+    """Return the settings, with the tokens that they left to the tokenizer written out."""
     return structs.replace(
         settings,
         bos=definition.document_start,

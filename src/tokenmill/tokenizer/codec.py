@@ -1,9 +1,8 @@
-"""What `tokenmill.Tokenizer` asks of a tokenizer, and the answer for every standard one."""
+"""Encoding and decoding for `tokenmill.Tokenizer`. `utf16.Utf16` has the same methods."""
 
 import re
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 
@@ -12,40 +11,8 @@ from tokenmill.storage.ragged import Array, Ragged
 from tokenmill.tokenizer.arrays import replace_rows
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.encoding.encoder import Encoder
-from tokenmill.tokenizer.encoding.reference import Reference, build, character_starts
+from tokenmill.tokenizer.encoding.reference import Reference, build, character_starts, text_model
 from tokenmill.tokenizer.encoding.shapes import split_name
-from tokenmill.tokenizer.encoding.text_model import text_model
-
-
-class Codec(Protocol):
-    """Turns text into ids and back, for `tokenmill.Tokenizer`."""
-
-    definition: Definition
-    engine: Engine
-    # What the post-processor puts before and after a text.
-    frame: tuple[list[int], list[int]]
-
-    @property
-    def lossless(self) -> bool:
-        """Whether decoding always gives the text back."""
-
-    def load(self) -> None:
-        """Load now what would otherwise wait for the first long text."""
-
-    def encode_one(self, text: bytes, *, controls: bool) -> Array:
-        """The ids of one UTF-8 text. With `controls`, a special token in it gives its id."""
-
-    def encode(self, texts: Ragged, *, controls: bool, parallel: bool) -> Ragged:
-        """The ids of each row of UTF-8, on all cores if `parallel`."""
-
-    def offsets(self, text: Ragged, *, controls: bool) -> tuple[Array, Array]:
-        """The ids of one text, and the start and end of each in characters."""
-
-    def decode(self, ids: Ragged) -> list[str]:
-        """The text of each row of ids."""
-
-    def save(self, folder: Path) -> None:
-        """Write the tokenizer's files, except for a chat template."""
 
 
 class Standard:
@@ -54,7 +21,7 @@ class Standard:
     def __init__(self, definition: Definition, engine: Engine) -> None:
         self._encoder = Encoder(definition, engine)
         self.definition, self.engine = definition, self._encoder.engine
-        self.frame = _frame(definition)
+        self.frame = _frame(definition)  # the ids before and after a post-processed text
 
     @property
     def lossless(self) -> bool:
@@ -62,7 +29,7 @@ class Standard:
         return self._encoder.lossless
 
     def encode(self, texts: Ragged, *, controls: bool, parallel: bool) -> Ragged:
-        """The ids of each row of UTF-8, on all cores if `parallel`."""
+        """Return the ids of each row of UTF-8, on all cores if `parallel`."""
         ids = self._encoder.encode(texts, parallel=parallel)
         self._encoder.check()
         if controls and (rows := self._rows_with_specials(texts)):
@@ -71,7 +38,7 @@ class Standard:
         return ids
 
     def encode_one(self, text: bytes, *, controls: bool) -> Array:
-        """The ids of one UTF-8 text. With `controls`, a special token in it gives its id."""
+        """Return the ids of one UTF-8 text. With `controls`, a special token in it gives its id."""
         if controls and self._specials.search(text):
             return self._with_controls.encode_one(text)
         return self._encoder.encode_one(text)
@@ -81,7 +48,7 @@ class Standard:
         self._encoder.load()
 
     def offsets(self, text: Ragged, *, controls: bool) -> tuple[Array, Array]:
-        """The ids of one text, and the start and end of each in characters."""
+        """Return the ids of one text, and the start and end of each in characters."""
         if controls and self._rows_with_specials(text):
             ids, spans = self._with_controls.encode_with_spans(text)
         else:
@@ -90,7 +57,7 @@ class Standard:
         return ids.values, in_characters(spans, character_starts(text.values))
 
     def decode(self, ids: Ragged) -> list[str]:
-        """The text of each row of ids."""
+        """Return the text of each row of ids."""
         return [str(view, "utf-8", "replace") for view in self._encoder.decode(ids).views()]
 
     def save(self, folder: Path) -> None:
@@ -115,7 +82,7 @@ class Standard:
 
 
 def in_characters(spans: Array, starts: Array) -> Array:
-    """Spans of bytes, widened to the whole characters that begin at `starts`."""
+    """Return spans of bytes, widened to the whole characters that begin at `starts`."""
     first = np.searchsorted(starts, spans[:, 0], "right") - 1
     return np.stack([first, np.searchsorted(starts, spans[:, 1])], axis=1)
 

@@ -41,7 +41,7 @@ NUMBERS = {
 
 
 def byte_level(*, use_regex: bool) -> Json:
-    """The step that spells bytes as printable symbols. `use_regex` adds GPT-2's split."""
+    """Return the step that spells bytes as printable symbols. `use_regex` adds GPT-2's split."""
     return {
         "type": "ByteLevel",
         "add_prefix_space": False,
@@ -51,12 +51,12 @@ def byte_level(*, use_regex: bool) -> Json:
 
 
 def split(pattern: str) -> Json:
-    """The step that makes each match of a regex a pre-token."""
+    """Return the step that makes each match of a regex a pre-token."""
     return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
 
 
 def sequence(*steps: Json) -> Json:
-    """The pre-tokenizer that runs these steps in turn."""
+    """Return the pre-tokenizer that runs these steps in turn."""
     return {"type": "Sequence", "pretokenizers": list(steps)}
 
 
@@ -71,7 +71,7 @@ class Split(NamedTuple):
 
     @classmethod
     def of(cls, settings: TokenizerSettings) -> "Split":
-        """The split that a tokenizer's settings ask for."""
+        """Return the split that a tokenizer's settings ask for."""
         return cls(settings.pretokenizer, settings.digits, pattern=settings.pattern)
 
     @property
@@ -89,7 +89,7 @@ class Split(NamedTuple):
         return with_marks(regex) if self.join_marks else regex
 
     def pre_tokenizer(self) -> Json:
-        """This split as the pre-tokenizer of a byte-level model."""
+        """Return this split as the pre-tokenizer of a byte-level model."""
         if self == Split():
             return byte_level(use_regex=True)
         first = [{"type": "Digits", "individual_digits": True}] if self.digits_first else []
@@ -97,12 +97,12 @@ class Split(NamedTuple):
 
 
 def pre_tokenizer(name: str) -> Json:
-    """The byte-level pre-tokenizer of a published split."""
+    """Return the byte-level pre-tokenizer of a published split."""
     return Split(name).pre_tokenizer()
 
 
 def with_marks(regex: str) -> str:
-    """The regex with combining marks counted as letters, unless it knows of marks already."""
+    """Make the regex count combining marks as letters, unless it knows of marks already."""
 
     def widen(match: re.Match[str]) -> str:
         if match[0] == r"\p{L}":
@@ -114,7 +114,7 @@ def with_marks(regex: str) -> str:
 
 
 def steps(part: Json | None) -> list[Json]:
-    """The steps of a normalizer, pre-tokenizer or decoder, with sequences flattened."""
+    """Return the steps of a normalizer, pre-tokenizer or decoder, with sequences flattened."""
     if part is None:
         return []
     if part["type"] != "Sequence":
@@ -124,7 +124,7 @@ def steps(part: Json | None) -> list[Json]:
 
 
 def explicit_steps(pre_tokenizer: Json | None) -> list[Json]:
-    """The steps, with the regex that ByteLevel has built in as a step of its own."""
+    """Return the steps, with the regex that ByteLevel has built in as a step of its own."""
     found = []
     for step in steps(pre_tokenizer):
         if step["type"] == "ByteLevel" and step["use_regex"] and not step["add_prefix_space"]:
@@ -135,7 +135,7 @@ def explicit_steps(pre_tokenizer: Json | None) -> list[Json]:
 
 
 def recognize(pre_tokenizer: Json | None) -> Split | None:
-    """The split that `kernels.split` can run in place of this byte-level pre-tokenizer."""
+    """Return the split that `kernels.split` can run in place of this byte-level pre-tokenizer."""
     return _known_splits().get(_comparison_key(pre_tokenizer))
 
 
@@ -154,7 +154,7 @@ def _comparison_key(pre_tokenizer: Json | None) -> str:
 
 
 def risky_regexes(json: Json) -> list[str]:
-    """The regexes of a `tokenizer.json` that may backtrack, which takes two repeats or choices."""
+    """List the regexes that may backtrack, which takes at least two repeats or choices."""
     found = (
         step
         for part in ("normalizer", "pre_tokenizer", "decoder")
@@ -170,18 +170,18 @@ def _known_regexes() -> set[str]:
 
 
 def normalizer(name: str) -> Json | None:
-    """The normalizer that the setting of this name stands for."""
+    """Return the normalizer that the setting of this name stands for."""
     return {"type": "NFC"} if name == "nfc" else None
 
 
 def added_token(content: str, index: int, special: bool) -> Json:
-    """An entry of `added_tokens` that matches exactly its own text."""
+    """Return an entry of `added_tokens` that matches exactly its own text."""
     plain = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False}
     return {"id": index, "content": content, **plain, "special": special}
 
 
 def with_vocab(model: Json, tokens: dict[str, int]) -> Json:
-    """The model with these tokens too. The library renumbers added tokens that it lacks."""
+    """Return the model with these tokens too. The library renumbers added tokens that it lacks."""
     vocab = sorted((model["vocab"] | tokens).items(), key=lambda entry: entry[1])
     return model | {"vocab": dict(vocab)}
 
@@ -197,7 +197,7 @@ def check_decodes(added: Sequence[str]) -> None:
 
 
 def splitter(normalizer: Json | None, pre_tokenizer: Json | None, model: Json | None = None) -> Any:
-    """A `tokenizers.Tokenizer` that has only these parts."""
+    """Return a `tokenizers.Tokenizer` that has only these parts."""
     from tokenizers import Tokenizer
 
     model = model or {"type": "BPE", "vocab": {}, "merges": []}

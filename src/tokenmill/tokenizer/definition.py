@@ -1,8 +1,6 @@
 """A tokenizer as data: its `tokenizer.json`, its named tokens, and its folder."""
 
-import gc
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count, islice, takewhile
@@ -101,20 +99,20 @@ class Definition:
         return record
 
     def start_ids(self, bos: str | None, marker: str | None) -> list[int]:
-        """The ids before a document's text. A marker that is also the BOS is written once."""
+        """Return the ids before a document. A marker that is also the BOS is written once."""
         start = self.leading if bos == "".join(self.leading) else [bos] if bos else []
         markers = [marker] if marker and marker not in start else []
         return [self.specials[token] for token in (*start, *markers)]
 
     def starting_with(self, bos: str | None) -> "Definition":
-        """This tokenizer, made to put `bos`, if any, before each text as the bins do."""
+        """Return this tokenizer, made to put `bos`, if any, before each text as the bins do."""
         if bos is None:
             return self
         adding = {"post_processor": _bos_processor(bos, self.specials[bos])}
         return replace(self, json=self.json | adding, bos=bos)
 
     def with_tokens(self, specials: Sequence[str], added: Sequence[str] = ()) -> "Definition":
-        """This tokenizer with those of the tokens that it lacks, after its highest id."""
+        """Return this tokenizer with those of the tokens that it lacks, after its highest id."""
         new = [token for token in (*specials, *added) if token not in self.added]
         self._check_new_tokens(specials, added)
         if not new:
@@ -130,7 +128,7 @@ class Definition:
         return replace(self, json=self.json | {"added_tokens": entries, "model": model})
 
     def with_reserved(self, least: int, multiple_of: int = 1) -> "Definition":
-        """This tokenizer with `least` spare special tokens, and more up to a multiple."""
+        """Return this tokenizer with `least` spare special tokens, and more up to a multiple."""
         number = least + -(self.vocab_size + least) % multiple_of
         names = (name for name in map(RESERVED.format, count()) if name not in self.vocab)
         return self.with_tokens(list(islice(names, number)))
@@ -153,8 +151,7 @@ class Definition:
     @classmethod
     def load(cls, folder: Path) -> "Definition":
         """Read a folder that `write` wrote. Other people's files go through `origin`."""
-        with collector_paused():
-            json = msgspec.json.decode((folder / "tokenizer.json").read_bytes())
+        json = msgspec.json.decode((folder / "tokenizer.json").read_bytes())
         config = msgspec.json.decode((folder / "tokenizer_config.json").read_bytes())
         eos, pad, bos = (config.pop(f"{name}_token", None) for name in ("eos", "pad", "bos"))
         rest = {key: value for key, value in config.items() if key not in _FIXED_CONFIG}
@@ -173,20 +170,8 @@ class Definition:
             files.write_bytes(folder / "merges.txt", "\n".join(lines).encode())
 
 
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Pause the cycle collector, which would take most of the time to read the merges."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collecting:
-            gc.enable()
-
-
 def model_vocab(model: Json) -> dict[str, int]:
-    """A model's tokens with their ids. Unigram lists its pieces with scores instead."""
+    """Return a model's tokens with their ids. Unigram lists its pieces with scores instead."""
     vocab = model["vocab"]
     if isinstance(vocab, dict):
         return vocab

@@ -18,6 +18,7 @@ from tokenmill.tokenizer.components import Json
 from tokenmill.tokenizer.definition import Definition
 
 Coder = Callable[[Ragged], Ragged]  # from texts to their ids, or back
+_PREFIX, _MIDDLE, _SUFFIX = range(3)
 _PROBE = "total = sack.weight\nreturn total"
 
 
@@ -35,7 +36,7 @@ class FimTokens(NamedTuple):
 
 
 def cut_points(text: memoryview, share: float, seed: int) -> tuple[int, int] | None:
-    """The bytes at which a document's middle starts and ends, or None if it stays whole."""
+    """Return the bytes at which a document's middle starts and ends, or None if it stays whole."""
     # The hold-out hashes with `seed`, and the sample with `seed + 1`.
     cuts, pick = divmod(xxh3_128_intdigest(text, seed + 2), 1 << 64)
     if pick >= share * 2**64:
@@ -46,7 +47,7 @@ def cut_points(text: memoryview, share: float, seed: int) -> tuple[int, int] | N
 
 
 def continuation(definition: Definition) -> Definition | None:
-    """The tokenizer without the space that it puts before a text, or None if it puts none."""
+    """Return the tokenizer without the space that it puts before a text, or None if it has none."""
     normalizers = components.steps(definition.json["normalizer"])
     splits = components.steps(definition.json["pre_tokenizer"])
     kept = [step for step in normalizers if step["type"] != "Prepend"]
@@ -65,7 +66,7 @@ def continuation(definition: Definition) -> Definition | None:
 
 
 def can_cut_anywhere(definition: Definition) -> bool:
-    """Whether the ids of a text's two parts, joined, always spell what the whole text's do.
+    """Say whether the ids of a text's two parts, joined, always spell what the whole text's do.
 
     They do not where a tokenizer drops the spaces between words and marks each word instead.
     """
@@ -93,61 +94,50 @@ def encode(
     coder: Coder,
     continuing: Coder | None = None,
 ) -> tuple[Ragged, Array]:
-    """Each text's ids, and how many of them are text. Only `training` ones may be rearranged.
+    """Return each text's ids, and how many of them are text. Only `training` ones are cut.
 
     `continuing` encodes with the tokenizer's `continuation`, if it has one.
     """
-    chosen = np.zeros(texts.rows, bool)
-    points: list[int] = []
-    for index in np.flatnonzero(training).tolist():
-        if cuts := cut_points(texts.row(index).data, share, seed):
-            chosen[index] = True
-            points += (texts.offsets[index] + cut for cut in cuts)
-    bounds = np.sort(np.concatenate([texts.offsets, np.array(points, np.int64)]))
+    starts: list[int] = []  # of each whole text, or of its prefix, middle and suffix
+    order: list[int] = []  # The first three rows to take are the control ids, and the parts follow.
+    ends = [0]  # of each document in `order`
+    for text, start, may_cut in zip(texts.views(), texts.offsets.tolist(), training, strict=False):
+        first = len(tokens) + len(starts)
+        if cuts := cut_points(text, share, seed) if may_cut else None:
+            starts += start, start + cuts[0], start + cuts[1]
+            order += _PREFIX, first, _SUFFIX, first + 2, _MIDDLE, first + 1
+        else:
+            starts.append(start)
+            order.append(first)
+        ends.append(len(order))
+    bounds = np.array([*starts, len(texts.values)])
     pieces = Ragged(texts.values, bounds)
     if continuing is None:
         parts = coder(pieces)
     else:
         # After an empty prefix, it is the middle or the suffix that starts the document.
         is_start = np.isin(bounds[:-1], texts.offsets)
-        starts, others = np.flatnonzero(is_start), np.flatnonzero(~is_start)
-        both = Ragged.concatenate([coder(pieces.take(starts)), continuing(pieces.take(others))])
-        parts = both.take(np.argsort(np.concatenate([starts, others])))
+        heads, others = np.flatnonzero(is_start), np.flatnonzero(~is_start)
+        both = Ragged.concatenate([coder(pieces.take(heads)), continuing(pieces.take(others))])
+        parts = both.take(np.argsort(np.concatenate([heads, others])))
     controls = Ragged(np.array(tokens, parts.values.dtype), np.arange(4))
-    # Rows of `parts`, and after those the three of `controls`.
-    first = offsets_of(1 + 2 * chosen)[:-1]
-    prefix, middle, suffix = (np.full(texts.rows, parts.rows + at) for at in range(3))
-    layouts = np.stack([prefix, first, suffix, first + 2, middle, first + 1], axis=1)
-    used = chosen[:, None] | (np.arange(6) == 1)
-    ids = _joined(Ragged.concatenate([parts, controls]).take(layouts[used]), used)
-    return ids, ids.lengths - 3 * chosen
+    arranged = Ragged.concatenate([controls, parts]).take(np.array(order, np.int64))
+    ids = Ragged(arranged.values, arranged.offsets[ends])
+    return ids, np.where(np.diff(ends) > 1, ids.lengths - len(tokens), ids.lengths)
 
 
 def decode(rows: Ragged, tokens: FimTokens, coder: Coder) -> Ragged:
-    """Each row's text in its own order. A row with no such layout goes to `coder` as it is."""
-    chosen, controls = _find_controls(rows, tokens)
-    # A chosen row falls into six parts, of which the even ones are its control ids.
-    inner = np.concatenate([controls[:, 1:].ravel(), controls.ravel() + 1])
-    parts = Ragged(rows.values, np.sort(np.concatenate([rows.offsets, inner])))
-    first = offsets_of(1 + 5 * chosen)[:-1]
-    wanted = np.stack([first + chosen, first + 5, first + 3], axis=1)
-    used = chosen[:, None] | (np.arange(3) == 0)
-    return coder(_joined(parts.take(wanted[used]), used))
+    """Return each row's text in its own order. A row without the layout is decoded as it is."""
+    ordered = [_in_text_order(rows.row(row), tokens) for row in range(rows.rows)]
+    values = np.concatenate([rows.values[:0], *ordered])
+    return coder(Ragged(values, offsets_of(list(map(len, ordered)))))
 
 
-def _joined(parts: Ragged, used: Array) -> Ragged:
-    """Join neighbouring parts: a row takes one for each true value in its row of `used`."""
-    return Ragged(parts.values, parts.offsets[offsets_of(used.sum(axis=1))])
-
-
-def _find_controls(rows: Ragged, tokens: FimTokens) -> tuple[Array, Array]:
-    """Which rows have the layout, and where the three control ids of each of those stand."""
-    places = np.flatnonzero(np.isin(rows.values, tokens))
-    before = np.searchsorted(places, rows.offsets)
-    candidates = np.flatnonzero(np.diff(before) == 3)
-    controls = places[before[candidates, None] + np.arange(3)]
-    in_order = rows.values[controls] == (tokens.prefix, tokens.suffix, tokens.middle)
-    sound = in_order.all(axis=1) & (controls[:, 0] == rows.offsets[candidates])
-    chosen = np.zeros(rows.rows, bool)
-    chosen[candidates[sound]] = True
-    return chosen, controls[sound]
+def _in_text_order(row: Array, tokens: FimTokens) -> Array:
+    if not len(row) or row[0] != tokens.prefix:
+        return row
+    places = np.flatnonzero(np.isin(row, tokens))
+    if row[places].tolist() != [tokens.prefix, tokens.suffix, tokens.middle]:
+        return row
+    prefix, suffix, middle = (part[1:] for part in np.split(row, places[1:]))
+    return np.concatenate([prefix, middle, suffix])

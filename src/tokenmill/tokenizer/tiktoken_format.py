@@ -33,13 +33,13 @@ class TiktokenEncoding(NamedTuple):
     special_tokens: dict[str, int]
 
     def ranks_file(self) -> bytes:
-        """The bytes of a `.tiktoken` file, with a base64 token and its rank on each line."""
+        """Return the bytes of a `.tiktoken` file, with a base64 token and its rank on each line."""
         entries = self.ranks.items()
         return b"".join(b"%b %d\n" % (base64.b64encode(token), rank) for token, rank in entries)
 
 
 def to_tiktoken(definition: Definition) -> TiktokenEncoding:
-    """The same tokenizer for tiktoken, or an error that says why its ids would differ there."""
+    """Convert the tokenizer, or raise an error that says why tiktoken would give other ids."""
     json = definition.json
     if json["model"]["type"] != "BPE":
         raise refusal(f"it is {json['model']['type']}, not BPE")
@@ -55,7 +55,7 @@ def to_tiktoken(definition: Definition) -> TiktokenEncoding:
 
 
 def refusal(reason: str) -> TokenmillError:
-    """The error for a tokenizer that tiktoken cannot reproduce."""
+    """Return the error for a tokenizer that tiktoken cannot reproduce."""
     return TokenmillError(
         f"export: tiktoken would give other ids than this tokenizer, since {reason}.\n"
         "Take `tiktoken` out of `export`, or use a byte-level BPE without that."

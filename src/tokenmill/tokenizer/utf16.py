@@ -72,17 +72,17 @@ class Utf16:
         """There is nothing to load ahead of the first text."""
 
     def encode_one(self, text: bytes, *, controls: bool) -> Array:
-        """The ids of one UTF-8 text. With `controls`, a special token in it gives its id."""
+        """Return the ids of one UTF-8 text. With `controls`, a special token in it gives its id."""
         return np.array(self._encode(text.decode(), controls), np.int64)
 
     def encode(self, texts: Ragged, *, controls: bool, parallel: bool) -> Ragged:
-        """The ids of each row of UTF-8."""
+        """Return the ids of each row of UTF-8."""
         rows = [self._encode(text, controls) for text in texts.texts()]
         ids = np.fromiter(itertools.chain.from_iterable(rows), np.uint32)
         return Ragged(ids, offsets_of(np.fromiter(map(len, rows), np.int64)))
 
     def offsets(self, text: Ragged, *, controls: bool) -> tuple[Array, Array]:
-        """The ids of one text, and the start and end of each in characters."""
+        """Return the ids of one text, and the start and end of each in characters."""
         ids = self.encode(text, controls=controls, parallel=False).values
         ends = offsets_of(self._spellings.lengths[ids])
         leads = text.values[text.values & 0xC0 != 0x80]
@@ -90,7 +90,7 @@ class Utf16:
         return ids, in_characters(np.stack([ends[:-1], ends[1:]], axis=1), starts)
 
     def decode(self, ids: Ragged) -> list[str]:
-        """The text of each row of ids."""
+        """Return the text of each row of ids."""
         check_range(ids.values, self._spellings.rows)
         rows = (self._spellings.take(ids.row(row)).values for row in range(ids.rows))
         return [row.tobytes().decode("utf-16-le", "replace") for row in rows]

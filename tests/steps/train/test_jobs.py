@@ -12,12 +12,10 @@ from tokenmill.corpus.source import Source
 from tokenmill.layout import Layout, Shard
 from tokenmill.settings import settings_from
 from tokenmill.settings.tokenizer import steers
-from tokenmill.steps.train import plan
 from tokenmill.storage import tables
 from tokenmill.storage.ragged import Ragged
 from tokenmill.store import Store
 from tokenmill.tasks import flatten
-from tokenmill.tokenizer.training.kernels import pairs
 
 NEPALI = "नेपाली भाषा नेपालको सम्पर्क भाषा हो। "
 SAMPLE = {"plain": awkward_texts(1, 20, 5) + ["plain words, cafe"] * 200, "nepali": [NEPALI] * 50}
@@ -225,13 +223,3 @@ def test_an_extension_goes_through_the_whole_run(tmp_path, join_marks):
         "tokenizer/extension.json"
         in json.loads((result / "manifest.json").read_bytes())["artefacts"]
     )
-
-
-def test_kernels_are_compiled_ahead_only_for_a_large_sample(tmp_path, monkeypatch):
-    assert "compile_kernels" not in planned()
-    monkeypatch.setattr(plan, "_COMPILE_AHEAD", 1)
-    task = planned()["compile_kernels"]
-    assert task.after == ()
-    in_process.call(tmp_path, task, {})
-    assert pairs.merge.signatures
-    assert "compile_kernels" not in planned(engine="reference")

@@ -24,10 +24,10 @@ from tokenmill.tokenizer.components import Split
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.encoding import encoder as encoder_module
 from tokenmill.tokenizer.encoding import guarded
-from tokenmill.tokenizer.encoding.cost import encoder_cost
 from tokenmill.tokenizer.encoding.encoder import Encoder
 from tokenmill.tokenizer.encoding.kernel_backend import KernelBackend
 from tokenmill.tokenizer.encoding.reference import Reference
+from tokenmill.tokenizer.encoding.route import encoder_cost
 from tokenmill.tokenizer.kernels import word_table
 
 SAMPLE = awkward_texts(0, 1200)
@@ -407,7 +407,7 @@ def test_numba_is_imported_only_for_much_text_on_the_kernels(library, tmp_path):
     (tmp_path / "other.json").write_text(saved("superword"))
     script = """if True:
         import sys, tokenmill
-        from tokenmill.tokenizer.encoding.cost import encoder_cost
+        from tokenmill.tokenizer.encoding.route import encoder_cost
         plain, other = map(tokenmill.Tokenizer.load, ["plain.json", "other.json"])
         encoder_cost(plain._definition, "fast"), encoder_cost(other._definition, "fast")
         assert not {"numba", "gigatoken"} & sys.modules.keys()

@@ -12,8 +12,8 @@ from tokenmill.errors import TokenmillError
 from tokenmill.storage.ragged import Ragged
 from tokenmill.tokenizer import components
 from tokenmill.tokenizer.definition import Definition
-from tokenmill.tokenizer.encoding import cost, gigatoken_backend, guarded
 from tokenmill.tokenizer.encoding import encoder as encoder_module
+from tokenmill.tokenizer.encoding import gigatoken_backend, guarded
 from tokenmill.tokenizer.encoding.cuts import Cutter
 from tokenmill.tokenizer.encoding.encoder import Encoder
 from tokenmill.tokenizer.encoding.gigatoken_backend import (
@@ -139,7 +139,7 @@ def test_added_tokens_that_overlap_are_kept_from_gigatoken(added, library, defin
 
 @pytest.mark.parametrize("engine", ["fast", "reference"])
 def test_threads_give_the_same_ids(engine, library, define, encode, expect, monkeypatch):
-    monkeypatch.setitem(cost.LIMITS, "gigatoken", cost.Limits(1 << 15, 1, 8))
+    monkeypatch.setitem(encoder_module.LIMITS, "gigatoken", encoder_module.Limits(1 << 15, 1, 8))
     tokenizer, texts = library("qwen3", nfc=True), ["", *undisputed(awkward_texts(8, 3000)), ""]
     encoder = Encoder(define(tokenizer), engine, threads=3)
     backend = "gigatoken" if engine == "fast" else engine

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tokenmill.storage.ragged import Ragged
-from tokenmill.tokenizer.encoding.kernel_models import Words
+from tokenmill.tokenizer.encoding.kernel_models import WordSpans
 from tokenmill.tokenizer.kernels import bpe, matching
 from tokenmill.tokenizer.kernels.rows import GrowingRows, cut_between
 from tokenmill.tokenizer.kernels.split import padded
@@ -31,7 +31,7 @@ def trie_of(vocab):
 
 def as_words(texts):
     values, offsets = Ragged.from_texts(texts)
-    return Words(padded(values), offsets[:-1], offsets[1:])
+    return WordSpans(padded(values), offsets[:-1], offsets[1:])
 
 
 def as_lists(values, offsets):

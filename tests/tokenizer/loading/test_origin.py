@@ -122,10 +122,10 @@ def test_any_ranks_give_the_ids_of_tiktoken(seed, encode, tmp_path):
     texts = ["".join(rng.choices("abc", k=rng.randint(1, 12))) for _ in range(300)]
     last = max(ranks.values())
     assert list(found.added.values()) == list(range(last + 1, last + 8))
-    for engine in ("fast", "reference"):
+    for engine, backend in (("fast", "gigatoken"), ("reference", "reference")):
         encoder = Encoder(found, engine)
         expected = [*map(oracle.encode, texts), [last + 7]]
-        assert encode(encoder, [*texts, "<think>"]) == expected
+        assert encode(encoder, [*texts, "<think>"], by=backend) == expected
     assert encoder.decode(encoder.encode(Ragged.from_texts(texts))).texts() == texts
 
 

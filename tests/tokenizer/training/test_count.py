@@ -12,7 +12,7 @@ from tokenmill.tokenizer import components
 from tokenmill.tokenizer.components import BYTE_SYMBOLS, PATTERNS, Split
 from tokenmill.tokenizer.kernels import characters, split
 from tokenmill.tokenizer.kernels.counts import Counts
-from tokenmill.tokenizer.kernels.word_table import WordTable
+from tokenmill.tokenizer.kernels.word_table import WordCounter
 from tokenmill.tokenizer.training import count
 from tokenmill.tokenizer.training.count import count_texts
 
@@ -105,9 +105,9 @@ def test_the_tables_hold_what_the_reference_says_of_every_code_point():
     assert np.array_equal(kinds, np.repeat(expected, texts.lengths))
 
 
-@pytest.mark.parametrize("stretch", [1, 5, 1024])
-def test_nfc_in_stretches_equals_nfc_of_the_whole(monkeypatch, stretch):
-    monkeypatch.setattr(count, "NFC_CHUNK", stretch)
+@pytest.mark.parametrize("chunk", [1, 5, 1024])
+def test_nfc_in_chunks_equals_nfc_of_the_whole(monkeypatch, chunk):
+    monkeypatch.setattr(count, "NFC_CHUNK", chunk)
     unstable = list(map(chr, np.flatnonzero(characters.table("unstable"))))
     composed = "éệǖΐ가각ொஔ\u0cca"
     parts = normalizers.NFD().normalize_str(composed)
@@ -133,10 +133,10 @@ def test_the_word_table_counts_like_a_counter():
     expected = Counter()
     for word, weight in zip(words, weights, strict=True):
         expected[word] += weight
-    table, rows = WordTable(), Ragged.from_bytes(words)
-    for _ in range(2):
+    table, rows = WordCounter(), Ragged.from_bytes(words)
+    for times in (1, 2):
         table.add(split.padded(rows.values), rows.offsets, np.array(weights))
-        assert as_dict(table.drain()) == expected
+        assert as_dict(table.counts()) == {word: n * times for word, n in expected.items()}
 
 
 @pytest.mark.parametrize("pretokenizer", SPLITS)

@@ -18,7 +18,8 @@ from tokenmill import Tokenizer, TokenmillError
 from tokenmill.settings import tokenizer_settings
 from tokenmill.tokenizer.components import PATTERNS
 from tokenmill.tokenizer.definition import Definition
-from tokenmill.tokenizer.training import extension, imported
+from tokenmill.tokenizer.loading import origin
+from tokenmill.tokenizer.training import extension
 
 ENGLISH = ["the mill grinds the grain in 1999,\nand SARS the miller's  wife sifts the flour"] * 9
 WORDS = ["नेपाली", "भाषा", "नेपालको", "सम्पर्क", "हो।", "किताब", "पानी", "घरमा", "मान्छेहरू", "SARS"]
@@ -92,7 +93,7 @@ def test_old_ids_stay_and_every_new_token_can_be_reached(tmp_path, shape):
     assert again.vocab == ours.vocab
 
     base, grown = (Tokenizer.load(tmp_path / name)._definition for name in ("old", "new"))
-    pieces = imported.old_pieces(base, grown)
+    pieces = origin.old_pieces(base, grown)
     assert list(pieces) == list(map(str, range(size, ours.vocab_size)))
     for index, _ in zip(new.encode(NEPALI[0]).ids, range(99 * (shape != "smollm")), strict=False):
         assert old.decode(pieces.get(str(index), [index])) == new.decode([index])
@@ -168,7 +169,7 @@ def test_the_planner_knows_the_size_before_anything_is_learned(tmp_path):
     ours, _ = extended(tmp_path, NEPALI, **keys)
     settings = tokenizer_settings({"from": tmp_path / "old", **keys})
     base = Definition(json.loads((tmp_path / "old/tokenizer.json").read_text()))
-    assert imported.planned_size(base, settings) == ours.vocab_size == 384
+    assert origin.planned_size(base, settings) == ours.vocab_size == 384
 
 
 @pytest.mark.parametrize("model_type", ["llama", "qwen2"])

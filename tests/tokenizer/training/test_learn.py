@@ -13,10 +13,9 @@ from tokenmill.errors import TokenmillError
 from tokenmill.settings.tokenizer import TokenizerSettings
 from tokenmill.storage.ragged import Ragged
 from tokenmill.tokenizer.components import PATTERNS
+from tokenmill.tokenizer.kernels.pairs import lay_out
 from tokenmill.tokenizer.training import merge, reference
 from tokenmill.tokenizer.training.count import count_texts
-from tokenmill.tokenizer.training.kernels import large_merge
-from tokenmill.tokenizer.training.kernels.symbol_array import lay_out
 from tokenmill.tokenizer.training.kinds import trainer_for
 from tokenmill.tokenizer.training.trainer import TrainingData
 
@@ -86,15 +85,13 @@ def test_ties_runs_and_merges_that_spell_a_reserved_token():
 @pytest.mark.parametrize("seed", range(8))
 def test_counts_above_32_bits_with_any_floor_and_little_room(monkeypatch, seed, limit):
     monkeypatch.setattr(merge, "SPARE_PLACES", 0)
-    monkeypatch.setattr(large_merge, "PLACES_PER_THREAD", 1)
-    monkeypatch.setattr(merge, "POSITIONS_PER_THREAD", 9)
     rng = random.Random(seed)
     words = [rng.choices(range(3), k=rng.randint(0, 25)) for _ in range(40)]
     weights = [rng.choice([1, 2, 2**31, 2**32 + 1, rng.randrange(1, 2**45)]) for _ in words]
     first = limit - 1000
     rows = Ragged.from_bytes(list(map(bytes, words)))
-    array = lay_out(rows, np.array(weights), np.array([range(3)] * 2), limit, seed + 1)
-    merger = merge.Merger(array, 2, floor=rng.choice([0, 2**33, 2**60]), threads=seed + 1)
+    array = lay_out(rows, np.array(weights), np.array([range(3)] * 2), limit)
+    merger = merge.Merger(array, 2, floor=rng.choice([0, 2**33, 2**60]))
     merges = []
     while pair := merger.best():
         merger.merge(*pair, first + len(merges))

@@ -7,7 +7,6 @@ import re
 from collections import Counter
 from fractions import Fraction
 from itertools import pairwise
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -16,10 +15,10 @@ from tokenizers import Tokenizer
 from support.awkward_text import awkward_texts
 from tokenmill.settings.tokenizer import SPECIAL_TOKENS, UNK, TokenizerSettings
 from tokenmill.storage.ragged import Ragged
-from tokenmill.tokenizer.components import splitter
-from tokenmill.tokenizer.training import kinds, merge, strategy
-from tokenmill.tokenizer.training.kernels import large_merge, replay, scores
-from tokenmill.tokenizer.training.kernels.symbol_array import lay_out
+from tokenmill.tokenizer.components import BYTE_SYMBOLS, splitter
+from tokenmill.tokenizer.kernels import scores
+from tokenmill.tokenizer.kernels.pairs import lay_out
+from tokenmill.tokenizer.training import kinds, learn, merge, strategy
 from tokenmill.tokenizer.training.kinds import trainer_for
 from tokenmill.tokenizer.training.run import train_texts
 
@@ -68,9 +67,6 @@ def apply(words, pair, new):
 @pytest.mark.parametrize("name", STRATEGIES)
 def test_the_loop_equals_its_twin_with_any_floor_weights_and_room(monkeypatch, name):
     monkeypatch.setattr(merge, "SPARE_PLACES", 0)
-    monkeypatch.setattr(merge, "POSITIONS_PER_THREAD", 9)
-    monkeypatch.setattr(large_merge, "PLACES_PER_THREAD", 3)
-    monkeypatch.setattr(merge, "compact_lists", Mock(wraps=merge.compact_lists))
     for seed in range(30):
         rng = random.Random(seed)
         letters, min_count = rng.randint(1, 5), rng.choice([1, 2, 5])
@@ -79,17 +75,15 @@ def test_the_loop_equals_its_twin_with_any_floor_weights_and_room(monkeypatch, n
         weights = [rng.choice([1, most, rng.randint(1, most)]) for _ in rows]
         array = lay_out(
             Ragged.from_bytes(list(map(bytes, rows))),
-            strategy.STRATEGIES[name].weigh(np.array(weights)),
+            strategy.word_weights(name, np.array(weights)),
             np.array([range(5)] * 2),
             rng.choice([400, 70_000]),
         )
         if name in ("entropy", "context"):
             kind = getattr(scores, name.upper())
-            merger = strategy.ScoredMerger(
-                array, min_count, rng.choice([0, 9, most]), kind, seed % 4 + 1
-            )
+            merger = strategy.ScoredMerger(array, min_count, rng.choice([0, 9, most]), kind)
         else:
-            merger = strategy.STRATEGIES[name].merger(array, min_count, seed % 4 + 1)
+            merger = strategy.merger_for(name, array, min_count)
         words = list(zip(rows, weights, strict=True))
         for new in range(5, 400):
             pair = merger.best()
@@ -98,7 +92,6 @@ def test_the_loop_equals_its_twin_with_any_floor_weights_and_room(monkeypatch, n
                 break
             merger.merge(*pair, new)
             apply(words, pair, new)
-    assert merge.compact_lists.called
 
 
 def test_no_logarithm_is_near_enough_to_a_half_for_a_processor_to_round_it_otherwise():
@@ -108,7 +101,9 @@ def test_no_logarithm_is_near_enough_to_a_half_for_a_processor_to_round_it_other
 
 def test_square_roots_are_exact_where_floats_are_not():
     numbers = [root * root + step for root in (1, 2**26 + 1, 2**31 - 1) for step in (-1, 0, 1)]
-    assert strategy._isqrt(np.array(numbers)).tolist() == list(map(math.isqrt, numbers))
+    assert strategy.word_weights("frequency", np.array(numbers)).tolist() == list(
+        map(math.isqrt, numbers)
+    )
 
 
 def pretokens(texts, settings):
@@ -159,7 +154,7 @@ def test_wordpiece_equals_its_twin(name):
     list(zip(STRATEGIES, ["gpt2", "llama3", "qwen3", "qwen3.5", "o200k"], strict=True)),
 )
 def test_superword_equals_its_twin(monkeypatch, name, split):
-    monkeypatch.setattr(replay, "_PART", 100)
+    monkeypatch.setattr(learn, "_PART", 100)
     texts = [*awkward_texts(2, 12), *(f"a b c d e f {n} <|q|>{n}<|q|>" for n in range(40))]
     options = {"strategy": name, "pretokenizer": split, "vocab_size": 340}
     settings = TokenizerSettings(model="superword", **options)
@@ -181,3 +176,11 @@ def test_superword_equals_its_twin(monkeypatch, name, split):
     model = Tokenizer.from_str(json.dumps(trained)).model
     for (ids, _), phrase in zip(phrases, pretokens(texts, settings), strict=True):
         assert [token.id for token in model.tokenize(phrase)] == ids
+
+
+def test_a_long_run_is_broken_up_when_phrases_are_encoded():
+    vocab = {symbol: byte for byte, symbol in enumerate(BYTE_SYMBOLS)} | {"aa": 256}
+    phrases = Ragged.from_texts(["b" + "a" * 515 + "b", "a" * 256])
+    ids = learn._EncoderSoFar(vocab, [("a", "a")]).encode(phrases)
+    full, gap = [256] * 128, 257
+    assert ids.to_lists().to_pylist() == [[98, *full, gap, *full, gap, 256, 97, 98], full]

@@ -12,7 +12,7 @@ from tokenizers import normalizers, pre_tokenizers
 from tokenmill.storage.ragged import Array
 from tokenmill.tokenizer.components import BYTE_SYMBOLS, GPT2_PATTERN, Json
 from tokenmill.tokenizer.definition import Definition
-from tokenmill.tokenizer.encoding.text_model import text_model, unknown_id
+from tokenmill.tokenizer.encoding.reference import text_model, unknown_id
 from tokenmill.tokenizer.kernels import characters
 
 # Not every browser knows `(?i:`. To the reference, the long s is a case of s.

@@ -28,7 +28,7 @@ from tokenmill.steps.stats.resampling import (
 from tokenmill.storage.ragged import Array, Ragged, offsets_of
 from tokenmill.tokenizer import components
 from tokenmill.tokenizer.encoding.encoder import Encoder
-from tokenmill.tokenizer.encoding.text_model import unknown_id
+from tokenmill.tokenizer.encoding.reference import unknown_id
 
 # Above 1, so that a few very common tokens lower the efficiency.
 RENYI_ORDER = 2.5

@@ -20,8 +20,8 @@ from tokenmill.storage.files import atomic, join_files
 from tokenmill.storage.tables import bin_schema, write_table
 from tokenmill.tasks import Task, TaskContext, step
 from tokenmill.tokenizer.definition import Definition
-from tokenmill.tokenizer.encoding.cost import encoder_cost
 from tokenmill.tokenizer.encoding.encoder import Encoder
+from tokenmill.tokenizer.encoding.route import encoder_cost
 
 # Small files wait for each other, since a batch costs a millisecond however small it is.
 _LEAST_BYTES = 1 << 20

@@ -1,26 +1,20 @@
 """The steps that count the sample and train on it. Each imports only the trainer that it uses."""
 
-from tokenmill.steps.train.plan import (
-    CountSpec,
-    TrainSpec,
-    plan_compiling,
-    plan_counts,
-    plan_training,
-)
-from tokenmill.steps.train.sample import Sample
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import pyarrow.parquet as pq
+
+from tokenmill.errors import TokenmillError, listing
+from tokenmill.settings.tokenizer import steers
+from tokenmill.steps.stats.plan import Translations
+from tokenmill.steps.train.plan import CountSpec, TrainSpec, plan_counts, plan_training
+from tokenmill.storage.ragged import Ragged
+from tokenmill.storage.tables import read_group
 from tokenmill.tasks import TaskContext, step
-
-
-@step(plan_compiling, stage="tokenizer", version=1)
-def compile_kernels(context: TaskContext, spec: int) -> None:
-    """Fill Numba's cache while the sample is drawn, by training on next to nothing."""
-    from tokenmill.settings.tokenizer import TokenizerSettings
-    from tokenmill.storage.ragged import Ragged
-    from tokenmill.tokenizer.training.run import train_texts
-
-    # Enough to need symbols as wide as this vocabulary's, and a merge that threads share.
-    texts = [Ragged.from_texts([" ".join(map(str, range(20_000))), "a" * 100_000])]
-    train_texts(lambda: texts, TokenizerSettings(vocab_size=spec), "fast", 2)
+from tokenmill.tokenizer.kernels.counts import Counts
+from tokenmill.tokenizer.training import marks
+from tokenmill.tokenizer.training.trainer import Language, TrainingData
 
 
 @step(plan_counts, stage="tokenizer", version=1)
@@ -37,9 +31,7 @@ def count_pretokens(context: TaskContext, spec: CountSpec) -> dict[str, float]:
 @step(plan_training, stage="tokenizer", version=2)
 def train_tokenizer(context: TaskContext, spec: TrainSpec) -> None:
     """Train and write the tokenizers that differ only in size."""
-    from tokenmill.tokenizer.kernels.counts import Counts
-    from tokenmill.tokenizer.training import marks, run
-    from tokenmill.tokenizer.training.trainer import TrainingData
+    from tokenmill.tokenizer.training import run
 
     sample = Sample(context, spec.registers, spec.settings.normalizer)
     counted = context.inputs("counts")
@@ -47,9 +39,7 @@ def train_tokenizer(context: TaskContext, spec: TrainSpec) -> None:
         sample.batches, lambda: Counts.load(counted[0]), context.engine, context.threads
     )
     if spec.translations:
-        from tokenmill.steps.train.languages import languages
-
-        data = data._replace(languages=languages(context, spec, spec.translations))
+        data = data._replace(languages=_languages(context, spec, spec.translations))
     trained = run.train(data, [settings for _, settings in spec.tokenizers])
     folders = dict.fromkeys(path.parent for path in context.outputs("tokenizer"))
     for folder, (compared, settings), (definition, warnings) in zip(
@@ -65,7 +55,7 @@ def train_tokenizer(context: TaskContext, spec: TrainSpec) -> None:
 
 
 def shortfall(size: int, wanted: int, compared: str | None, key: str = "vocab_size") -> list[str]:
-    """The advice for a tokenizer that got fewer tokens than `key` asks for."""
+    """Return the advice for a tokenizer that got fewer tokens than `key` asks for."""
     if size >= wanted:
         return []
     place = "tokenizer" if compared is None else f"compare.{compared}"
@@ -73,3 +63,76 @@ def shortfall(size: int, wanted: int, compared: str | None, key: str = "vocab_si
         f"The sample fills only {size:,} of the {wanted:,} tokens that {place}.{key} asks for. "
         f"Raise the budgets, or lower {key} or min_frequency."
     ]
+
+
+class Sample:
+    """Reads some registers' samples, and notes their combining marks on the way."""
+
+    def __init__(self, context: TaskContext, registers: Sequence[str], normalizer: str) -> None:
+        files = {path.stem: path for path in context.inputs("sample")}
+        self._paths = {register: files[register] for register in registers if register in files}
+        self._normalizer = normalizer
+        self._seen: dict[str, dict[int, tuple[int, int]]] = {name: {} for name in registers}
+
+    def readers(self) -> Iterator[Callable[[], Ragged]]:
+        """Yield a function for each row group, so that a thread can decompress its own."""
+        for register, path in self._paths.items():
+            footer = pq.read_metadata(path)
+            for group in range(footer.num_row_groups):
+                yield partial(self._read, register, footer, group)
+
+    def batches(self) -> Iterator[Ragged]:
+        """Yield the texts of each row group."""
+        return (read() for read in self.readers())
+
+    def mark_shares(self) -> dict[str, float]:
+        """Return the share of bytes that marks take in each register that was read."""
+        return {
+            register: sum(marked for marked, _ in groups.values()) / size
+            for register, groups in self._seen.items()
+            if (size := sum(size for _, size in groups.values()))
+        }
+
+    def _read(self, register: str, footer: pq.FileMetaData, group: int) -> Ragged:
+        with pq.ParquetFile(self._paths[register], metadata=footer) as file:
+            (batch,) = read_group(file, group, ["text"])
+        assert isinstance(batch, Ragged)
+        self._seen[register][group] = marks.marked_bytes(batch, self._normalizer), len(batch.values)
+        return batch
+
+
+def _languages(
+    context: TaskContext, spec: TrainSpec, register: Translations
+) -> dict[str, Language]:
+    """Return what parity needs of each language: its sample and its translations."""
+    from tokenmill.steps.stats.translations import labelled_rows, whole_groups
+
+    sources = context.task.sources["translations"]
+    rows = (row for each in sources for row in labelled_rows(each, register) if steers(row.group))
+    # Of two translations into one language, the first counts.
+    groups = [{row.language: row.text for row in reversed(group)} for group in whole_groups(rows)]
+    translated = {language for group in groups for language in group}
+    wanted = set(spec.languages.values())
+    names = sorted(wanted & translated)
+    groups = [group for group in groups if all(name in group for name in names)]
+    has = (
+        f"The half of {register.register} that steers has {listing(sorted(translated)) or 'none'}."
+    )
+    if len(names) < 2 or not groups:
+        raise TokenmillError(
+            f"strategy: parity needs groups of translations that each hold all of "
+            f"{listing(sorted(wanted))}. {has}\nCheck each register's `language`."
+        )
+    if missing := sorted(wanted - translated):
+        # More often than not, the register and the translations spell one language differently.
+        raise TokenmillError(
+            f"language: parity has no translations in {listing(missing)}. {has}\nSpell it as they "
+            "do, or remove `language` from the registers that should get only pooled merges."
+        )
+
+    def language(name: str) -> Language:
+        registers = [each for each, its in spec.languages.items() if its == name]
+        sample = Sample(context, registers, spec.settings.normalizer)
+        return Language(sample.batches, Ragged.from_bytes([group[name] for group in groups]))
+
+    return {name: language(name) for name in names}

@@ -17,17 +17,17 @@ from tokenmill.steps.stats.plan import Translations
 from tokenmill.tasks import Task
 from tokenmill.tokenizer.components import Split
 
-# Drawing a smaller sample takes less time than starting one more job.
-_COMPILE_AHEAD = 500 * MB
-
 
 class CountSpec(Struct, frozen=True):
+    """Says which samples one job counts, and how it splits their text."""
+
     registers: tuple[str, ...]
     split: Split
     normalizer: str
 
     @property
     def name(self) -> str:
+        """The name of the file of counts."""
         name, digits, pattern = self.split.name, self.split.digits, self.split.pattern
         if pattern:
             return f"pattern-{xxh3_64_hexdigest(pattern.encode())}-{self.normalizer}"
@@ -45,23 +45,22 @@ class TrainSpec(Struct, frozen=True):
 
     @property
     def settings(self) -> TokenizerSettings:
+        """The settings of the first tokenizer. The others differ only in size."""
         return self.tokenizers[0][1]
 
     @property
     def count(self) -> CountSpec:
+        """The count that this training reads."""
         return CountSpec(self.registers, Split.of(self.settings), self.settings.normalizer)
 
 
 def sample_size(layout: Layout) -> int:
+    """Estimate the bytes of text in the whole sample."""
     return sum(min(budget, layout.size(name)) for name, budget in layout.settings.sampled.items())
 
 
-def plan_compiling(layout: Layout) -> Iterator[Task]:
-    if sample_size(layout) >= _COMPILE_AHEAD and any(plan_counts(layout)):
-        yield Task(spec=layout.settings.tokenizer.vocab_size, seconds=10)
-
-
 def plan_counts(layout: Layout) -> Iterator[Task]:
+    """Plan one count for each distinct split and normalizer."""
     engine, size = layout.settings.engine, sample_size(layout)
     counted = (s.count for s in _specs(layout) if not s.settings.trains_in_library(engine))
     threads, mem_mb, seconds = counting_cost(size // MB)
@@ -78,6 +77,7 @@ def plan_counts(layout: Layout) -> Iterator[Task]:
 
 
 def plan_training(layout: Layout) -> Iterator[Task]:
+    """Plan one training for each group of tokenizers that differ only in size."""
     for rule, spec in zip(training_rules(layout.settings), _specs(layout), strict=True):
         settings = spec.settings
         in_library = settings.trains_in_library(layout.settings.engine)

@@ -25,7 +25,8 @@ class Decoder:
         stages = steps(definition.json["decoder"])
         # Our WordPiece first strips the mark of a continuation.
         self._mark = "##" if stages[:1] == [_STRIP_MARK] else ""
-        self.byte_level = [step["type"] for step in stages[bool(self._mark) :]] == ["ByteLevel"]
+        others = stages[1:] if self._mark else stages
+        self.byte_level = [step["type"] for step in others] == ["ByteLevel"]
 
     @cached_property
     def spellings(self) -> Ragged:

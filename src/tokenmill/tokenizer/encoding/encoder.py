@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from queue import SimpleQueue
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,20 +19,34 @@ from tokenmill.settings.types import Engine
 from tokenmill.storage.ragged import Array, Ragged, id_dtype
 from tokenmill.tokenizer.components import steps
 from tokenmill.tokenizer.definition import Definition
-from tokenmill.tokenizer.encoding.cost import LIMITS
 from tokenmill.tokenizer.encoding.cuts import Cutter, rejoin
 from tokenmill.tokenizer.encoding.decoder import Decoder
 from tokenmill.tokenizer.encoding.gigatoken_backend import gigatoken_maker
 from tokenmill.tokenizer.encoding.guarded import EncodedGroup, FastBackend, GuardedEncoder
 from tokenmill.tokenizer.encoding.loss import CountingReference
-from tokenmill.tokenizer.encoding.reference import Reference
+from tokenmill.tokenizer.encoding.reference import Reference, text_model
 from tokenmill.tokenizer.encoding.route import SHORT_TEXT, WARM_UP, Backend, Route
-from tokenmill.tokenizer.encoding.text_model import text_model
 
 # Long documents are cut into pieces of about this many bytes.
 PIECE = 1 << 16
 # Less text than this is not worth waking a thread for.
 _LEAST_GROUP = 1 << 15
+
+
+class Limits(NamedTuple):
+    """How a backend's work is shared among threads."""
+
+    group: int  # the most bytes that a thread encodes at a time
+    text_per_thread: int  # the bytes that make it worth starting another thread
+    most_threads: int
+
+
+LIMITS = {
+    # Each thread loads the vocabulary anew, and eight are quicker than any reader.
+    "gigatoken": Limits(1 << 23, 1 << 23, 8),
+    "kernels": Limits(1 << 19, 1 << 19, 64),
+    "reference": Limits(1 << 18, 1 << 14, 64),
+}
 
 
 class Encoder:
@@ -127,14 +142,17 @@ class Encoder:
     def spans(self, texts: Ragged, ids: Ragged) -> Array:
         """Return the start and end in `texts.values` of each of the `ids` of these texts."""
         spans = np.empty((len(ids.values), 2), np.int64, order="F")
-        others = np.arange(texts.rows)
+        others = np.flatnonzero(ids.lengths).tolist()
         if self._decoder.byte_level:
             # Where a row decodes to its text, the spans follow from the tokens' lengths.
             ends = self._decoder.ends(ids.values)
             shift = np.repeat(texts.offsets[:-1] - ends[ids.offsets[:-1]], ids.lengths)
             spans[:, 0], spans[:, 1] = ends[:-1] + shift, ends[1:] + shift
-            others = others[:0] if self.lossless else _unequal_rows(self.decode(ids), texts)
-        for row in others[ids.lengths[others] > 0].tolist():
+            if self.lossless:
+                return spans
+            decoded = self.decode(ids)
+            others = [row for row in others if bytes(decoded.row(row)) != bytes(texts.row(row))]
+        for row in others:
             at = ids.offsets[row]
             start = texts.offsets[row]
             pieces = self._cutter.pieces(texts.slice(row, row + 1), PIECE)
@@ -205,12 +223,3 @@ def _groups(texts: Ragged, size: int) -> Iterator[Ragged]:
         return
     edges = dict.fromkeys([0, *texts.offsets.searchsorted(marks).tolist(), texts.rows])
     yield from itertools.starmap(texts.slice, itertools.pairwise(edges))
-
-
-def _unequal_rows(left: Ragged, right: Ragged) -> Array:
-    unequal = left.lengths != right.lengths
-    alike = np.flatnonzero(~unequal)
-    left, right = left.take(alike), right.take(alike)
-    differences = np.flatnonzero(left.values != right.values)
-    unequal[alike[np.searchsorted(left.offsets, differences, "right") - 1]] = True
-    return np.flatnonzero(unequal)

@@ -121,7 +121,7 @@ class Audit:
         self._spent = 0  # bytes checked in long windows
 
     def skips(self, size: int) -> bool:
-        """Whether no window falls in the next `size` bytes, which then count as seen."""
+        """Say whether no window falls in the next `size` bytes, which then count as seen."""
         if self._due - self._seen < size:
             return False
         self._seen += size

@@ -15,7 +15,6 @@ from tokenmill.tokenizer.encoding.kernel_models import Bpe, Model, Unigram, Word
 from tokenmill.tokenizer.encoding.kernel_splitters import (
     MarkSplitter,
     RegexSplitter,
-    Splitter,
     WhitespaceSplitter,
 )
 from tokenmill.tokenizer.encoding.loss import CountingReference
@@ -46,7 +45,7 @@ class Tables:
         rounds = ([t for t in tokens if t["normalized"] == flag] for flag in (False, True))
         self.added = [AddedTokens(some) for some in rounds if not all(t["special"] for t in some)]
 
-    def splitter(self) -> Splitter:
+    def splitter(self) -> RegexSplitter | MarkSplitter | WhitespaceSplitter:
         """Return a new splitter, for one thread."""
         if isinstance(self._shape, ByRegex):
             return RegexSplitter(self._shape, self.model)

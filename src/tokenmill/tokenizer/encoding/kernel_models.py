@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,7 +32,7 @@ _NO_IDS = np.zeros(0, np.int32)
 _ALL_JOINABLE = np.full(1, 0xFF, np.uint8)
 
 
-class Words(NamedTuple):
+class WordSpans(NamedTuple):
     """Word `i` is `text[starts[i]:stops[i]]`. No word is empty, and the text is padded."""
 
     text: Array
@@ -43,13 +43,6 @@ class Words(NamedTuple):
         """Return ids, offsets and flags for a kernel to fill. No word has more ids than bytes."""
         offsets = np.zeros(len(self.starts) + 1, np.int64)
         return np.empty(len(self.text), np.int32), offsets, np.zeros(len(self.text), np.uint8)
-
-
-class Model(Protocol):
-    """What a splitter needs from BPE, WordPiece or Unigram."""
-
-    def encode(self, words: Words) -> tuple[Ragged, Array]:
-        """Return a row of ids for each word, and the flags of `matching` for each byte."""
 
 
 def _spellings(vocab: dict[str, int], shape: Shape) -> dict[bytes, int]:
@@ -83,7 +76,7 @@ class WordPiece:
             model["vocab"].get(model["unk_token"], 0),  # It is missing only if it is never needed.
         )
 
-    def encode(self, words: Words) -> tuple[Ragged, Array]:
+    def encode(self, words: WordSpans) -> tuple[Ragged, Array]:
         """Return each word's ids, and flag the bytes that are unknown or start a token."""
         ids, offsets, flags = words.room_for_ids()
         longest_match(self._trie, *self._options, *words, ids, offsets, flags)
@@ -99,7 +92,7 @@ class Unigram:
         byte_ids = _ids_of(BYTE_TOKENS if model.get("byte_fallback") else [], vocab)
         self._options = scores, float(scores.min()) - _UNKNOWN_PENALTY, model["unk_id"], byte_ids
 
-    def encode(self, words: Words) -> tuple[Ragged, Array]:
+    def encode(self, words: WordSpans) -> tuple[Ragged, Array]:
         """Return each word's ids, and flag the bytes that are unknown."""
         ids, offsets, flags = words.room_for_ids()
         places = (words.stops - words.starts).max(initial=0) + 1
@@ -149,7 +142,7 @@ class Bpe:
             self._ranks = pair_ranks(pairs)
             self._joinable = _joinable(np.stack([lefts, rights, self._results], 1), early, lengths)
 
-    def encode(self, words: Words) -> tuple[Ragged, Array]:
+    def encode(self, words: WordSpans) -> tuple[Ragged, Array]:
         """Run the first round. No flag is set, since BPE loses only the bytes that it lacks."""
         whole = _NO_IDS if self._whole is None else walk(self._whole, *words)[1]
         ids, offsets, flags = words.room_for_ids()
@@ -165,6 +158,10 @@ class Bpe:
         scratch = np.empty(4 * (offsets[1:] - offsets[:-1]).max(initial=0), np.int64)
         merge(ranks, self._results, joinable, scratch, values, offsets)
         return Ragged(values[: offsets[-1]], offsets)
+
+
+# Each encodes words to rows of ids, and to the flags of `matching` for each byte.
+Model = Bpe | WordPiece | Unigram
 
 
 def _spans_words(shape: Shape) -> bool:

@@ -1,16 +1,20 @@
-"""Cutting text into the words that the kernels cache, with one splitter for each shape."""
+"""Cutting text into the words that the kernels cache, with one splitter for each shape.
+
+A splitter's `split` returns a padded text, the bounds of its words and the bounds of its rows.
+`at_start` says which rows begin a document, and do not follow an added token. Its `encode_words`
+returns the ids and the number of lost bytes of each word between the `bounds`.
+"""
 
 import string
-from typing import Protocol
 
 import numpy as np
 from tokenizers import Regex, normalizers
 
-from tokenmill.storage.ragged import Array, Ragged, offsets_of
+from tokenmill.storage.ragged import Array, Ragged
 from tokenmill.tokenizer import components
 from tokenmill.tokenizer.arrays import replace_rows
 from tokenmill.tokenizer.components import Json
-from tokenmill.tokenizer.encoding.kernel_models import Model, WordPiece, Words
+from tokenmill.tokenizer.encoding.kernel_models import Model, WordPiece, WordSpans
 from tokenmill.tokenizer.encoding.loss import CountingReference, is_blank
 from tokenmill.tokenizer.encoding.reference import character_starts
 from tokenmill.tokenizer.encoding.shapes import (
@@ -22,7 +26,7 @@ from tokenmill.tokenizer.encoding.shapes import (
 )
 from tokenmill.tokenizer.kernels.characters import CODE_POINTS
 from tokenmill.tokenizer.kernels.matching import UNKNOWN
-from tokenmill.tokenizer.kernels.rows import GrowingRows, cut_between, gather
+from tokenmill.tokenizer.kernels.rows import GrowingRows, cut_between, gather, no_longer_than
 from tokenmill.tokenizer.kernels.split import padded, pretokens
 
 _SPACE = ord(" ")
@@ -45,19 +49,6 @@ _HIGH_MARK, _LOW_MARK = "\U0001d16d", "\u1b44"
 _LONG_GRAPHEME = 6
 
 
-class Splitter(Protocol):
-    """What the backend needs from each of the three splitters."""
-
-    def split(self, texts: Ragged, at_start: Array) -> tuple[Array, Array, Array]:
-        """Return a padded text, the bounds of its words and the bounds of its rows.
-
-        `at_start` says which rows begin a document, and do not follow an added token.
-        """
-
-    def encode_words(self, text: Array, bounds: Array) -> tuple[Ragged, Array]:
-        """Return the ids and the number of lost bytes of each word between the `bounds`."""
-
-
 class RegexSplitter:
     """Splits as one of the named regexes does."""
 
@@ -75,7 +66,7 @@ class RegexSplitter:
         """Encode the words, in parts if the tokenizer limits a word's length."""
         pieces = cut_between(text, bounds, _AROUND_HASH) if self._shape.lone_hash else bounds
         if self._shape.longest:
-            pieces = _no_longer_than(pieces, self._shape.longest)
+            pieces = no_longer_than(pieces, self._shape.longest)
         return _encode_pieces(self._model, text, bounds, pieces)
 
 
@@ -107,23 +98,15 @@ class MarkSplitter:
 
 def _encode_pieces(model: Model, text: Array, bounds: Array, pieces: Array) -> tuple[Ragged, Array]:
     """Encode the `pieces`, which are words or their parts. Return each word's ids and loss."""
-    ids, flags = model.encode(Words(text, pieces[:-1], pieces[1:]))
+    ids, flags = model.encode(WordSpans(text, pieces[:-1], pieces[1:]))
     if len(pieces) > len(bounds):
         ids = Ragged(ids.values, ids.offsets[pieces.searchsorted(bounds)])
     if not (unknown := flags == UNKNOWN).any():
         return ids, np.zeros(ids.rows, np.int64)
     # A byte-level piece may hold a part of a character, and then the whole character is lost.
     starts = character_starts(text[: bounds[-1]])
-    lost = np.diff(starts) * np.logical_or.reduceat(unknown, starts[:-1])
+    lost = np.where(np.logical_or.reduceat(unknown, starts[:-1]), np.diff(starts), 0)
     return ids, np.add.reduceat(lost, starts.searchsorted(bounds[:-1]))
-
-
-def _no_longer_than(bounds: Array, size: int) -> Array:
-    cuts = (np.diff(bounds) - 1) // size
-    if not cuts.any():
-        return bounds
-    nth = np.arange(1, cuts.sum() + 1) - offsets_of(cuts)[:-1].repeat(cuts)
-    return np.sort(np.concatenate([bounds, bounds[:-1].repeat(cuts) + nth * size]))
 
 
 class WhitespaceSplitter:
@@ -144,8 +127,8 @@ class WhitespaceSplitter:
         self._marked, self._model, self._reference = shape.marked, model, reference
         self._map = CharacterMap(normalizer, shape, may_vanish=isinstance(model, WordPiece))
         self._apart = np.zeros((256, 256), bool)
-        is_bert = shape.splitter["type"] == "BertPreTokenizer"
-        self._apart[:, list((BLANKS + string.punctuation * is_bert).encode())] = True
+        punctuation = string.punctuation if shape.splitter["type"] == "BertPreTokenizer" else ""
+        self._apart[:, list((BLANKS + punctuation).encode())] = True
         # We never cut after a space, so an indented line makes fewer words.
         self._apart[_SPACE] = False
 
@@ -174,12 +157,12 @@ class WhitespaceSplitter:
             ids = replace_rows(ids, contextual.tolist(), their_ids)
         return ids, losses
 
-    def _encode_normal(self, normal: Ragged, firsts: Array) -> tuple[Ragged, Words, Array]:
+    def _encode_normal(self, normal: Ragged, firsts: Array) -> tuple[Ragged, WordSpans, Array]:
         """Encode rows that start at the characters `firsts`. Also return the words and flags."""
         is_letter = np.append(normal.values != _SPACE, False)
         edges = np.flatnonzero(is_letter[1:] != is_letter[:-1]) + 1
         # The space before a word is its mark.
-        words = Words(padded(normal.values), edges[::2] - int(self._marked), edges[1::2].copy())
+        words = WordSpans(padded(normal.values), edges[::2] - int(self._marked), edges[1::2].copy())
         ids, flags = self._model.encode(words)
         rows = words.starts.searchsorted(normal.offsets[firsts])
         return Ragged(ids.values, ids.offsets[rows]), words, flags

@@ -8,8 +8,7 @@ from tokenmill.storage.ragged import Array, Ragged, offsets_of
 from tokenmill.tokenizer.components import BYTE_SYMBOLS, Json, steps
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.encoding.decoder import Decoder
-from tokenmill.tokenizer.encoding.reference import Reference
-from tokenmill.tokenizer.encoding.text_model import unknown_id
+from tokenmill.tokenizer.encoding.reference import Reference, unknown_id
 
 # Between them, these characters hold every byte that UTF-8 can.
 _EVERY_BYTE = [*range(0xC0), *range(0xC0, 0x800, 0x40), 0x800, *range(0x1000, 0x10000, 0x1000)]

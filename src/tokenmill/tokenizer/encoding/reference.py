@@ -1,6 +1,7 @@
 """Encoding through the `tokenizers` library, whose ids are right by definition."""
 
 import itertools
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from functools import cached_property
@@ -106,3 +107,44 @@ class Reference:
 def character_starts(text: Array) -> Array:
     """Return where each character of UTF-8 bytes starts, and where the last one ends."""
     return np.append(np.flatnonzero(text & 0xC0 != 0x80), len(text))
+
+
+def text_model(definition: Definition) -> Json:
+    """Return the model, with each id that text may not reach renamed so that no text holds it.
+
+    Switching off the matching of special tokens is not enough: where they are in the model's own
+    vocabulary too, Unigram, a longest match or a chain of merges can still arrive at one.
+    """
+    model: Json = definition.json["model"]
+    specials = definition.specials
+    # The name is random so that no text can hold it. No id depends on it.
+    secret = os.urandom(12).hex()
+    if model["type"] == "Unigram":
+        vocab = [
+            [f"{secret}{index}" if piece in specials else piece, score]
+            for index, (piece, score) in enumerate(model["vocab"])
+        ]
+        return model | {"vocab": vocab}
+    ids = model["vocab"].copy()
+    hidden = {token for token in specials if ids.pop(token, None) is not None}
+    for index in set(range(max(model["vocab"].values(), default=-1) + 1)).difference(ids.values()):
+        ids[f"{secret}{index}"] = index
+    changes: Json = {"vocab": ids}
+    if model.get("unk_token") in hidden:
+        changes["unk_token"] = f"{secret}{model['vocab'][model['unk_token']]}"
+    if model["type"] == "BPE" and hidden:
+        changes["merges"] = _merges_without(hidden, model)
+    return model | changes
+
+
+def _merges_without(hidden: set[str], model: Json) -> list[list[str]]:
+    prefix = model.get("continuing_subword_prefix") or ""
+    makers = {(token[:at], prefix + token[at:]) for token in hidden for at in range(len(token))}
+    return [p for p in model["merges"] if hidden.isdisjoint(p) and tuple(p) not in makers]
+
+
+def unknown_id(model: Json) -> int | None:
+    """Return the id of the model's unknown token, if it has one."""
+    is_unigram = model["type"] == "Unigram"
+    found = model.get("unk_id") if is_unigram else model["vocab"].get(model.get("unk_token"))
+    return None if found is None else int(found)

@@ -1,18 +1,20 @@
 """The one place that decides which backend encodes a text: gigatoken, our kernels or the reference.
 
-The planner asks this too, so nothing here imports Numba or gigatoken.
+The planner asks what that choice costs, so nothing here imports Numba or gigatoken.
 """
 
 import re
 import unicodedata
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from tokenmill.settings.types import Engine
+from tokenmill.settings.types import MB, Engine
 from tokenmill.storage.ragged import Ragged
 from tokenmill.tokenizer.components import BYTE_SYMBOLS, Json, normalizer, steps
 from tokenmill.tokenizer.definition import Definition, model_vocab
 from tokenmill.tokenizer.encoding import shapes
+from tokenmill.tokenizer.encoding.decoder import Decoder
 from tokenmill.tokenizer.encoding.gigatoken_backend import disputed_rows, may_be_disputed
+from tokenmill.tokenizer.encoding.reference import text_model
 from tokenmill.tokenizer.encoding.shapes import (
     SPACE_MARK,
     ByRegex,
@@ -81,11 +83,43 @@ class Route:
         return sorted(rows)
 
     def needs_no_guard(self, text: bytes) -> bool:
-        """Whether gigatoken can take a lone text as it is. This is quicker than the full test."""
+        """Say whether gigatoken can take a lone text as it is. The full test is slower."""
         if text.isascii():
             return True
         is_normal = not self.nfc or unicodedata.is_normalized("NFC", text.decode())
         return is_normal and not may_be_disputed(text)
+
+
+class EncoderCost(NamedTuple):
+    """The cost of a process that only encodes. Rates are half of those on a mixed corpus."""
+
+    bytes_per_second: int
+    start_seconds: float
+    mem_mb: int
+
+
+def encoder_cost(
+    definition: Definition, engine: Engine, *, vocab_size: int = 0, spans: bool = False
+) -> EncoderCost:
+    """Return the cost of the backend that will really run.
+
+    For a tokenizer still to be trained, give its trainer's draft and the `vocab_size` asked for.
+    `spans` is for conversations, which need each token's place in the text.
+    """
+    chosen = Route(definition, text_model(definition), engine)
+    thousands = max(vocab_size, definition.vocab_size) // 1000
+    # Every backend loads the definition, and the reference to audit or encode with.
+    start, memory = 0.2 + thousands / 150, 150 + 3 * thousands
+    if chosen.backend == "gigatoken":
+        rate, memory = 60 * MB, memory + 580 + thousands // 2
+    elif chosen.backend == "kernels":
+        rate = (10 if isinstance(chosen.shape, ByWhitespace) else 15) * MB
+        start, memory = start + 1, memory + 300
+    else:
+        rate, memory = MB // 2, memory + 100
+    if spans and not Decoder(definition).byte_level:
+        rate = min(rate, MB // 2)  # The spans come from the reference.
+    return EncoderCost(rate, start, memory)
 
 
 def _suits_gigatoken(definition: Definition, model: Json) -> bool:

@@ -78,12 +78,12 @@ def shape_of(json: Json) -> Shape | None:
 
 
 def is_byte_level(shape: Shape) -> bool:
-    """Whether the model's tokens are made of bytes, and not of characters."""
+    """Say whether the model's tokens are made of bytes, and not of characters."""
     return isinstance(shape, ByRegex) and shape.byte_level
 
 
 def marks_spaces(shape: Shape) -> bool:
-    """Whether the model sees `SPACE_MARK` where the text has a space."""
+    """Say whether the model sees `SPACE_MARK` where the text has a space."""
     return isinstance(shape, BySpaceMarks) or (isinstance(shape, ByWhitespace) and shape.marked)
 
 
@@ -142,7 +142,7 @@ def split_name(pre_tokenizer: Json | None) -> str | None:
 
 
 def is_plain(token: Json) -> bool:
-    """Whether an added token matches exactly where its string is, and nowhere else."""
+    """Say whether an added token matches exactly where its string is, and nowhere else."""
     flagged = token["single_word"] or token["lstrip"] or token["rstrip"]
     return not flagged and unicodedata.is_normalized("NFC", token["content"])
 

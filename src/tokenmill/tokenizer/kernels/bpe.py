@@ -7,6 +7,7 @@ import numpy as np
 
 from tokenmill.storage.ragged import Array
 from tokenmill.tokenizer.kernels.jit import ABSENT, helper, kernel
+from tokenmill.tokenizer.kernels.split import character_at
 
 ID_BITS = 20
 _NO_MERGE = (1 << 63) - 1
@@ -39,7 +40,10 @@ def spell(
         if len(whole) and whole[word] != ABSENT:
             ids[size], size, at = whole[word], size + 1, stop
         while at < stop:
-            end, token = _character(characters, text, at, stop) if len(characters) else (stop, -1)
+            end, token = stop, ABSENT
+            if len(characters):
+                code, width = character_at(text, at)
+                end, token = min(at + width, stop), characters[min(code, len(characters) - 1)]
             if token != ABSENT:
                 ids[size], size = token, size + 1
             else:
@@ -49,19 +53,6 @@ def spell(
                     ids[size], size = token, size + (token != ABSENT and not repeats)
             at = end
         offsets[word + 1] = size
-
-
-@helper
-def _character(characters: Array, text: Array, at: int, stop: int) -> tuple[int, int]:
-    """Return the end of the character at `at`, and its id."""
-    lead: int = text[at] + 0  # Adding widens it to 64 bits.
-    if lead < 0x80:
-        return at + 1, characters[lead]
-    size = 2 if lead < 0xE0 else 3 if lead < 0xF0 else 4
-    end, point = min(at + size, stop), lead & (0x7F >> size)
-    for byte in text[at + 1 : end]:
-        point = point << 6 | byte & 0x3F
-    return end, characters[min(point, len(characters) - 1)]
 
 
 @kernel

@@ -4,6 +4,7 @@ import numpy as np
 
 from tokenmill.storage.ragged import Array
 from tokenmill.tokenizer.kernels.jit import helper, kernel
+from tokenmill.tokenizer.kernels.split import character_at
 
 # Words are combined as the digits of a number in this base, modulo 2^64.
 BASE = 0x2545F4914F6CDD1D
@@ -23,7 +24,7 @@ def hash_words(
     for row in range(len(offsets) - 1):
         at, stop, start, value = offsets[row], offsets[row + 1], -1, 0
         while at < stop:
-            code, size = _character(text, at)
+            code, size = character_at(text, at)
             folded = table[np.uint64(code)]
             if folded > 0:
                 start = at if start < 0 else start
@@ -54,18 +55,6 @@ def candidates(
         found[np.uint64(count)] = at + 1 - length
         count += (bits[bit >> np.uint64(3)] >> (bit & np.uint64(7)) & 1 > 0) & (at + 1 >= length)
     return count
-
-
-@helper
-def _character(text: Array, at: int) -> tuple[int, int]:
-    first = np.int64(text[np.uint64(at)])
-    if first < 0x80:
-        return int(first), 1
-    size = 2 if first < 0xE0 else 3 if first < 0xF0 else 4
-    code = first & (0x7F >> size)
-    for index in range(at + 1, at + size):
-        code = code << 6 | text[index] & 0x3F
-    return int(code), size
 
 
 @helper

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tokenmill.storage.ragged import Array, Ragged
+from tokenmill.storage.ragged import Array, Ragged, offsets_of
 from tokenmill.tokenizer.kernels.jit import PADDING, kernel, load_word, prefetch, store_word
 
 _AHEAD = 16
@@ -12,6 +12,15 @@ def cut_between(text: Array, bounds: Array, apart: Array) -> Array:
     """Return the `bounds` without repeats, and one more between bytes with `apart[a, b]`."""
     finer = np.empty(bounds[-1] + 2, np.int64)
     return finer[: _cut_between(text, bounds, apart, finer)]
+
+
+def no_longer_than(bounds: Array, size: int) -> Array:
+    """Return the `bounds`, and one more after every `size` bytes of a longer word."""
+    cuts = (np.diff(bounds) - 1) // size
+    if not cuts.any():
+        return bounds
+    nth = np.arange(1, cuts.sum() + 1) - offsets_of(cuts)[:-1].repeat(cuts)
+    return np.sort(np.concatenate([bounds, bounds[:-1].repeat(cuts) + nth * size]))
 
 
 def gather(values: Array, offsets: Array, rows: Array) -> Ragged:

@@ -88,6 +88,19 @@ def _rules(split: Split) -> _Rules:
     return _Rules(style, digits, letters, split.digits_first)
 
 
+@helper
+def character_at(text: Array, at: int) -> tuple[int, int]:
+    """Return the code point that starts at `at` in UTF-8, and how many bytes it takes."""
+    first = np.int64(text[np.uint64(at)])
+    if first < 0x80:
+        return int(first), 1
+    size = 2 if first < 0xE0 else 3 if first < 0xF0 else 4
+    code = first & (0x7F >> size)
+    for index in range(at + 1, at + size):
+        code = code << 6 | text[index] & 0x3F
+    return int(code), size
+
+
 @kernel
 def _look_up(text: Array, table: Array, values: Array, leads: Array) -> None:
     """Look up ASCII, and then the other characters from a list, to avoid a branch for each."""
@@ -100,11 +113,7 @@ def _look_up(text: Array, table: Array, values: Array, leads: Array) -> None:
             leads[found] = at
             found += np.uint64(byte >= 0xC0)
         for at in leads[:found]:
-            first = text[at]
-            size = 2 if first < 0xE0 else 3 if first < 0xF0 else 4
-            code = first & (0x7F >> size)
-            for index in range(at + 1, at + size):
-                code = code << 6 | text[index] & 0x3F
+            code, size = character_at(text, at)
             # Bytes that are not UTF-8 must not lead outside the table.
             value = table[min(code, len(table) - 1)]
             values[at] = values[at + 1] = values[at + size - 2] = values[at + size - 1] = value

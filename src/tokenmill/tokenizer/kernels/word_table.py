@@ -1,9 +1,8 @@
-"""Hash tables of words: one counts them for training, and one remembers their ids for encoding.
+"""A hash table that numbers words. Training counts them by it, and encoding remembers their ids.
 
-A slot is three 64-bit numbers: a head, a tail, and the word's count or number. A word of up to 15
-bytes is its own key, with its length in the tail's top byte, so it costs one cache line. A longer
-word lies in an arena: its head is its hash, and its tail is negative. When counting, that tail is
-the complement of its number in the arena. An empty slot's tail is 0.
+A slot is three 64-bit numbers: a head, a tail, and the word's number. A word of up to 15 bytes is
+its own key, with its length in the tail's top byte, so it costs one cache line. A longer word's
+head is its hash, and its tail is negative. An empty slot's tail is 0.
 """
 
 from collections.abc import Callable
@@ -18,67 +17,68 @@ from tokenmill.tokenizer.kernels.rows import GrowingRows, with_room
 # The cache starts afresh before it holds more words than this, and once their text and ids have
 # taken so many bytes.
 MOST_WORDS, MOST_BYTES = 3 << 18, 1 << 25
-_HEAD, _TAIL, _COUNT = range(3)
-_NUMBER = _COUNT
-_ROWS, _BYTES = range(2)
+_HEAD, _TAIL, _NUMBER = range(3)
 _INLINE = 15
 _MIX = 0x2545F4914F6CDD1D
 # This many slots are asked for before the first is used, so that the waits for memory overlap.
 _GROUP = 64
+# Room is made for this many words at a time, as if all were new.
 _STEP = 1 << 15
-_ONCE = np.ones(_STEP, np.int64)
 
 
 class WordTable:
-    """Counts words, none of which may be empty. Use one table a thread."""
+    """Numbers words, none of which may be empty, as they first come. Use one table a thread."""
 
-    def __init__(self) -> None:
+    def __init__(self, slots: int = 1 << 10) -> None:
         self.size = 0
-        # Words that come in the slot order of one table would pile up in another that hashed alike.
-        self._salt = id(self)
-        self._slots = np.zeros((1 << 10, 3), np.int64)
-        self._arena = np.empty(0, np.uint8)
-        self._arena_offsets = np.zeros(1, np.int64)
-        self._long_words = 0
-        self._keys = np.empty((_GROUP, 3), np.int64)
+        self._slots, self._keys = np.zeros((slots, 3), np.int64), np.empty((_GROUP, 3), np.int64)
+        self._text, self._offsets = np.empty(PADDING, np.uint8), np.zeros(1, np.int64)
 
-    def add(self, text: Array, bounds: Array, weights: Array | None = None) -> None:
-        """Count the words between neighbouring `bounds` of a padded text."""
-        for start in range(0, len(bounds) - 1, _STEP):
+    @property
+    def text_size(self) -> int:
+        """The number of bytes in all distinct words."""
+        return int(self._offsets[self.size])
+
+    def number(self, text: Array, bounds: Array) -> Array:
+        """Return the number of each word between neighbouring `bounds` of a padded text."""
+        numbers = np.empty(len(bounds) - 1, np.int64)
+        for start in range(0, len(numbers), _STEP):
             part = bounds[start : start + _STEP + 1]
-            self._reserve(len(part), int(part[-1] - part[0]))
-            times = _ONCE if weights is None else weights[start:]
-            table = self._slots, self._salt, self._arena, self._arena_offsets, self._long_words
-            new, self._long_words = _add(*table, text, part, times, self._keys)
-            self.size += new
+            self._make_room(len(part), int(part[-1] - part[0]))
+            table = self._slots, self._text, self._offsets, self._keys, id(self)
+            self.size = _number(*table, self.size, text, part, numbers[start : start + _STEP])
+        return numbers
 
-    def drain(self) -> Counts:
-        """Return the counts and empty the table, which keeps its memory for the next words."""
-        ((text, offsets, weights),) = self.drain_parts(1)
-        return Counts(Ragged(text[: offsets[-1]], offsets), weights)
+    def words(self, first: int = 0) -> tuple[Array, Array]:
+        """Return the words from number `first` on, as a padded text and their bounds in it."""
+        start = self._offsets[first]
+        bounds = self._offsets[first : self.size + 1] - start
+        return self._text[start : self.text_size + PADDING], bounds
 
-    def drain_parts(self, parts: int) -> list[tuple[Array, Array, Array]]:
-        """Empty the table into arguments for `add`. A word's part is the same in every table."""
-        sizes = np.zeros((parts, 2), np.int64)
-        _measure(self._slots, self._arena_offsets, sizes)
-        # Each part has spare bytes after its text, and an offset more than it has words.
-        ends = np.cumsum(sizes + np.array([1, PADDING]), axis=0)
-        starts = np.concatenate([[[0, 0]], ends[:-1]])
-        text = np.empty(ends[-1, _BYTES], np.uint8)
-        offsets, weights = np.empty((2, ends[-1, _ROWS]), np.int64)
-        offsets[starts[:, _ROWS]] = starts[:, _BYTES]
-        _drain(self._slots, self._arena, self._arena_offsets, text, offsets, weights, starts.copy())
-        self.size = self._long_words = 0
-        rows = zip(starts[:, _ROWS], ends[:, _ROWS], strict=True)
-        return [(text, offsets[start:end], weights[start : end - 1]) for start, end in rows]
-
-    def _reserve(self, words: int, size: int) -> None:
+    def _make_room(self, words: int, size: int) -> None:
         while 3 * len(self._slots) < 4 * (self.size + words):
             old, self._slots = self._slots, np.zeros((2 * len(self._slots), 3), np.int64)
-            _move(old, self._slots, self._salt)
-        used = int(self._arena_offsets[self._long_words])
-        self._arena = with_room(self._arena, used, size + PADDING)
-        self._arena_offsets = with_room(self._arena_offsets, self._long_words + 1, words)
+            _move(old, self._slots, id(self))
+        self._text = with_room(self._text, self.text_size, size + PADDING)
+        self._offsets = with_room(self._offsets, self.size + 1, words)
+
+
+class WordCounter(WordTable):
+    """Counts words. Word `i` of the table was seen `weights[i]` times."""
+
+    weights = np.zeros(0, np.int64)
+
+    def add(self, text: Array, bounds: Array, weights: Array | None = None) -> None:
+        """Count each word between neighbouring `bounds`, once or as often as its weight says."""
+        known, numbers = self.size, self.number(text, bounds)
+        self.weights = with_room(self.weights, known, self.size - known)
+        self.weights[known : self.size] = 0
+        _add_weights(self.weights, numbers, np.ones_like(numbers) if weights is None else weights)
+
+    def counts(self) -> Counts:
+        """Return the distinct words with their counts."""
+        text, bounds = self.words()
+        return Counts(Ragged(text[:-PADDING], bounds), self.weights[: self.size])
 
 
 class WordCache:
@@ -89,12 +89,10 @@ class WordCache:
 
     def __init__(self, encode_words: Callable[[Array, Array], tuple[Ragged, Array]]) -> None:
         self._encode_words = encode_words
-        self._keys = np.empty((_GROUP, 3), np.int64)
         self._clear()
 
     def _clear(self) -> None:
-        self._slots = np.zeros((1 << MOST_WORDS.bit_length(), 3), np.int64)
-        self._words, self._offsets = np.empty(0, np.uint8), np.zeros(MOST_WORDS + 1, np.int64)
+        self._table = WordTable(1 << MOST_WORDS.bit_length())
         self._ids = GrowingRows(np.int32)
         self._lost, self._has_lost = np.zeros(MOST_WORDS, np.int64), False
         self._interrupted = False
@@ -107,23 +105,17 @@ class WordCache:
         return Ragged.concatenate([ids for ids, _ in parts]), sum(lost for _, lost in parts)
 
     def _encode(self, text: Array, bounds: Array) -> tuple[Ragged, int]:
-        known, used = self._ids.rows, self._offsets[self._ids.rows]
-        crowded = known + len(bounds) > MOST_WORDS or used + self._ids.size > MOST_BYTES
+        held = self._table.text_size + self._ids.size
+        crowded = self._table.size + len(bounds) > MOST_WORDS or held > MOST_BYTES
         # A call that was interrupted may have numbered words that never got their ids.
         if crowded or self._interrupted:
             self._clear()
-            known = used = 0
         self._interrupted = True
-        self._words = with_room(self._words, used, bounds[-1] - bounds[0] + PADDING)
-        numbers = np.empty(len(bounds) - 1, np.int64)
-        table = self._slots, self._words, self._offsets, self._keys
-        total = _number(*table, id(self), known, text, bounds, numbers)
-        if total > known:
-            offsets = self._offsets[known : total + 1] - used
-            new = self._words[used : used + offsets[-1] + PADDING]
-            ids, lost = self._encode_words(new, offsets)
+        known, numbers = self._table.size, self._table.number(text, bounds)
+        if self._table.size > known:
+            ids, lost = self._encode_words(*self._table.words(known))
             self._ids.extend(ids)
-            self._lost[known:total] = lost
+            self._lost[known : self._table.size] = lost
             self._has_lost |= bool(lost.any())
         self._interrupted = False
         return self._ids.take(numbers), int(self._lost.take(numbers).sum()) if self._has_lost else 0
@@ -168,50 +160,10 @@ def _number(
 
 
 @kernel
-def _add(
-    slots: Array,
-    salt: int,
-    arena: Array,
-    arena_offsets: Array,
-    long_words: int,
-    text: Array,
-    bounds: Array,
-    weights: Array,
-    keys: Array,
-) -> tuple[int, int]:
-    """Count the words. Return how many were new, and how many the arena now holds."""
-    new = 0
-    for first in range(0, len(bounds) - 1, _GROUP):
-        group = min(_GROUP, len(bounds) - 1 - first)
-        for index in range(group):
-            head, tail = _word_key(text, bounds[first + index], bounds[first + index + 1])
-            slot = _home_slot(slots, salt, head, tail)
-            keys[index, 0], keys[index, 1], keys[index, 2] = head, tail, slot
-            prefetch(slots, 3 * slot)
-            prefetch(slots, 3 * slot + _COUNT)
-        for index in range(group):
-            head, tail, slot = keys[index, 0], keys[index, 1], keys[index, 2]
-            start, stop = bounds[first + index], bounds[first + index + 1]
-            while slots[slot, _TAIL]:
-                held = slots[slot, _TAIL]
-                if slots[slot, _HEAD] == head:
-                    if tail > 0 and held == tail:
-                        break
-                    if (held & tail) < 0 and _is_word(
-                        arena, arena_offsets, ~held, text, start, stop
-                    ):
-                        break
-                slot = (slot + 1) & (len(slots) - 1)
-            if not slots[slot, _TAIL]:
-                if tail < 0:
-                    end = _copy_bytes(text, start, stop, arena, arena_offsets[long_words])
-                    tail = ~long_words
-                    long_words += 1
-                    arena_offsets[long_words] = end
-                slots[slot, _HEAD], slots[slot, _TAIL], slots[slot, _COUNT] = head, tail, 0
-                new += 1
-            slots[slot, _COUNT] += weights[first + index]
-    return new, long_words
+def _add_weights(totals: Array, numbers: Array, weights: Array) -> None:
+    """Do what `np.add.at` does, while other threads run."""
+    for index, number in enumerate(numbers):
+        totals[np.uint64(number)] += weights[index]
 
 
 @kernel
@@ -223,56 +175,6 @@ def _move(old: Array, slots: Array, salt: int) -> None:
                 slot = (slot + 1) & (len(slots) - 1)
             for field in range(3):
                 slots[slot, field] = old[index, field]
-
-
-@kernel
-def _measure(slots: Array, arena_offsets: Array, sizes: Array) -> None:
-    """Count the words and bytes of each part."""
-    for slot in range(len(slots)):
-        prefetch(arena_offsets, max(~slots[min(slot + _GROUP, len(slots) - 1), _TAIL], 0))
-        head, tail = slots[slot, _HEAD], slots[slot, _TAIL]
-        if tail:
-            part = _part(head, tail, len(sizes))
-            size = tail >> 56 if tail > 0 else arena_offsets[~tail + 1] - arena_offsets[~tail]
-            sizes[part, _ROWS] += 1
-            sizes[part, _BYTES] += size
-
-
-@kernel
-def _drain(
-    slots: Array,
-    arena: Array,
-    arena_offsets: Array,
-    text: Array,
-    offsets: Array,
-    weights: Array,
-    cursors: Array,
-) -> None:
-    """Move each word to its part. `cursors` holds the row and byte at which each part goes on."""
-    last = len(slots) - 1
-    for slot in range(len(slots)):
-        # A long word takes two dependent reads, so each is asked for in its turn.
-        prefetch(arena_offsets, max(~slots[min(slot + _GROUP, last), _TAIL], 0))
-        prefetch(arena, arena_offsets[max(~slots[min(slot + _GROUP // 2, last), _TAIL], 0)])
-        head, tail = slots[slot, _HEAD], slots[slot, _TAIL]
-        if not tail:
-            continue
-        part = _part(head, tail, len(cursors))
-        row, end = cursors[part, _ROWS], cursors[part, _BYTES]
-        if tail < 0:
-            end = _copy_bytes(arena, arena_offsets[~tail], arena_offsets[~tail + 1], text, end)
-        else:
-            store_word(text, end, head)
-            store_word(text, end + 8, tail)
-            end += tail >> 56
-        offsets[row + 1], weights[row] = end, slots[slot, _COUNT]
-        slots[slot, _TAIL] = 0
-        cursors[part, _ROWS], cursors[part, _BYTES] = row + 1, end
-
-
-@helper
-def _part(head: int, tail: int, parts: int) -> int:
-    return (_mix(_mix(head) ^ max(tail, 0)) >> 40 & 0xFFFFFF) * parts >> 24
 
 
 @helper
@@ -308,13 +210,13 @@ def _home_slot(slots: Array, salt: int, head: int, tail: int) -> int:
 
 
 @helper
-def _is_word(arena: Array, offsets: Array, word: int, text: Array, start: int, stop: int) -> bool:
+def _is_word(words: Array, offsets: Array, word: int, text: Array, start: int, stop: int) -> bool:
     shift = offsets[word] - start
     if offsets[word + 1] != stop + shift:
         return False
-    difference = load_word(text, stop - 8) ^ load_word(arena, stop - 8 + shift)
+    difference = load_word(text, stop - 8) ^ load_word(words, stop - 8 + shift)
     for at in range(start, stop - 8, 8):
-        difference |= load_word(text, at) ^ load_word(arena, at + shift)
+        difference |= load_word(text, at) ^ load_word(words, at + shift)
     return difference == 0
 
 

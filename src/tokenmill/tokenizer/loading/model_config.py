@@ -70,7 +70,7 @@ class ModelConfig:
             self._listed = self._legacy_added_tokens(read[_ADDED], files)
 
     def tokens_to_add(self, present: list[Json]) -> list[Json]:
-        """The arguments of `AddedToken` for each token that is new, or that has other flags.
+        """Return the arguments of `AddedToken` for each token that is new, or that has other flags.
 
         `present` are the added tokens of the vocabulary's own file.
         """
@@ -87,12 +87,12 @@ class ModelConfig:
         return [{"content": text, **flags} for text, flags in found.items()]
 
     def named_tokens(self) -> dict[str, str]:
-        """The `bos_token`, `unk_token` and the like."""
+        """Return the `bos_token`, `unk_token` and the like."""
         spare = {"eos_token": self._spare_eos} if self._spare_eos else {}
         return spare | {key: str(_content(entry)) for key, entry in self._named.items()}
 
     def kept(self) -> Json:
-        """What the saved config takes over, beside the named tokens."""
+        """Return what the saved config takes over, beside the named tokens."""
         found: Json = {}
         if self._extra:
             # Of the two names, this is the one that every version of `transformers` reads.
@@ -104,7 +104,7 @@ class ModelConfig:
         return found
 
     def chat_template(self, folder: Path) -> str | None:
-        """The one template that renders as `transformers` would, with tools and without."""
+        """Return the one template that renders as `transformers` would, with tools and without."""
         written = self.values.get("chat_template")
         if written is None and (folder / _OF_PROCESSOR).is_file():
             written = read_json(folder / _OF_PROCESSOR).get("chat_template")
@@ -132,7 +132,7 @@ class ModelConfig:
 
 
 def pinned_template(published: Definition, changed: Definition) -> str | None:
-    """The model's template, made to keep the model's tokens where the settings name others.
+    """Return the model's template, made to keep the model's tokens where the settings name others.
 
     Another `eos` for documents must not change what ends a turn.
     """

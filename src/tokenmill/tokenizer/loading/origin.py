@@ -1,4 +1,4 @@
-"""An existing tokenizer: finding the files that `from` names, and reading them."""
+"""An existing tokenizer: finding the files that `from` names, reading them, and adding tokens."""
 
 import hashlib
 import json
@@ -12,8 +12,8 @@ from tokenmill.errors import TokenmillError
 from tokenmill.settings.pattern import SHORT_RUN, refuse_backtracking
 from tokenmill.settings.tokenizer import EOS, FIM, TokenizerSettings, kind_of
 from tokenmill.tokenizer.boundaries import infer_document_end, with_boundaries
-from tokenmill.tokenizer.components import Json, risky_regexes
-from tokenmill.tokenizer.definition import DOCUMENTS, Definition, collector_paused
+from tokenmill.tokenizer.components import Json, risky_regexes, splitter
+from tokenmill.tokenizer.definition import DOCUMENTS, Definition
 from tokenmill.tokenizer.loading import model_config, vocab_files
 from tokenmill.tokenizer.loading.model_config import CONFIG, ModelConfig
 from tokenmill.tokenizer.loading.vocab_files import read_json
@@ -51,7 +51,7 @@ def locate(settings: TokenizerSettings) -> Origin:
 
 
 def within_result(origin: str) -> str:
-    """The folder of a whole result stands for its tokenizer."""
+    """Return the folder of a whole result stands for its tokenizer."""
     path = Path(origin).expanduser()
     inner = path / "tokenizer"
     is_result = (inner / "tokenizer.json").is_file() and not (path / "tokenizer.json").exists()
@@ -59,19 +59,43 @@ def within_result(origin: str) -> str:
 
 
 def load(settings: TokenizerSettings, files: dict[str, Path]) -> Definition:
-    """Read the files that `locate` found, and give the tokens the roles that the settings name."""
-    return configured(load_published(settings, files), settings)
+    """Read the files that `locate` found, and apply all of the settings except `extend`."""
+    return completed(load_published(settings, files), settings)
 
 
-def configured(published: Definition, settings: TokenizerSettings) -> Definition:
-    """The tokenizer with the settings' `bos`, `eos`, `pad` and `fim`, and its chats unchanged."""
-    changed = with_boundaries(published, settings)
-    return replace(changed, template=model_config.pinned_template(published, changed))
+def completed(base: Definition, settings: TokenizerSettings) -> Definition:
+    """Add the special, added and reserved tokens of the settings, and give them their roles."""
+    if settings.grows:
+        base = base.with_tokens(settings.new_special_tokens, settings.added_tokens)
+        base = base.with_reserved(settings.reserved, settings.multiple_of or 1)
+    changed = with_boundaries(base, settings)
+    return replace(changed, template=model_config.pinned_template(base, changed))
 
 
-@collector_paused()
+def planned_size(base: Definition, settings: TokenizerSettings) -> int:
+    """Return the vocabulary's size, if the sample gives all the tokens that `extend` asks for."""
+    unpadded = msgspec.structs.replace(settings, multiple_of=None, bos=None, eos=None, pad=None)
+    size = completed(base, unpadded).vocab_size
+    size += settings.extend or 0
+    return size + -size % (settings.multiple_of or 1)
+
+
+def old_pieces(base: Definition, grown: Definition) -> dict[str, list[int]]:
+    """Map each new id to the old ids that its text had."""
+    json = base.json
+    old = splitter(json["normalizer"], json["pre_tokenizer"], json["model"])
+
+    def pieces(token: str) -> list[int]:
+        if token in grown.added:
+            return list(old.encode(token).ids)
+        return [piece.id for piece in old.model.tokenize(token)]
+
+    new = sorted((index, token) for token, index in grown.vocab.items() if index >= base.vocab_size)
+    return {str(index): pieces(token) for index, token in new}
+
+
 def load_published(settings: TokenizerSettings, files: dict[str, Path]) -> Definition:
-    """The tokenizer as its own files describe it, with the chat template that lies beside them."""
+    """Read the tokenizer as its own files describe it, with the chat template beside them."""
     config = ModelConfig(files)
     if "tokenizer.json" in files:
         path = files["tokenizer.json"]

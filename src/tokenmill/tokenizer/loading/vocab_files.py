@@ -19,7 +19,7 @@ _CROSSES_GPT2_SPLIT = re.compile(r"[!-&(-/:-@\[-`{-~][ĊA-Za-z]")
 
 
 def from_merges(vocab: Json, merges: Path, settings: TokenizerSettings, listed: list[Json]) -> Json:
-    """The `tokenizer.json` of a byte-level vocabulary, its merges and the tokens of its config."""
+    """Build a `tokenizer.json` from a byte-level vocabulary, its merges and `listed` tokens."""
     if not all(type(index) is int and index >= 0 for index in vocab.values()):
         raise TokenmillError(f"{merges.with_name('vocab.json')}: expected tokens with their ids.")
     pairs = []
@@ -41,7 +41,7 @@ def from_merges(vocab: Json, merges: Path, settings: TokenizerSettings, listed: 
 
 
 def from_ranks(path: Path, settings: TokenizerSettings) -> Json:
-    """The `tokenizer.json` of a tiktoken file, with the merges that its ranks imply."""
+    """Return the `tokenizer.json` of a tiktoken file, with the merges that its ranks imply."""
     vocab = _read_ranks(path)
     halves = [last_merge(token, vocab) for token in vocab if len(token) > 1]
     merges = [parts for parts in halves if len(parts) == 2]
@@ -50,7 +50,7 @@ def from_ranks(path: Path, settings: TokenizerSettings) -> Json:
 
 
 def read_json(path: Path) -> Json:
-    """A file that holds one JSON object."""
+    """Return a file that holds one JSON object."""
     try:
         found = json.loads(read_text(path))
     except json.JSONDecodeError as error:
@@ -61,7 +61,7 @@ def read_json(path: Path) -> Json:
 
 
 def read_text(path: Path) -> str:
-    """The text of one of a tokenizer's files."""
+    """Return the text of one of a tokenizer's files."""
     try:
         return path.read_text("utf-8-sig")
     except OSError as error:

@@ -48,7 +48,7 @@ def check(base: Definition, settings: TokenizerSettings) -> None:
 
 
 def with_joined_marks(base: Definition) -> Definition:
-    """The tokenizer with a split that keeps combining marks inside words."""
+    """Return the tokenizer with a split that keeps combining marks inside words."""
 
     def joined(step: Json) -> Json:
         if step["type"] == "ByteLevel" and step["use_regex"]:
@@ -82,7 +82,7 @@ def loading_warnings(base: Definition, settings: TokenizerSettings) -> list[str]
 def extend(
     base: Definition, settings: TokenizerSettings, batches: Iterable[Ragged], threads: int
 ) -> Definition:
-    """The tokenizer with up to `settings.extend` tokens learned from the texts."""
+    """Return the tokenizer with up to `settings.extend` tokens learned from the texts."""
     check(base, settings)
     if settings.join_marks:
         base = with_joined_marks(base)
@@ -143,8 +143,8 @@ def _learn(
     base: Definition, words: list[str], weights: Array, settings: TokenizerSettings
 ) -> tuple[list[str], list[list[str]]]:
     """The new tokens in the order of their ids, and the merges that make them."""
-    from tokenmill.tokenizer.training.kernels.symbol_array import lay_out
-    from tokenmill.tokenizer.training.strategy import STRATEGIES
+    from tokenmill.tokenizer.kernels.pairs import lay_out
+    from tokenmill.tokenizer.training.strategy import merger_for
 
     missing = _missing_characters(base, words, weights)
     allowed = _token_filter(
@@ -161,7 +161,7 @@ def _learn(
     encoded = _encode(base.json["model"], numbers, words)
     wanted = min(settings.extend or 0, len(encoded.values) + len(missing))
     array = lay_out(encoded, weights, np.stack([symbols] * 2), known + wanted)
-    merger = STRATEGIES["bpe"].merger(array, settings.min_frequency)
+    merger = merger_for("bpe", array, settings.min_frequency)
     made: dict[str, list[str] | None] = {}
 
     def admit_characters(count: int) -> None:

@@ -38,10 +38,10 @@ class BpeTrainer(BaseTrainer):
             from tokenmill.tokenizer.training import reference
 
             return reference.learn(data.batches, self)
-        from tokenmill.tokenizer.training.learn import learner_for
+        from tokenmill.tokenizer.training.learn import Learner
 
         counts = self.counts(data)
-        learner = learner_for(self, counts, data.threads, self.prefix)
+        learner = Learner(self, counts, self.prefix)
         array = learner.lay_out_bytes(counts)
         del counts
         # A named split cuts each special token's text apart, but a user's may not.
@@ -49,7 +49,7 @@ class BpeTrainer(BaseTrainer):
         return Learned(learner.vocab, learner.merges)
 
     def allows(self, token: str) -> bool:
-        """Whether a merge may make this token."""
+        """Say whether a merge may make this token."""
         return token not in self._specials
 
     @cached_property
@@ -57,24 +57,24 @@ class BpeTrainer(BaseTrainer):
         return set(self.settings.specials)
 
     def counts(self, data: TrainingData) -> Counts:
-        """The counted words that the merges are learned from."""
+        """Return the counted words that the merges are learned from."""
         return data.counts()
 
     def first_tokens(self) -> list[str]:
-        """The special and added tokens. One that would decode to other bytes is refused."""
+        """Return the special and added tokens. One that would decode to other bytes is refused."""
         components.check_decodes(self.settings.added_tokens)
         return super().first_tokens()
 
     def pre_tokenizer(self) -> Json:
-        """The split, followed by the spelling of bytes as symbols."""
+        """Return the split, followed by the spelling of bytes as symbols."""
         return self.split.pre_tokenizer()
 
     def alphabet(self) -> list[str]:
-        """The 256 byte symbols."""
+        """Return the 256 byte symbols."""
         return sorted(BYTE_SYMBOLS)
 
     def tokenizer_json(self, learned: Learned) -> Json:
-        """The file for `size` tokens, which are the first of a larger vocabulary if need be."""
+        """Return the file for `size` tokens. A larger vocabulary is cut down to its first ones."""
         vocab, merges, _ = learned
         first, skip = set(self.first_tokens()), len(self.prefix)
         # How many merges it takes to get each token that is new.
@@ -86,11 +86,11 @@ class BpeTrainer(BaseTrainer):
         return super().tokenizer_json(Learned(vocab, merges))
 
     def decoder(self) -> Json:
-        """The step that turns symbols back into bytes."""
+        """Return the step that turns symbols back into bytes."""
         return components.byte_level(use_regex=True)
 
     def model(self, learned: Learned) -> Json:
-        """The BPE model with these tokens and merges."""
+        """Return the BPE model with these tokens and merges."""
         return {
             "type": "BPE",
             "dropout": None,
@@ -105,7 +105,7 @@ class BpeTrainer(BaseTrainer):
         }
 
     def reachable_specials(self, model: Json) -> Iterable[str]:
-        """The special tokens that a byte or a merge spells."""
+        """Return the special tokens that a byte or a merge spells."""
         made = {*BYTE_SYMBOLS, *map("".join, model["merges"])}
         return filter(made.__contains__, self.settings.special_tokens)
 
@@ -117,20 +117,20 @@ class MaxMatchTrainer(BpeTrainer):
     set_apart = b""  # the bytes that `cuts` makes pre-tokens of their own
 
     def counts(self, data: TrainingData) -> Counts:
-        """The counted words, cut as the saved pre-tokenizer will cut them."""
+        """Return the counted words, cut as the saved pre-tokenizer will cut them."""
         from tokenmill.tokenizer.training.count import cut_words
 
         return cut_words(data.counts(), self.set_apart, LONGEST_PIECE)
 
     def pre_tokenizer(self) -> Json:
-        """BPE's pre-tokenizer, followed by the cuts that keep words short."""
+        """Return BPE's pre-tokenizer, followed by the cuts that keep words short."""
         usual = super().pre_tokenizer()
         return components.sequence(
             *usual.get("pretokenizers", [usual]), components.split(self.cuts)
         )
 
     def model(self, learned: Learned) -> Json:
-        """A WordPiece model, which is how the library does a longest match."""
+        """Return a WordPiece model, which is how the library does a longest match."""
         return {
             "type": "WordPiece",
             "unk_token": UNK,  # The format demands one, even with every byte in the vocabulary.
@@ -140,7 +140,7 @@ class MaxMatchTrainer(BpeTrainer):
         }
 
     def reachable_specials(self, model: Json) -> Iterable[str]:
-        """The special tokens that can stand inside one pre-token."""
+        """Return the special tokens that can stand inside one pre-token."""
         for token in self.settings.special_tokens:
             bare = token.removeprefix(self.prefix) or token
             if set(bare) <= set(BYTE_SYMBOLS):
@@ -168,11 +168,11 @@ class SuperwordTrainer(BpeTrainer):
 
     def learn(self, data: TrainingData) -> Learned:
         """Merge within words up to the switch, and within whole phrases after it."""
-        from tokenmill.tokenizer.training.learn import learner_for
+        from tokenmill.tokenizer.training.learn import Learner
 
         counts = data.counts()
         size = int(counts.words.lengths @ counts.weights)
-        learner = learner_for(self, counts, data.threads)
+        learner = Learner(self, counts)
         start = len(learner.vocab)
         switch = start + (self.size - start) * ORDINARY_PERCENT // 100
         learner.merge(learner.lay_out_bytes(counts), switch, self.allows)
@@ -183,11 +183,11 @@ class SuperwordTrainer(BpeTrainer):
         return Learned(learner.vocab, learner.merges)
 
     def allows(self, token: str) -> bool:
-        """Whether a merge may make this token, which must not have too many words."""
+        """Say whether a merge may make this token, which must not have too many words."""
         return super().allows(token) and len(_WORD.findall(token)) <= MAX_WORDS
 
     def pre_tokenizer(self) -> Json:
-        """A split that cuts out only numbers."""
+        """Return a split that cuts out only numbers."""
         numbers = components.split(self.split.numbers)
         return components.sequence(numbers, components.byte_level(use_regex=False))
 
@@ -205,11 +205,11 @@ class ParityTrainer(BpeTrainer):
 
     def learn(self, data: TrainingData) -> Learned:
         """Merge on the whole sample for the `pooled` share, and then language by language."""
-        from tokenmill.tokenizer.training.learn import learner_for
+        from tokenmill.tokenizer.training.learn import Learner
         from tokenmill.tokenizer.training.strategy import FollowingMerger, ParityMerger
 
         settings, counts = self.settings, data.counts()
-        learner = learner_for(self, counts, data.threads)
+        learner = Learner(self, counts)
         start = len(learner.vocab)
         switch = start + int((self.size - start) * settings.pooled)
         learner.merge(learner.lay_out_bytes(counts), switch, self.allows)
@@ -238,7 +238,7 @@ class ParityTrainer(BpeTrainer):
 
 
 def trainer_for(settings: TokenizerSettings) -> BaseTrainer:
-    """The trainer of the kind that these settings ask for."""
+    """Return the trainer of the kind that these settings ask for."""
     if settings.model == "unigram":
         from tokenmill.tokenizer.training.unigram import UnigramTrainer
 

@@ -17,7 +17,7 @@ _WINDOWS, _WINDOW = 64, 256
 
 
 def marked_bytes(batch: Ragged, normalizer: str) -> int:
-    """Estimates the bytes of the batch that marks within words take, from a few windows."""
+    """Estimate the bytes of the batch that marks within words take, from a few windows."""
     size = len(batch.values)
     starts = range(0, size, max(size // _WINDOWS, _WINDOW))
     seen = b"".join(batch.values[start : start + _WINDOW].tobytes() for start in starts)

@@ -20,7 +20,7 @@ _NFC_GROWTH = 3  # NFC at most triples the bytes of a text.
 
 
 def learn(batches: Callable[[], Iterable[Ragged]], ours: BaseTrainer) -> Learned:
-    """The vocabulary and the merges. `batches` is called once for each pass over the texts."""
+    """Learn the vocabulary and the merges. `batches` is called for each pass over the texts."""
     settings = ours.settings
     # Without the added tokens, which would be cut out of the training text.
     tokenizer = components.splitter(

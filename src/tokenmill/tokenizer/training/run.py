@@ -14,7 +14,6 @@ from tokenmill.tokenizer.boundaries import with_boundaries
 from tokenmill.tokenizer.components import Json
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.loading import origin
-from tokenmill.tokenizer.training import imported
 from tokenmill.tokenizer.training.kinds import trainer_for
 from tokenmill.tokenizer.training.trainer import BaseTrainer, Batches, TrainingData
 
@@ -46,7 +45,7 @@ def train(data: TrainingData, sizes: Sequence[TokenizerSettings]) -> Iterator[Tr
 def data_of(
     batches: Batches, settings: TokenizerSettings, engine: Engine, threads: int
 ) -> TrainingData:
-    """The training data for texts that have not been counted yet."""
+    """Return the training data for texts that have not been counted yet."""
     count = trainer_for(settings).count
     return TrainingData(batches, lambda: count(batches(), threads), engine, threads)
 
@@ -72,9 +71,9 @@ def train_documents(
     if settings.extend:
         from tokenmill.tokenizer.training import extension
 
-        base = imported.load_base(settings, origin.locate(settings).files)
+        base = origin.load_published(settings, origin.locate(settings).files)
         grown = extension.extend(base, settings, arrays.text_batches(texts), threads)
-        return imported.completed(grown, settings), imported.planned_size(base, settings)
+        return origin.completed(grown, settings), origin.planned_size(base, settings)
     # A generator gives its texts once, and these two read them again.
     if iter(texts) is texts and (settings.trains_in_library(engine) or settings.kind.reads_texts):
         texts = list(texts)

@@ -2,15 +2,13 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 from tokenmill.storage.ragged import Array
-from tokenmill.tokenizer.training.kernels import pairs, scores
-from tokenmill.tokenizer.training.kernels.pairs import COUNT, EMPTY, KEY, QUEUED, follow
-from tokenmill.tokenizer.training.kernels.scores import (
+from tokenmill.tokenizer.kernels import pairs, scores
+from tokenmill.tokenizer.kernels.pairs import COUNT, EMPTY, KEY, QUEUED, SymbolArray, follow
+from tokenmill.tokenizer.kernels.scores import (
     CONTEXT,
     ENTROPY,
     FRACTION,
@@ -18,56 +16,41 @@ from tokenmill.tokenizer.training.kernels.scores import (
     LIKELIHOOD,
     Ranking,
 )
-from tokenmill.tokenizer.training.kernels.symbol_array import SymbolArray
 from tokenmill.tokenizer.training.merge import Merger
 
-
-def _isqrt(numbers: Array) -> Array:
-    roots: Array = np.sqrt(numbers).astype(np.int64)
-    roots -= roots * roots > numbers
-    return roots
+# The other strategies rank pairs by their count.
+_SCORES = {"entropy": ENTROPY, "context": CONTEXT, "likelihood": LIKELIHOOD}
 
 
-class Strategy(NamedTuple):
-    """How a strategy weighs words and scores pairs."""
-
-    score: int | None = None  # None ranks pairs by their count.
-    weigh: Callable[[Array], Array] = np.asarray  # From the words' counts to their weights.
-
-    def merger(self, array: SymbolArray, min_count: int, threads: int = 1) -> Merger:
-        """The merger that ranks this array's pairs by the strategy."""
-        # A guess at a count well below the last merge's. A wrong one costs time only.
-        weight = int(np.diff(array.run_ends, prepend=1) @ array.run_weights)
-        floor = weight // (160 * len(array.spans))
-        if self.score is None:
-            return Merger(array, min_count, floor, threads)
-        floor = 0 if self.score == LIKELIHOOD else floor
-        return ScoredMerger(array, min_count, floor, self.score, threads)
+def word_weights(strategy: str, counts: Array) -> Array:
+    """Weigh words by their counts or, for `frequency`, by the whole square roots of those."""
+    if strategy != "frequency":
+        return counts
+    roots = np.sqrt(counts).astype(np.int64)
+    return np.where(roots * roots > counts, roots - 1, roots)
 
 
-STRATEGIES = {
-    "bpe": Strategy(),
-    "parity": Strategy(),  # within the sample of one language at a time
-    "frequency": Strategy(weigh=_isqrt),
-    "entropy": Strategy(ENTROPY),
-    "context": Strategy(CONTEXT),
-    "likelihood": Strategy(LIKELIHOOD),
-}
+def merger_for(strategy: str, array: SymbolArray, min_count: int) -> Merger:
+    """Return the merger that ranks this array's pairs by the strategy."""
+    # The floor is a guess at a count well below the last merge's. A wrong one costs time only.
+    weight = int(np.diff(array.run_ends, prepend=1) @ array.run_weights)
+    floor = 0 if strategy == "likelihood" else weight // (160 * len(array.spans))
+    if strategy in _SCORES:
+        return ScoredMerger(array, min_count, floor, _SCORES[strategy])
+    return Merger(array, min_count, floor)
 
 
 class ScoredMerger(Merger):
     """Ranks pairs by a score. It takes new pairs off the queue that ranks them by count."""
 
-    def __init__(
-        self, array: SymbolArray, min_count: int, floor: int, strategy: int, threads: int = 1
-    ) -> None:
+    def __init__(self, array: SymbolArray, min_count: int, floor: int, strategy: int) -> None:
         self._strategy = strategy
         self._totals = np.zeros(len(array.spans), np.int64)
         scores.count_symbols(array, self._totals)
         self._logs = scores.log_table()
         gap = len(array.spans) - 1
         self._word_ends = np.flatnonzero(array.symbols == gap if strategy == CONTEXT else [])
-        super().__init__(array, min_count, floor, threads)
+        super().__init__(array, min_count, floor)
 
     def merge(self, left: int, right: int, new: int) -> int:
         """Merge the pair, and score again each pair whose score that changes."""
@@ -159,7 +142,7 @@ class ParityMerger:
         self.exhausted: list[str] = []
 
     def best(self) -> tuple[int, int] | None:
-        """The most frequent pair in the costliest language that still has one."""
+        """Return the most frequent pair in the costliest language that still has one."""
         merges = self._merges[: self._count]
         while self._costliest:
             # Tokens only get fewer, so a language need not be up to date until it comes first.

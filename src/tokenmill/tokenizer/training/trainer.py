@@ -61,23 +61,23 @@ class BaseTrainer(ABC):
 
     @abstractmethod
     def alphabet(self) -> list[str]:
-        """The tokens that spell any byte."""
+        """Return the tokens that spell any byte."""
 
     @abstractmethod
     def pre_tokenizer(self) -> Json:
-        """The `pre_tokenizer` of the saved file."""
+        """Return the `pre_tokenizer` of the saved file."""
 
     @abstractmethod
     def model(self, learned: Learned) -> Json:
-        """The `model` of the saved file."""
+        """Return the `model` of the saved file."""
 
     @abstractmethod
     def decoder(self) -> Json:
-        """The `decoder` of the saved file."""
+        """Return the `decoder` of the saved file."""
 
     @abstractmethod
     def reachable_specials(self, model: Json) -> Iterable[str]:
-        """The special tokens that the trained model could make of ordinary text.
+        """Return the special tokens that the trained model could make of ordinary text.
 
         The settings refuse a token that is one pre-token. Left are those that are part of one,
         and those that a model reads as its own spelling of other text: `Ġ!`, `##ing`, `<0x41>`.
@@ -90,22 +90,22 @@ class BaseTrainer(ABC):
         return count_texts(batches, self.split, self.settings.normalizer, threads, phrases=phrases)
 
     def draft(self) -> Json:
-        """The `tokenizer.json` before anything is learned, which shows its shape."""
+        """Return the `tokenizer.json` before anything is learned, which shows its shape."""
         tokens = dict.fromkeys(self.first_tokens() + self.alphabet())
         vocab = {token: index for index, token in enumerate(tokens)}
         return self.tokenizer_json(Learned(vocab, scores=[0.0] * len(vocab)))
 
     def first_tokens(self) -> list[str]:
-        """The tokens that take the lowest ids, in order."""
+        """Return the tokens that take the lowest ids, in order."""
         return list(dict.fromkeys(self.settings.special_tokens + self.settings.added_tokens))
 
     def in_a_pretoken(self, text: str, spelling: str) -> bool:
-        """Whether the split can leave `text` whole, which the vocabulary writes as `spelling`."""
+        """Say whether the split can leave `text` whole, which the model writes as `spelling`."""
         split = components.splitter(None, self.pre_tokenizer()).pre_tokenizer.pre_tokenize_str
         return any(spelling in piece for a, b in _CONTEXTS for piece, _ in split(a + text + b))
 
     def tokenizer_json(self, learned: Learned) -> Json:
-        """The whole `tokenizer.json` for what was learned."""
+        """Return the whole `tokenizer.json` for what was learned."""
         added = [
             components.added_token(
                 token, learned.vocab[token], token in self.settings.special_tokens

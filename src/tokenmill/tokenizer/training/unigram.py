@@ -67,15 +67,15 @@ class UnigramTrainer(BaseTrainer):
         return Learned(vocab, scores=list(scores.values()))
 
     def alphabet(self) -> list[str]:
-        """The byte tokens, if rare characters fall back to them."""
+        """Return the byte tokens, if rare characters fall back to them."""
         return _BYTES if self.settings.oov == "split" else []
 
     def pre_tokenizer(self) -> Json:
-        """The split alone, since the pieces are spelt in characters."""
+        """Return the split alone, since the pieces are spelt in characters."""
         return components.split(self.split.regex)
 
     def model(self, learned: Learned) -> Json:
-        """The Unigram model with these pieces and scores."""
+        """Return the Unigram model with these pieces and scores."""
         return {
             "type": "Unigram",
             "unk_id": learned.vocab[UNK],
@@ -84,11 +84,11 @@ class UnigramTrainer(BaseTrainer):
         }
 
     def decoder(self) -> Json:
-        """The steps that turn byte tokens back into characters."""
+        """Return the steps that turn byte tokens back into characters."""
         return {"type": "Sequence", "decoders": [{"type": "ByteFallback"}, {"type": "Fuse"}]}
 
     def reachable_specials(self, model: Json) -> Iterable[str]:
-        """The special tokens that spell a byte token, or can stand inside one pre-token."""
+        """Return the special tokens that spell a byte token, or can stand inside one pre-token."""
         specials = self.settings.special_tokens
         return (token for token in specials if token in _BYTES or self.in_a_pretoken(token, token))
 
@@ -153,7 +153,7 @@ def _seeds(words: dict[str, int], size: int) -> dict[str, int]:
 
     The library's own search ignores the words' counts. It is also slower, and compresses worse.
     """
-    from tokenmill.tokenizer.training.kernels.symbol_array import lay_out
+    from tokenmill.tokenizer.kernels.pairs import lay_out
     from tokenmill.tokenizer.training.merge import Merger
 
     codes = np.frombuffer("".join(words).encode("utf-32-le"), "<u4")

@@ -1,5 +1,10 @@
 """The kernels of the merge loop: where each pair of neighbours lies, and merging one pair.
 
+All words lie in one array of symbols, in which merging moves nothing. A word has a position for
+each of its first symbols, and a gap on either side. A merged symbol covers `spans[symbol]`
+positions and is written in the first and the last, so that both neighbours can find it. Words of
+one weight lie together, so a position tells its weight.
+
 A symbol is made by one merge only. So all places of a pair appear at once, when the younger of
 its symbols is made, and its count can only fall afterwards. Its list of places is written once,
 in rising order, and a place that no longer holds the pair is skipped when the list is read.
@@ -7,10 +12,13 @@ in rising order, and a place that no longer holds the pair is skipped when the l
 
 from typing import NamedTuple
 
-from tokenmill.storage.ragged import Array
-from tokenmill.tokenizer.kernels.jit import helper, kernel, prefetch
-from tokenmill.tokenizer.training.kernels.symbol_array import SymbolArray
+import numpy as np
 
+from tokenmill.errors import TokenmillError
+from tokenmill.storage.ragged import Array, Ragged, offsets_of
+from tokenmill.tokenizer.kernels.jit import helper, kernel, prefetch
+
+MAX_POSITIONS = 2**32 - 1
 # The columns of `table`. A key is `left << 32 | right`, so keys sort as ties are broken.
 KEY, COUNT, START, SIZE = range(4)
 EMPTY = -1
@@ -19,6 +27,15 @@ PAIRS, PLACES, QUEUED = range(3)
 
 _MIX = 0x2545F4914F6CDD1D
 _AHEAD = 24
+
+
+class SymbolArray(NamedTuple):
+    """The words of the sample, with their weights, as the merge loop reads them."""
+
+    symbols: Array
+    spans: Array  # Its last index is the symbol that stands for a gap.
+    run_ends: Array  # The words before `run_ends[i]`, back to the run before, ...
+    run_weights: Array  # ... each weigh `run_weights[i]`.
 
 
 class Pairs(NamedTuple):
@@ -39,13 +56,44 @@ class Scratch(NamedTuple):
     seen: Array  # The distinct neighbours.
 
 
+def lay_out(words: Ragged, weights: Array, alphabets: Array, limit: int) -> SymbolArray:
+    """Put the words into one array, in which no symbol will reach `limit`.
+
+    A value `v` becomes `alphabets[0, v]` at the start of a word and `alphabets[1, v]` further on.
+    Where that is negative it becomes a gap, which nothing merges across.
+    """
+    size = len(words.values) + words.rows + 1
+    if size > MAX_POSITIONS:
+        raise TokenmillError(
+            "The sample's distinct pre-tokens hold over 4 GB of text. Lower the budgets."
+        )
+    symbols = np.full(size, limit, np.uint16 if limit < 1 << 16 else np.uint32)
+    order = np.argsort(weights, kind="stable")
+    _write_words(*words, np.where(alphabets < 0, limit, alphabets), order, symbols)
+    run_weights, run_words = np.unique_counts(weights)
+    run_sizes = np.add.reduceat(words.lengths[order] + 1, offsets_of(run_words)[:-1])
+    return SymbolArray(symbols, np.ones(limit + 1, np.uint32), 1 + run_sizes.cumsum(), run_weights)
+
+
 @kernel
-def count_pairs(array: SymbolArray, table: Array, at: int, stop: int, room: int) -> int:
-    """Count from `at` to `stop`, or until `room` pairs were new. Return where to go on."""
+def _write_words(
+    values: Array, offsets: Array, alphabets: Array, order: Array, symbols: Array
+) -> None:
+    at = 0
+    for word in order:
+        at += 1  # Leave the gap before the word.
+        for index in range(offsets[word], offsets[word + 1]):
+            symbols[at] = alphabets[int(index > offsets[word]), values[index]]
+            at += 1
+
+
+@kernel
+def count_pairs(array: SymbolArray, table: Array, at: int, room: int) -> int:
+    """Count from `at` to the end, or until `room` pairs were new. Return where to go on."""
     symbols, spans, gap = array.symbols, array.spans, len(array.spans) - 1
-    run, new, unmerged = 0, 0, _unmerged(spans)
-    while at < stop and new < room:
-        following = at + (1 if unmerged else spans[symbols[at]])
+    run = new = 0
+    while at < len(symbols) - 1 and new < room:
+        following = at + spans[symbols[at]]
         if symbols[at] != gap and symbols[following] != gap:
             key = key_of(symbols[at], symbols[following])
             slot = find(table, key)
@@ -60,11 +108,11 @@ def count_pairs(array: SymbolArray, table: Array, at: int, stop: int, room: int)
 
 
 @kernel
-def list_places(array: SymbolArray, table: Array, places: Array, at: int, stop: int) -> None:
+def list_places(array: SymbolArray, table: Array, places: Array) -> None:
     """Write the list of each pair in the table from its START on. SIZE must begin at 0."""
-    symbols, unmerged = array.symbols, _unmerged(array.spans)
-    while at < stop:
-        following = at + (1 if unmerged else array.spans[symbols[at]])
+    symbols, at = array.symbols, 0
+    while at < len(symbols) - 1:
+        following = at + array.spans[symbols[at]]
         slot = find(table, key_of(symbols[at], symbols[following]))
         if table[slot, KEY] != EMPTY:
             places[table[slot, START] + table[slot, SIZE]] = at
@@ -112,7 +160,19 @@ def merge(
     array: SymbolArray, pairs: Pairs, scratch: Scratch, left: int, right: int, new: int
 ) -> int:
     """Replace the pair by `new`, from left to right within a word. Return the count of `new`."""
-    return _merge_pair(array, pairs, scratch, left, right, new)
+    row = pairs.table[find(pairs.table, key_of(left, right))]
+    places = pairs.places[row[START] : row[START] + row[SIZE]]
+    row[SIZE] = row[COUNT] = 0
+    array.spans[new] = array.spans[left] + array.spans[right]
+    places = places[: _replace_pair(array, places, scratch.neighbours, left, right, new)]
+    tallies = scratch.tallies
+    # Right first: in `abab` the first merge makes (ab, a), which the second takes back.
+    for side in range(1, -1, -1):
+        beside = scratch.neighbours[side]
+        others = scratch.seen[: _tally(array, tallies, scratch.seen, places, beside)]
+        count = _update_pairs(array, pairs, tallies, others, side, right if side else left, new)
+        _list_new_places(array, pairs, tallies, others, places, beside, side)
+    return count
 
 
 @kernel
@@ -137,52 +197,15 @@ def follow(
             or size > scratch.neighbours.shape[1]
         ):
             return index, saved, size
-        saved += _merge_pair(array, pairs, scratch, left, right, new)
+        saved += merge(array, pairs, scratch, left, right, new)
     return len(merges), saved, 0
 
 
 @helper
-def _merge_pair(
-    array: SymbolArray, pairs: Pairs, scratch: Scratch, left: int, right: int, new: int
+def _replace_pair(
+    array: SymbolArray, places: Array, neighbours: Array, left: int, right: int, new: int
 ) -> int:
-    start, stop = take_places(array, pairs, left, right, new)
-    merged = replace_pair(array, pairs.places[start:stop], scratch.neighbours, 0, left, right, new)
-    places, tallies = pairs.places[start : start + merged], scratch.tallies
-    # Right first: in `abab` the first merge makes (ab, a), which the second takes back.
-    for side in range(1, -1, -1):
-        beside = scratch.neighbours[side]
-        others = scratch.seen[: tally(array, tallies, scratch.seen, places, beside)]
-        count = update_pairs(array, pairs, tallies, others, side, right if side else left, new)
-        list_new_places(array, pairs, tallies, others, places, beside, side)
-    return count
-
-
-@helper
-def take_places(
-    array: SymbolArray, pairs: Pairs, left: int, right: int, new: int
-) -> tuple[int, int]:
-    """Retire a pair in favour of `new`, and return the bounds of its list in `places`."""
-    row = pairs.table[find(pairs.table, key_of(left, right))]
-    start, stop = row[START], row[START] + row[SIZE]
-    row[SIZE] = row[COUNT] = 0
-    array.spans[new] = array.spans[left] + array.spans[right]
-    return start, stop
-
-
-@helper
-def replace_pair(
-    array: SymbolArray,
-    places: Array,
-    neighbours: Array,
-    first: int,
-    left: int,
-    right: int,
-    new: int,
-) -> int:
-    """Merge at the places that still hold the pair, move those to the front and count them.
-
-    Their neighbours go into `neighbours` from column `first` on.
-    """
+    """Merge at the places that still hold the pair, move those to the front and count them."""
     symbols, middle, span = array.symbols, array.spans[left], array.spans[new]
     merged = 0
     for index in range(len(places)):
@@ -192,29 +215,20 @@ def replace_pair(
             # Overwriting the middle is what cancels the places listed for `right`.
             symbols[at] = symbols[at + middle] = symbols[at + span - 1] = new
             places[merged] = at
-            neighbours[0, first + merged] = symbols[at - 1]
-            neighbours[1, first + merged] = symbols[at + span]
+            neighbours[0, merged] = symbols[at - 1]
+            neighbours[1, merged] = symbols[at + span]
             merged += 1
     return merged
 
 
 @helper
-def _unmerged(spans: Array) -> bool:
-    """Whether nothing is merged yet, so that a scan need not wait for each symbol's span."""
-    widest = 1
-    for span in spans:
-        widest = max(widest, span)
-    return widest == 1
-
-
-@helper
-def tally(array: SymbolArray, tallies: Array, seen: Array, places: Array, beside: Array) -> int:
+def _tally(array: SymbolArray, tallies: Array, seen: Array, places: Array, beside: Array) -> int:
     """Sum by neighbour, so that the hash table is visited once for each and not for each place."""
     run = distinct = 0
     for index in range(len(places)):
         other = beside[index]
         seen[distinct] = other
-        distinct += tallies[other, 1] == 0
+        distinct += int(tallies[other, 1] == 0)
         run = run_of(array.run_ends, run, places[index])
         tallies[other, 0] += array.run_weights[run]
         tallies[other, 1] += 1
@@ -222,7 +236,7 @@ def tally(array: SymbolArray, tallies: Array, seen: Array, places: Array, beside
 
 
 @helper
-def update_pairs(
+def _update_pairs(
     array: SymbolArray, pairs: Pairs, tallies: Array, others: Array, side: int, old: int, new: int
 ) -> int:
     """On one side of the merged places, each neighbour's pair with `old` becomes one with `new`."""
@@ -241,7 +255,7 @@ def update_pairs(
 
 
 @helper
-def list_new_places(
+def _list_new_places(
     array: SymbolArray,
     pairs: Pairs,
     tallies: Array,
@@ -250,7 +264,7 @@ def list_new_places(
     beside: Array,
     side: int,
 ) -> None:
-    """Write the lists for which `update_pairs` made room, and clear the tallies."""
+    """Write the lists for which `_update_pairs` made room, and clear the tallies."""
     for index in range(len(places)):
         other = beside[index]
         if tallies[other, 1] != EMPTY:

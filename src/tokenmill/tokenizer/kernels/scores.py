@@ -11,17 +11,17 @@ import numpy as np
 
 from tokenmill.storage.ragged import Array
 from tokenmill.tokenizer.kernels.jit import bit_length, helper, kernel
-from tokenmill.tokenizer.training.kernels.pairs import (
+from tokenmill.tokenizer.kernels.pairs import (
     COUNT,
     EMPTY,
     KEY,
     SIZE,
     START,
     Pairs,
+    SymbolArray,
     beats,
     run_of,
 )
-from tokenmill.tokenizer.training.kernels.symbol_array import SymbolArray
 
 ENTROPY, CONTEXT, LIKELIHOOD = range(3)
 # Logarithms and quotients count in steps of 2 ** -FRACTION.

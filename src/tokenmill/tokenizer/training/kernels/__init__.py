@@ -1,1 +1,0 @@
-"""The Numba kernels of the merge loop."""
