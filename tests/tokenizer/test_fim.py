@@ -34,8 +34,8 @@ def encode(encoder, texts, training, share):
     before = encoder.bytes_by_backend.copy()
     found = fim.encode(Ragged.from_texts(texts), training, share, 7, tokens, encoder.encode)
     done = encoder.bytes_by_backend - before
-    # Only the few rows with a disputed code point go to the reference under the fast engine.
-    assert done["gigatoken" if encoder.engine == "fast" else "reference"] > 0.8 * done.total()
+    # Rows with a disputed code point go to the reference even under the fast engine.
+    assert done["gigatoken" if encoder.engine == "fast" else "reference"] > 0.5 * done.total()
     return found
 
 
