@@ -141,17 +141,17 @@ def _choose(rows: list[Row], path: str) -> Choice:
 
 
 def _is_text(name: str, value: object) -> bool:
-    """Whether this field's value looks like a document."""
+    """Tell whether this field's value looks like a document."""
     return isinstance(value, str) and (_is_usual(name) or bool(_WORDS.search(value)))
 
 
 def _is_usual(name: str) -> bool:
-    """Whether a field of this name holds the text, as a rule."""
+    """Tell whether a field of this name holds the text, as a rule."""
     return name.rpartition(".")[2].lower() in _USUAL
 
 
 def _is_conversation(value: object) -> bool:
-    """Whether this is a list of messages, or its JSON."""
+    """Tell whether this is a list of messages, or its JSON."""
     if isinstance(value, str):
         return value.lstrip().startswith("[") and bool(_MESSAGES.match(value))
     first = value[0] if isinstance(value, list) and value else None
@@ -299,7 +299,7 @@ def _is_note(names: list[str]) -> bool:
 
 
 def _are_names(names: list[str]) -> bool:
-    """A title or a first row of data would otherwise pass for the name of a column."""
+    """Tell whether these cells look like names of columns, and not like a title or data."""
     most_words = 4 if len(names) > 1 else 2
     return not any(len(name.split()) > most_words or name.endswith((".", "!")) for name in names)
 

@@ -12,7 +12,7 @@ import yaml
 from tokenmill.cli.init.guess import LAYOUT_KEYS
 from tokenmill.cli.init.registers import Proposal, globs, propose, safe_name
 from tokenmill.cli.init.survey import Survey, counted, survey
-from tokenmill.cli.init.trial import DEFAULTS, PRETOKENIZER, Trial, try_registers, vocab_size
+from tokenmill.cli.init.trial import DEFAULTS, Trial, try_registers
 from tokenmill.corpus.formats import format_of
 from tokenmill.corpus.source import ReadOptions
 from tokenmill.errors import TokenmillError, listing
@@ -22,6 +22,8 @@ from tokenmill.settings.types import MB, show_size
 
 _SAMPLE = 1000 * MB
 _MOST_NOTES = 30
+# With this much text for each learned token, nearly all of them occur often enough to be trained.
+_BYTES_PER_LEARNED_TOKEN = 2000
 _SEQUENCE_LENGTH, _LONGEST_CHAT_ROW = 2048, 16384
 # Spare special tokens, for a sample of at least 1 MB and for a smaller one.
 _RESERVED, _FEW_RESERVED = 64, 8
@@ -64,7 +66,7 @@ def describe(folder: Path, template: Path = Path("tokenmill.jinja")) -> Starter:
         )
     reserved = _RESERVED if sum(budgets.values()) >= MB else _FEW_RESERVED
     # The special tokens are the default ones, `bos` and the reserved ones.
-    ids = vocab_size(trial, budgets, int(sum(kept.values())), len(SPECIAL_TOKENS) + 1 + reserved)
+    ids = _vocab_size(int(sum(kept.values())), len(SPECIAL_TOKENS) + 1 + reserved)
     has_chat = any(register.options.kind == "chat" for register in registers)
     needs_template = any(file.needs_template for file in seen.found)
     lines = [
@@ -144,6 +146,13 @@ def _fields(options: ReadOptions) -> Iterator[str]:
         yield f"    where: {{{_quoted(label.field)}: {wanted}}}  # only the desirable responses"
 
 
+def _vocab_size(text_size: int, specials: int) -> int:
+    """Return the default size, or a smaller one if there is too little text to train it."""
+    size = 256 + specials + text_size // _BYTES_PER_LEARNED_TOKEN
+    power_of_two = 1 << (size.bit_length() - 1)
+    return min(power_of_two, DEFAULTS.tokenizer.vocab_size) if size >= 512 else size
+
+
 def _two_digits(size: int) -> int:
     unit: int = 10 ** max(len(str(size)) - 2, 0)
     return size // unit * unit
@@ -176,7 +185,7 @@ def _tokenizer(ids: int, reserved: int, has_chat: bool) -> list[str]:
     return [
         "tokenizer:",
         f"  vocab_size: {ids}{note}",
-        f"  pretokenizer: {PRETOKENIZER}  # keeps words with vowel signs whole, and suits code",
+        "  pretokenizer: o200k  # keeps words with vowel signs whole, and suits code",
         '  bos: "<|bos|>"  # starts each document',
         f"  reserved: {reserved}  # spare ids, for special tokens that you add later",
         "  # digits: 1  # single digits, for arithmetic; the split takes up to three",

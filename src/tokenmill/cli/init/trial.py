@@ -1,13 +1,10 @@
 """A trial on the first documents of each register, for the settings that depend on the text.
 
-It finds how much text a run will keep, whether `dedup` and `decontaminate` are called for, and
-how large a vocabulary that text can train.
+It finds how much text a run will keep, and whether `dedup` and `decontaminate` are called for.
 """
 
-import json
 import re
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -18,7 +15,6 @@ from tokenmill.corpus.batch import DocumentBatch, documents_of
 from tokenmill.corpus.documents import DocumentStream, is_held_out, text_hashes, texts_of
 from tokenmill.corpus.removed import digests
 from tokenmill.corpus.source import Selection, Source
-from tokenmill.results.metrics import FEW_USES
 from tokenmill.settings import Settings
 from tokenmill.settings.chat import ASSISTANT
 from tokenmill.settings.selection import FEWEST_WORDS, Decontamination
@@ -26,15 +22,10 @@ from tokenmill.settings.types import MB
 from tokenmill.steps.sample import ConversationFilter
 from tokenmill.steps.select.benchmarks import MOST_WORDS, build_index
 from tokenmill.storage.ragged import Array, Ragged
-from tokenmill.tokenizer import components
 
-PRETOKENIZER = "o200k"
 DEFAULTS = Settings(name="", registers={})
 _READ = 40 * MB  # of all training registers together, and of each other one
-_TRAINED = 4 * MB  # of that, to try vocabularies on
-_AMPLE = 70 * MB  # This much text bears the default vocabulary.
-# A run advises `dedup` from 5% of copies, and a smaller vocabulary from 10% of untrained ids.
-_MANY_COPIES, _MANY_UNTRAINED = 0.03, 0.06
+_MANY_COPIES = 0.03  # A run advises `dedup` from 5% of copies.
 _PASSAGE = Decontamination(against=()).words
 _LICENCE = re.compile(
     r"SPDX-License|Licensed under the|Permission is hereby granted|General Public License"
@@ -182,54 +173,3 @@ def _validation(registers: list[Array], size: int) -> float:
         return sum(bool(mask.any() and not mask.all()) for mask in masks)
 
     return max(shares, key=registers_served)
-
-
-def vocab_size(trial: Trial, budgets: dict[str, int], size: int, specials: int) -> int:
-    """Return the largest vocabulary, up to the default, of which the bins will use nearly all.
-
-    `size` is the bytes of all training text, and `specials` the number of special tokens.
-    """
-    from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
-
-    usual = DEFAULTS.tokenizer.vocab_size
-    if size >= _AMPLE:
-        return usual
-    tokenizer, texts = Tokenizer(models.BPE()), list(_sample(trial, budgets))
-    split = pre_tokenizers.Split(Regex(components.Split(PRETOKENIZER).regex), "isolated")
-    to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([split, to_bytes])
-    trainer = trainers.BpeTrainer(
-        vocab_size=usual, min_frequency=2, initial_alphabet=to_bytes.alphabet(), show_progress=False
-    )
-    tokenizer.train_from_iterator(texts, trainer)
-    model = json.loads(tokenizer.to_str())["model"]
-    ids = [number for each in tokenizer.encode_batch_fast(texts) for number in each.ids]
-    # Rare words recur less in the rest of the text than in the part that they were learned from.
-    scale = max(size / max(sum(len(text.encode()) for text in texts), 1) / 2, 1)
-    uses = scale * np.bincount(np.array(ids, np.int64), minlength=len(model["vocab"]))
-    # A token that only leads to longer ones in the sample often has uses of its own in the rest.
-    most_untrained = _MANY_UNTRAINED if scale == 1 else 2 * _MANY_UNTRAINED
-    # Undo the merges from the last on: each use of a token becomes a use of both of its halves.
-    for left, right in reversed(model["merges"]):
-        last = model["vocab"][left + right]
-        candidate, learned = last + 1 + specials, uses[256 : last + 1]
-        is_round = candidate.bit_count() == 1 or (candidate < 512 and candidate % 16 == 0)
-        if is_round and np.mean(learned < FEW_USES) <= most_untrained:
-            return int(candidate)
-        np.add.at(uses, [model["vocab"][left], model["vocab"][right]], uses[last])
-        uses[last] = 0
-    return 256 + specials
-
-
-def _sample(trial: Trial, budgets: dict[str, int]) -> Iterator[str]:
-    """Yield the texts of the tokenizer's sample, or of a like part of each register's."""
-    share = min(_TRAINED / max(sum(budgets.values()), 1), 1)
-    for name, budget in budgets.items():
-        room = int(budget * share)
-        for view in trial.documents[name].texts.views():
-            if room <= 0:
-                break
-            # The library takes many times a text's size in memory, so it gets short ones.
-            for start in range(0, min(len(view), room), 100_000):
-                yield str(view[:room][start : start + 100_000], "utf-8", "ignore")
-            room -= len(view)
