@@ -41,12 +41,6 @@ def test_results_come_in_order_and_each_item_is_done_once(count):
     assert sorted(item for some in seen for item in some) == list(range(50))
 
 
-def test_light_items_stay_in_this_process():
-    with ProcessPool(None, 2) as pool:
-        found = list(pool.map(process_id, range(6), is_light=lambda item: item % 2))
-    assert [each == os.getpid() for each in found] == [False, True] * 3
-
-
 @pytest.mark.parametrize("count", [1, 3])
 @pytest.mark.parametrize(("items", "error"), [([1, 2], "bad file"), ([1, 2, "bad"], "bad item")])
 def test_an_error_comes_after_all_earlier_results(count, items, error):

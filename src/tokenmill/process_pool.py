@@ -48,17 +48,14 @@ class ProcessPool(Generic[Target]):
             os.waitpid(process.id, 0)
 
     def map(
-        self,
-        function: Callable[[Target, Item], Result],
-        items: Iterable[Item],
-        is_light: Callable[[Item], bool] = lambda item: False,
+        self, function: Callable[[Target, Item], Result], items: Iterable[Item]
     ) -> Iterator[Result]:
-        """The results in order, and each error in its place. A light item is not worth sending."""
+        """Yield the results in order, and raise each error in its place."""
         if not self._processes:
             yield from (function(self._target, item) for item in items)
             return
         pending: deque[Future[Result]] = deque()
-        for future in self._start(function, items, is_light):
+        for future in self._start(function, items):
             pending.append(future)
             while pending and (pending[0].done() or len(pending) > 2 * self._count):
                 yield pending.popleft().result()
@@ -66,25 +63,17 @@ class ProcessPool(Generic[Target]):
             yield pending.popleft().result()
 
     def each(self, function: Callable[[Target], Result]) -> list[Result]:
-        """One call on every copy, once `map` has ended."""
+        """Call the function on every copy, once `map` has ended."""
         if not self._processes:
             return [function(self._target)]
         return list(self._callers.map(lambda process: process.call(function), self._processes))
 
     def _start(
-        self,
-        function: Callable[[Target, Item], Result],
-        items: Iterable[Item],
-        is_light: Callable[[Item], bool],
+        self, function: Callable[[Target, Item], Result], items: Iterable[Item]
     ) -> Iterator[Future[Result]]:
         try:
             for item in items:
-                if is_light(item):
-                    done: Future[Result] = Future()
-                    done.set_result(function(self._target, item))
-                    yield done
-                else:
-                    yield self._callers.submit(self._call, function, item)
+                yield self._callers.submit(self._call, function, item)
         except Exception as error:
             # The caller may well stop before it gets here, or meet an earlier error.
             failed: Future[Result] = Future()
@@ -110,6 +99,7 @@ class _Process:
             self._serve(target, others)
 
     def call(self, function: Callable[..., Result], *arguments: object) -> Result:
+        """Call the function in this process, with its copy of the target as first argument."""
         try:
             self._send((function, arguments))
             result: Result
@@ -121,6 +111,7 @@ class _Process:
         return result
 
     def close(self) -> None:
+        """Close the caller's end of the connection."""
         self._reader.close()
         with suppress(OSError):  # It may hold the rest of a call that failed.
             self._writer.close()

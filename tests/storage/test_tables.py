@@ -3,7 +3,6 @@
 import errno
 import hashlib
 import os
-import threading
 from itertools import pairwise
 
 import numpy as np
@@ -11,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tokenmill.storage import tables
-from tokenmill.storage.files import atomic_large
+from tokenmill.storage.files import atomic
 from tokenmill.storage.ragged import Ragged
 
 TEXTS = [f"text {number} " * (number % 7) for number in range(500)]
@@ -52,16 +51,11 @@ def test_an_error_in_any_group_leaves_no_file(tmp_path, monkeypatch, threads, ro
     assert not list(tmp_path.iterdir())
 
 
-def test_a_failed_write_that_only_an_early_sync_hears_of_leaves_no_file(tmp_path, monkeypatch):
-    heard = threading.Event()
+def test_a_failed_write_that_only_the_sync_hears_of_leaves_no_file(tmp_path, monkeypatch):
+    def fail(descriptor):
+        raise OSError(errno.EIO, "Input/output error")
 
-    def fail_once(descriptor):
-        if not heard.is_set():
-            heard.set()
-            raise OSError(errno.EIO, "Input/output error")
-
-    monkeypatch.setattr(os, "fsync", fail_once)
-    with pytest.raises(OSError, match="Input/output"), atomic_large(tmp_path / "large") as file:
-        file.write(bytes(20 << 20))
-        assert heard.wait(30)
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(OSError, match="Input/output"), atomic(tmp_path / "large") as file:
+        file.write(bytes(20))
     assert not list(tmp_path.iterdir())

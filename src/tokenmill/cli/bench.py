@@ -151,7 +151,7 @@ _ROWS: dict[str, tuple[str, Callable[[Any], str]]] = {
 
 
 def _table(results: list[Metrics]) -> str:
-    """A column for each tokenizer."""
+    """Return a column for each tokenizer."""
     rows = [[label, *(show(one[key]) for one in results)] for key, (label, show) in _ROWS.items()]
     first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
     lines = ([label.ljust(first), *map(str.rjust, cells, others)] for label, *cells in rows)
@@ -159,6 +159,7 @@ def _table(results: list[Metrics]) -> str:
 
 
 def machine() -> Metrics:
+    """Describe the processor, the system and the versions of the libraries."""
     cpuinfo = Path("/proc/cpuinfo")
     model = (
         re.search(r"^model name\s*: (.+)", cpuinfo.read_text(), re.M) if cpuinfo.exists() else None
@@ -173,7 +174,7 @@ def machine() -> Metrics:
 
 
 def describe(texts: list[str]) -> Metrics:
-    """The size of the texts, and each kind of character's share of them."""
+    """Return the size of the texts, and each kind of character's share of them."""
     kinds = dict.fromkeys(_KINDS, 0)
     for character, count in Counter("".join(texts)).items():
         kinds[_kind(character)] += count

@@ -46,7 +46,7 @@ def load_tokenizer(source: str, pretokenizer: str | None) -> "Tokenizer":
 
 
 def result_folder(result: Path) -> Path:
-    """The folder of a result that is named by its folder or by its manifest."""
+    """Return the folder of a result that is named by its folder or by its manifest."""
     return result.parent if result.is_file() else result
 
 
@@ -55,7 +55,7 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def read_inputs(arguments: list[str] | None, files: list[Path] | None) -> Iterator[tuple[str, str]]:
-    """Each argument or file as one text, with a name for messages. Line ends stay as they are."""
+    """Yield each argument or file as one text, with a name for messages and its own line ends."""
     for number, argument in enumerate(arguments or [], 1):
         yield f"argument {number}", argument
     for path in files or ([] if arguments else [Path("-")]):
@@ -74,7 +74,7 @@ def read_inputs(arguments: list[str] | None, files: list[Path] | None) -> Iterat
 def read_documents(
     arguments: list[str] | None, files: list[Path] | None, field: str | None
 ) -> Iterator[tuple[str, Iterable[str]]]:
-    """Each argument or file with a name for messages, and its documents as a register reads them.
+    """Yield for each argument or file a name, and its documents as a register would read them.
 
     A pipe has no name that tells its format. It holds JSON with a `field`, and else one text.
     """
@@ -113,7 +113,7 @@ def _piped_documents(text: str, name: str, field: str) -> Iterator[str]:
 
 
 def visible(text: str) -> str:
-    """The text with the control characters escaped that a terminal would act on."""
+    """Return the text with the control characters escaped that a terminal would act on."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 

@@ -59,7 +59,7 @@ def encode(
 
 
 def _coloured(text: str, tokens: list["Token"]) -> str:
-    """The text with its tokens in colour. A character in several takes that of the first."""
+    """Colour the tokens of a text. A character in several tokens takes the colour of the first."""
     if os.environ.get("NO_COLOR"):
         return "|".join(visible(token.text) for token in tokens)
     parts, done = [], 0
@@ -132,7 +132,7 @@ def count(
 
 
 def _count_bins(paths: list[Path]) -> list[tuple[str, int]]:
-    """The ids in each folder, which is a split and a register. Control ids count too."""
+    """Count the ids in each folder, which is a split and a register. Control ids count too."""
     if not paths:
         raise TokenmillError("Name some bins to count, or a tokenizer with --tokenizer.")
     counts: dict[str, int] = {}
@@ -151,7 +151,7 @@ def _bin_files(path: Path) -> list[Path]:
 
 
 def _ids_in(path: Path) -> int:
-    """The number of ids in a bin, from its footer alone, so that terabytes take seconds."""
+    """Count the ids in a bin from its footer alone, so that terabytes take seconds."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 

@@ -52,7 +52,7 @@ class DocumentBatch:
         return [message["role"] for talk in self.conversations for message in talk.messages]
 
     def select(self, chosen: Array) -> "DocumentBatch":
-        """The documents that a boolean mask chooses, without the account of other rows."""
+        """Return the documents that a boolean mask chooses, without the account of other rows."""
         indices = np.flatnonzero(chosen)
         kept = {name: column.take(to_arrow(indices)) for name, column in self.kept.items()}
         if self.turns is None:
@@ -69,7 +69,7 @@ class DocumentBatch:
 
 
 def documents_of(batches: Sequence[DocumentBatch]) -> DocumentBatch:
-    """The documents as one batch, although they may come from several files."""
+    """Join the documents into one batch, although they may come from several files."""
     messages = [np.diff(batch.turns) for batch in batches if batch.turns is not None]
     return DocumentBatch(
         np.concatenate([batch.rows for batch in batches]),
@@ -81,7 +81,7 @@ def documents_of(batches: Sequence[DocumentBatch]) -> DocumentBatch:
 
 
 def rejected_rows(root: Path, register: str) -> dict[str, set[int]]:
-    """By source, the rows that `rejected.jsonl` lists."""
+    """Return for each source the rows that `rejected.jsonl` lists."""
     found: dict[str, set[int]] = {}
     if (path := root / "rejected.jsonl").exists():
         with path.open("rb") as file:

@@ -11,7 +11,7 @@ from tokenmill.corpus import messages as shapes
 from tokenmill.corpus.messages import REASONING, THINK_END, Message
 from tokenmill.corpus.readers import faults
 from tokenmill.corpus.readers.faults import BadRow, Fault
-from tokenmill.corpus.readers.fields import parse_json
+from tokenmill.corpus.readers.fields import parse_json, text_of
 from tokenmill.corpus.source import ReadOptions
 from tokenmill.settings.chat import ASSISTANT
 
@@ -69,16 +69,13 @@ class Conversation(Struct, array_like=True, gc=False):
         return None
 
     def texts(self) -> list[bytes]:
-        """One text a message, with its reasoning and calls: for the sample and the hold-out."""
+        """Return each message's text with its reasoning and calls, for the sample and hold-out."""
         if self.is_plain:
-            try:
-                return [message["content"].encode() for message in self.messages]
-            except UnicodeEncodeError:
-                raise BadRow(faults.SURROGATE) from None
+            return [text_of(message["content"]) for message in self.messages]
         return ["\n".join(texts_in(message)).encode() for message in self.messages]
 
     def identity(self) -> bytes:
-        """Equal for conversations with the same messages, tools, weights and variables."""
+        """Return bytes that are equal if the messages, tools, weights and variables are."""
         said = [
             (m["role"], m["content"] or "", m.get(REASONING), list(map(_call, shapes.calls(m))))
             for m in self.messages
@@ -87,7 +84,7 @@ class Conversation(Struct, array_like=True, gc=False):
 
 
 def texts_in(message: Message) -> list[str]:
-    """A message's reasoning, text, and the name and arguments of each call, where it has them."""
+    """Return a message's reasoning, its text, and the name and arguments of each call."""
     found = [message.get(REASONING), message["content"]]
     for name, arguments in map(_call, shapes.calls(message)):
         found += [name, json.dumps(arguments, ensure_ascii=False)]
@@ -97,7 +94,7 @@ def texts_in(message: Message) -> list[str]:
 def conversation_of(
     row: Mapping[str, object], options: ReadOptions, line: int | None
 ) -> Conversation:
-    """A row's conversation. Its `field` has the messages, or with a `prompt` the response."""
+    """Read a row's conversation. Its `field` has the messages, or with a `prompt` the response."""
     value = row[options.field]
     given, asked = _exchange(value, row, options) if options.prompt else (_listed(value), 0)
     if not given:
@@ -189,7 +186,7 @@ def _fit_to_roles(talk: Conversation, roles: tuple[str, ...]) -> None:
 
 
 def _listed(value: object) -> list[object]:
-    """A table's cell may hold the list as JSON."""
+    """Return the list of messages, which a table's cell may hold as JSON."""
     if isinstance(value, str | bytes):
         cell = shapes.string(value).encode()
         value = parse_json(cell) if cell.lstrip().startswith(b"[") else cell or []
@@ -201,7 +198,7 @@ def _listed(value: object) -> list[object]:
 def _exchange(
     response: object, row: Mapping[str, object], options: ReadOptions
 ) -> tuple[list[object], int]:
-    """The messages of the prompt's fields and the response, and how many are the prompt's."""
+    """Return the messages of the prompt and the response, and how many are the prompt's."""
     if all(name not in row for name in options.prompt):
         raise BadRow(faults.NO_FIELD, options.prompt[0])
     if response is None or all(row.get(name) is None for name in options.prompt):
@@ -222,7 +219,7 @@ def _exchange(
 
 
 def _repeated(whole: list[object], start: list[object], options: ReadOptions) -> int:
-    """How many messages of a response repeat the prompt, as `chosen` does in preference data."""
+    """Count the messages of a response that repeat the prompt, as in preference data."""
     if len(whole) <= len(start):
         return 0
     messages, opening = (shapes.canonical(some, options.roles)[0] for some in (whole, start))
@@ -251,12 +248,12 @@ def _text_or_messages(value: object) -> str | list[object]:
 
 
 def _text(value: object) -> str:
-    """pandas writes a missing text as NaN."""
+    """Return the text. A missing one, which pandas writes as NaN, is empty."""
     return "" if value is None or value != value else shapes.string(value)
 
 
 def _tools(value: object) -> list[Message] | None:
-    """A list or its JSON; `datasets` may also store each tool as JSON."""
+    """Read tools from a list or its JSON. `datasets` may also store each tool as JSON."""
     tools = _decoded(value)
     if not tools:
         return None
@@ -267,7 +264,7 @@ def _tools(value: object) -> list[Message] | None:
 
 
 def _history(value: object) -> list[object]:
-    """Earlier turns: messages, or as LLaMA-Factory writes them, pairs of a question and a reply."""
+    """Read earlier turns: messages, or pairs of a question and a reply as in LLaMA-Factory."""
     turns = _decoded(value) or []
     if not isinstance(turns, list):
         raise BadRow(BAD_HISTORY)
@@ -292,7 +289,7 @@ def _variables(value: object) -> Message:
 
 
 def _decoded(value: object) -> object:
-    """A table's cell may hold a value as JSON."""
+    """Parse the value if it is JSON in a table's cell."""
     if not isinstance(value, str | bytes | float):
         return value
     return parse_json(text.encode()) if (text := _text(value).strip()) else None

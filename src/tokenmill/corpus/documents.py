@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
-from itertools import pairwise, repeat
+from itertools import chain, pairwise, repeat
 from pathlib import Path
 from typing import NamedTuple
 
@@ -147,37 +147,37 @@ class DocumentStream:
 
     def __iter__(self) -> Iterator[Documents]:
         """Yield the documents, parsed in this process."""
-        return self._documents(ProcessPool(None), _unchanged)
+        return chain.from_iterable(self.map(ProcessPool(None), lambda _, found: found))
 
     def texts(self, pool: ProcessPool[DocumentFilter]) -> Iterator[Documents]:
         """Yield the documents that pass the pool's filter, which does not change `fates`.
 
         They are parsed in the pool, and of a conversation only the texts come back.
         """
-        return self._documents(pool, _filtered_texts)
+        return chain.from_iterable(self.map(pool, _filtered_texts))
 
     def map(
         self,
         pool: ProcessPool[Target],
         work: Callable[[Target, list[Documents]], Result],
-        least: int,
+        least: int = 0,
     ) -> Iterator[Result]:
         """Parse `least` bytes or more at a time in the pool, and do the work on them there."""
         function = partial(_parse_and_work, self._selection, self._held_out, work)
-        return self._accounted(pool.map(function, _in_groups(self._work_items(), least)))
+        groups = _in_groups(self._work_items(), least)
+        with ExitStack() as stack:
+            path = self._copy_list
+            copy_list = stack.enter_context(write_table(path, SCHEMA)) if path else None
+            for accounts, results in pool.map(function, groups):
+                for account in accounts:
+                    self._add(account)
+                    if copy_list and account.copies:
+                        append_rows(copy_list, account.copies)
+                yield from results
 
     def sketches(self) -> dict[str, Array]:
         """Return the sketch of distinct documents, and the `keep` fields that had a value."""
         return {"distinct": self._distinct.counters, "filled": np.array(sorted(self._filled), str)}
-
-    def _documents(
-        self, pool: ProcessPool[Target], work: Callable[[Target, list[Documents]], list[Documents]]
-    ) -> Iterator[Documents]:
-        function = partial(_parse_and_work, self._selection, self._held_out, work)
-        for found in self._accounted(
-            pool.map(function, _in_groups(self._work_items(), 0), _is_parsed)
-        ):
-            yield from found
 
     def _work_items(self) -> Iterator[_WorkItem]:
         options = self._selection.options
@@ -189,17 +189,6 @@ class DocumentStream:
                 else reader_of(source.path).read(source, options)
             ):
                 yield _WorkItem(source.name, chunk, *self._removed.among(source.name, chunk.rows))
-
-    def _accounted(self, done: Iterable[tuple[list[_Account], list[Result]]]) -> Iterator[Result]:
-        with ExitStack() as stack:
-            path = self._copy_list
-            copy_list = stack.enter_context(write_table(path, SCHEMA)) if path else None
-            for accounts, results in done:
-                for account in accounts:
-                    self._add(account)
-                    if copy_list and account.copies:
-                        append_rows(copy_list, account.copies)
-                yield from results
 
     def _add(self, account: _Account) -> None:
         self.fates[account.source].update(account.fates)
@@ -228,10 +217,6 @@ def _in_groups(items: Iterable[_WorkItem], least: int) -> Iterator[list[_WorkIte
         raise
     if waiting:
         yield waiting
-
-
-def _is_parsed(items: list[_WorkItem]) -> bool:
-    return all(isinstance(item.chunk, DocumentBatch | None) for item in items)
 
 
 def _parse_and_work(
@@ -279,10 +264,6 @@ def _select(
     filled = {field for field, kept in batch.kept.items() if kept.null_count < len(kept)}
     account = _Account(source, fates, batch.rejected, filled, found, batch.size, copies)
     return account, Documents(source, staying, held_out)
-
-
-def _unchanged(_: None, found: list[Documents]) -> list[Documents]:
-    return found
 
 
 def _filtered_texts(keep: DocumentFilter, found: list[Documents]) -> list[Documents]:

@@ -8,7 +8,7 @@ import msgspec
 
 from tokenmill.corpus.readers import faults
 from tokenmill.corpus.readers.faults import BadRow, Fault
-from tokenmill.corpus.readers.fields import parse_json
+from tokenmill.corpus.readers.fields import parse_json, text_of
 
 # `role` and `content`, which is None only beside `tool_calls`; other keys only with a value.
 Message: TypeAlias = dict[str, Any]
@@ -43,7 +43,7 @@ _MEDIA_KEYS = ("image", "images", "audio", "video")
 
 
 def canonical(given: list[Any], roles: tuple[str, ...]) -> tuple[list[Message], tuple[int, ...]]:
-    """The messages in OpenAI's form, and the places of those that are not to be learned.
+    """Return the messages in OpenAI's form, and the indices of those that are not learned.
 
     `roles` are those that `chat` wraps. Without any, a template decides what a role means.
     """
@@ -64,19 +64,19 @@ def canonical(given: list[Any], roles: tuple[str, ...]) -> tuple[list[Message], 
 
 
 def is_message(value: object) -> bool:
-    """Whether this is a message by its looks: it has a role that data sets use."""
+    """Tell whether this is a message by its looks: it has a role that data sets use."""
     role = value.get("role") or value.get("from") if isinstance(value, dict) else None
     return isinstance(role, str) and role.lower() in (*_USUAL_ROLES, *_ALIASES, _CALLER)
 
 
 def calls(message: Message) -> list[Message]:
-    """A canonical message's tool calls."""
+    """Return the tool calls of a message in OpenAI's form."""
     found: list[Message] = message.get("tool_calls", [])
     return found
 
 
 def arguments_of(function: Message) -> Any:
-    """A call's arguments as a JSON value, also where they are kept as a string."""
+    """Return a call's arguments as a JSON value, also where they are kept as a string."""
     arguments = function["arguments"]
     if not isinstance(arguments, str):
         return arguments
@@ -87,22 +87,14 @@ def arguments_of(function: Message) -> Any:
 
 
 def string(value: object) -> str:
-    """The value as valid Unicode."""
-    try:
-        if isinstance(value, bytes):
-            return value.decode()
-        if isinstance(value, str):
-            value.encode()
-            return value
-    except UnicodeEncodeError:
-        raise BadRow(faults.SURROGATE) from None
-    except UnicodeDecodeError:
-        raise BadRow(faults.UNDECODABLE) from None
-    raise BadRow(faults.NOT_TEXT)
+    """Return the value as valid Unicode, or raise `BadRow`."""
+    if value is None:
+        raise BadRow(faults.NOT_TEXT)
+    return text_of(value).decode()
 
 
 def plain_json(value: object) -> Any:
-    """The value in JSON's own types, so that it is the same from every reader and the spool."""
+    """Convert a value to JSON's own types, so that every reader and the spool give the same."""
     if isinstance(value, dict):
         return {string(key): plain_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -172,7 +164,7 @@ def _role(role: str, known: tuple[str, ...]) -> str:
 
 
 def _content(content: object) -> tuple[str | None, str]:
-    """The text, and the reasoning that parts may hold."""
+    """Return the text, and the reasoning that parts may hold."""
     if isinstance(content, dict) and "type" in content:
         content = [content]
     if not isinstance(content, list):
@@ -183,7 +175,7 @@ def _content(content: object) -> tuple[str | None, str]:
 
 
 def _part(part: object) -> tuple[str, bool]:
-    """A part's text, and whether that is reasoning."""
+    """Return a part's text, and whether that is reasoning."""
     if not isinstance(part, dict):
         if not _is_text(part) and part != "":
             raise BadRow(faults.BAD_MESSAGE)

@@ -99,7 +99,7 @@ class ReadOptions(Struct, frozen=True):
         return list(dict.fromkeys([*self.required_fields, *chat, *self.keep]))
 
     def chat_fields(self, key: str) -> list[str]:
-        """The fields in which to look for the part of a conversation that this key names."""
+        """Return the fields that may hold the part of a conversation that this key names."""
         name, usual = getattr(self, key), CHAT_FIELDS[key]
         names = usual if name == usual[0] else (name,)
         return [name for name in names if name and name != self.field and name not in self.prompt]
@@ -116,6 +116,7 @@ class Part(Struct, frozen=True, omit_defaults=True):
 
 
 def conditions(register: Register) -> tuple[Condition, ...]:
+    """Return each test of the register's `where`."""
     return tuple(
         Condition(field, test, tuple(operand) if isinstance(operand, list) else (operand,))
         for field, tests in register.where.items()
@@ -124,7 +125,7 @@ def conditions(register: Register) -> tuple[Condition, ...]:
 
 
 def value_files(register: Register) -> list[str]:
-    """The files that the register's `not_in` tests read, as written. They are inputs too."""
+    """Return the paths that the register's `not_in` tests read, which are inputs too."""
     return sorted({tests["not_in"] for tests in register.where.values() if "not_in" in tests})
 
 

@@ -36,7 +36,7 @@ class RowFilter:
 
     def mask(self, columns: Mapping[str, Sequence[object]]) -> list[bool] | None:
         """Test many rows. Return None if some may be bad, so that each needs `passes`."""
-        verdicts = [_verdicts(test, columns[field]) for field, test in self._tests]
+        verdicts = [list(map(test, columns[field])) for field, test in self._tests]
         if any(None in found for found in verdicts):
             return None
         return list(map(all, zip(*verdicts, strict=True)))
@@ -63,16 +63,6 @@ def _test_of(condition: Condition, path: str) -> Test:
         return None if None in verdicts and not any(verdicts) else any(verdicts) != negated
 
     return test
-
-
-def _verdicts(test: Test, values: Sequence[object]) -> list[bool | None]:
-    """Test each value. Languages and scores repeat, so each distinct one is tested once."""
-    # Not with booleans, which a set takes for 0 and 1.
-    if set(map(type, values)) <= {str, int, float, type(None)}:
-        distinct = set(values)
-        if 2 * len(distinct) < len(values):
-            return list(map({value: test(value) for value in distinct}.__getitem__, values))
-    return list(map(test, values))
 
 
 def _one_of(*operands: Value) -> Test:

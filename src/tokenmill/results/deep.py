@@ -1,10 +1,10 @@
 """`verify --deep`: the inputs against their hashes, and every bin row against its source text."""
 
 import contextlib
+import json
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -33,27 +33,10 @@ from tokenmill.settings.where import checked_where
 from tokenmill.store import PLAN, Store
 
 
-class _Paths(msgspec.Struct):
-    """The settings of a register that a manifest lacks, because they hold paths."""
-
-    files: tuple[str, ...]
-    exclude: tuple[str, ...] = ()
-    where: dict[str, Any] = {}
-
-
-class _Located(msgspec.Struct):
-    registers: dict[str, _Paths]
-
-
-class _SavedPlan(msgspec.Struct):
-    settings: _Located
-
-
 def mismatches(root: Path, manifest: Manifest, settings_file: Path | None) -> Iterator[str]:
     """Yield a line for each input, bin row or pack row that is not as the manifest says."""
     root = root.absolute()
-    origin = settings_file or _find_input_paths(root)
-    settings = _with_paths(manifest, _read_paths(origin), origin)
+    settings = _with_paths(manifest, settings_file or _find_input_paths(root))
     # Relative paths start where the run did, which is above `results` if there is such a folder.
     is_here = settings_file or root.parent.name != "results"
     folder = Path.cwd() if is_here else root.parents[1]
@@ -87,39 +70,35 @@ def _find_input_paths(root: Path) -> Path:
     raise TokenmillError(f"{root} has no {SETTINGS} to name the inputs. Add --settings FILE.")
 
 
-def _read_paths(file: Path) -> _Located:
-    if file.name != Path(PLAN).name:
-        if PLACEHOLDER in str(given := load_yaml(file)):
-            raise TokenmillError(
-                f"{file}: it does not name the inputs outside the working directory.\n"
-                "Fill in the paths in a copy, and add --settings COPY."
-            )
-        registers = given.get("registers") if isinstance(given, dict) else None
-        checked = parse(registers, dict[str, Register], "registers")
-        return _Located(
-            {
-                name: _Paths(
-                    each.files, each.exclude, checked_where(each.where, f"registers.{name}.where")
-                )
-                for name, each in checked.items()
-            }
+def _read_registers(file: Path) -> dict[str, Register]:
+    """Return the registers of a run's plan or of a settings file."""
+    if file.name == Path(PLAN).name:
+        try:
+            given = json.loads(file.read_bytes())["settings"]["registers"]
+            return msgspec.convert(given, dict[str, Register])
+        except (ValueError, LookupError, TypeError):
+            raise TokenmillError(f"{file} is damaged. Delete it, or add --settings FILE.") from None
+    if PLACEHOLDER in str(given := load_yaml(file)):
+        raise TokenmillError(
+            f"{file}: it does not name the inputs outside the working directory.\n"
+            "Fill in the paths in a copy, and add --settings COPY."
         )
-    try:
-        return msgspec.json.decode(file.read_bytes(), type=_SavedPlan).settings
-    except ValueError:
-        raise TokenmillError(f"{file} is damaged. Delete it, or add --settings FILE.") from None
+    registers = given.get("registers") if isinstance(given, dict) else None
+    return parse(registers, dict[str, Register], "registers")
 
 
-def _with_paths(manifest: Manifest, located: _Located, origin: Path) -> Settings:
+def _with_paths(manifest: Manifest, origin: Path) -> Settings:
+    """Return the manifest's settings, with the keys that it lacks because they hold paths."""
+    located, registers = _read_registers(origin), {}
     try:
         settings = msgspec.convert(manifest.settings, Settings)
     except msgspec.ValidationError as error:
         raise TokenmillError(f"The manifest's settings are damaged ({error}).") from None
-    registers = {}
     for name, register in settings.registers.items():
-        if (now := located.registers.get(name)) is None:
+        if (now := located.get(name)) is None:
             raise TokenmillError(f"{origin}: there is no register {name} in this file.")
-        registers[name] = replace(register, files=now.files, exclude=now.exclude, where=now.where)
+        where = checked_where(now.where, f"registers.{name}.where")
+        registers[name] = replace(register, files=now.files, exclude=now.exclude, where=where)
     return replace(settings, registers=registers)
 
 
@@ -141,7 +120,7 @@ def _rows(
     recorded: dict[str, Input],
     removed: list[Path],
 ) -> Iterator[str]:
-    """One register. Its files are read whole, so a fault in cutting them would show too."""
+    """Check one register. Its files are read whole, so a fault in cutting them would show too."""
     register = settings.registers[name]
     unreadable: dict[str, set[int]] = defaultdict(set)
     stream = DocumentStream(
@@ -206,6 +185,7 @@ class _BinRows:
         self._rest = pq.read_schema(paths[0]).empty_table()
 
     def take(self, count: int) -> pa.Table:
+        """Return the next `count` rows, or as many as are left."""
         while len(self._rest) < count and (group := next(self._groups, None)) is not None:
             self._rest = pa.concat_tables([self._rest, group])
         taken, self._rest = self._rest.slice(0, count), self._rest.slice(count)

@@ -25,13 +25,15 @@ _BYTES, _IDS = 60, 15
 
 
 class Search:
+    """Searches the bins of one result by decoding them with the result's tokenizer."""
+
     def __init__(self, root: Path) -> None:
         self._root, self._manifest = root, Manifest.load(root)
         self._settings = msgspec.convert(self._manifest.settings, Settings)
         self._encoder = Encoder(Definition.load(root / "tokenizer"))
 
     def find(self, wanted: str | int) -> Iterator[dict[str, Any]]:
-        """Each document that holds it: its place, its kept columns and an excerpt."""
+        """Yield the place, the kept columns and an excerpt of each document that matches."""
         if isinstance(wanted, int):
             check_range(np.array([wanted]), self._encoder.definition.vocab_size)
         else:
@@ -55,7 +57,7 @@ class Search:
                     yield place | {"kept": found, "excerpt": excerpt}
 
     def _pattern(self, phrase: str) -> re.Pattern[bytes]:
-        """A lossy tokenizer gives the bins' text back changed, so look for that form too."""
+        """Match the phrase as typed, and as a lossy tokenizer would give it back."""
         typed = Ragged.from_bytes([utf8(phrase)])
         if not len(typed.values):
             raise TokenmillError("The phrase is empty.")
@@ -64,7 +66,7 @@ class Search:
         return re.compile(b"|".join(map(re.escape, sorted(forms - {b""}))))
 
     def _texts(self, ids: Ragged, register: str) -> Ragged:
-        """A conversation shows its control tokens. A document does not, and is in its own order."""
+        """Decode the rows. Only conversations show control tokens, and FIM is undone."""
         settings, specials = self._settings.registers[register], self._encoder.definition.specials
         if settings.kind == "chat":
             return self._encoder.decode(ids)
@@ -102,4 +104,4 @@ def _row_groups(path: Path) -> Iterator[pa.Table]:
             for index in range(file.num_row_groups):
                 yield file.read_row_group(index).combine_chunks()
     except (OSError, pa.ArrowInvalid):
-        raise TokenmillError(f"{path}: missing or damaged. Run again to mend it.") from None
+        raise TokenmillError(f"{path}: missing or damaged. Run again to fix it.") from None

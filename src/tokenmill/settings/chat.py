@@ -29,7 +29,7 @@ Chat: TypeAlias = Roles | str | None
 
 
 def default_chat() -> Roles:
-    """The roles that go with the default special tokens."""
+    """Return the roles that go with the default special tokens."""
     return {
         "system": Wrapper(before="<|doc|>"),
         "user": Wrapper(before="<|user|>"),
@@ -38,7 +38,7 @@ def default_chat() -> Roles:
 
 
 def chat_setting(given: object) -> Chat:
-    """The `chat` setting, from what YAML or a caller gives."""
+    """Return the `chat` setting, from what YAML or a caller gives."""
     if given is None:
         return None
     if isinstance(given, Mapping):
@@ -55,7 +55,7 @@ def chat_setting(given: object) -> Chat:
 
 
 def is_learned(role: str, wrapper: Wrapper) -> bool:
-    """Whether a model learns to write this role's text and `after`."""
+    """Tell whether a model learns to write this role's text and `after`."""
     return role == ASSISTANT if wrapper.learn is None else wrapper.learn
 
 

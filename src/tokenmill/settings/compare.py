@@ -19,7 +19,7 @@ Keys = Mapping[str, Any]
 
 
 def expand_compare(given: Keys) -> Keys:
-    """The settings with each compared tokenizer spelt out under an id of its own."""
+    """Return the settings with each compared tokenizer spelt out under an id of its own."""
     main, entries = _parts(given)
     found = [each for name, keys in entries.items() for each in _spelt_out(name, keys, main)]
     if main.get("extend") is not None and main.get("from") is not None:
@@ -33,7 +33,7 @@ def expand_compare(given: Keys) -> Keys:
 
 
 def _parts(given: Keys) -> tuple[Keys, Keys]:
-    """The main tokenizer's keys and the compared ones. `parse` reports those of a wrong shape."""
+    """Return the keys of `tokenizer` and of `compare`. `parse` reports those of a wrong shape."""
     parts = (
         [given.get(key) for key in ("tokenizer", "compare")] if _is_keys(given) and given else []
     )
@@ -46,7 +46,7 @@ def _is_keys(value: object) -> bool:
 
 
 def _spelt_out(name: str, keys: Any, main: Keys) -> Iterator[tuple[str, Any]]:
-    """Each tokenizer of one entry under `compare`, with its id and the keys that it inherits."""
+    """Yield each tokenizer of one entry under `compare`, with its id and inherited keys."""
     if not _is_keys(keys):
         yield name, keys
         return
@@ -75,7 +75,7 @@ def _spelt_out(name: str, keys: Any, main: Keys) -> Iterator[tuple[str, Any]]:
 
 
 def _inherited(main: Keys, own: Keys) -> dict[str, Any]:
-    """The main tokenizer's keys, less those that the compared one's own keys rule out."""
+    """Return the main tokenizer's keys, less those that the compared one's own keys rule out."""
     given = {key for key, value in own.items() if value is not None}
     dropped: set[str] = set()
     if "pattern" in given:
@@ -107,7 +107,7 @@ def _inherited(main: Keys, own: Keys) -> dict[str, Any]:
 
 
 def _ruled_out(model: object, keys: Keys) -> set[str]:
-    """Those of the keys whose values this model cannot take."""
+    """Return those of the keys whose values this model cannot take."""
     name, strategy = _word(model or "bpe"), _word(keys.get("strategy") or "bpe")
     kind = KINDS.get(name, KINDS["bpe"])
     clashes = {
@@ -129,7 +129,7 @@ def _as_list(value: object) -> list[object]:
 
 
 def _label(key: str, place: int, value: object) -> str:
-    """A swept value as part of an id. A regex gives its place in the list."""
+    """Return a swept value as part of an id. A regex gives its place in the list."""
     if key == "pattern":
         return str(place)
     text = "none" if value is None else str(value).lower() if type(value) is bool else str(value)

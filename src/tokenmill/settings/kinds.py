@@ -21,13 +21,13 @@ class Cost(NamedTuple):
 
 
 def counting_cost(megabytes: int) -> Cost:
-    """The cost of counting the pre-tokens of a sample of this size."""
+    """Return the cost of counting the pre-tokens of a sample of this size."""
     threads = min(1 + megabytes // 8, 32)
     return Cost(threads, _table_mb(megabytes) + 50 * threads, 2 + megabytes // 60)
 
 
 def library_cost(megabytes: int) -> Cost:
-    """The cost of training in `tokenizers` on a sample of this size."""
+    """Return the cost of training in `tokenizers` on a sample of this size."""
     return Cost(counting_cost(megabytes).threads, 6 * _table_mb(megabytes) - 1500, 2 + megabytes)
 
 
@@ -46,7 +46,7 @@ def _parity(megabytes: int) -> Cost:
 
 
 def extension_cost(megabytes: int) -> Cost:
-    """The cost of `extend` on a sample of this size."""
+    """Return the cost of `extend` on a sample of this size."""
     return Cost(counting_cost(megabytes).threads, 3 * _table_mb(megabytes), 6 + megabytes // 4)
 
 
@@ -56,7 +56,7 @@ def _unigram(megabytes: int) -> Cost:
 
 
 def _table_mb(megabytes: int) -> int:
-    """The memory of the distinct pre-tokens, which grow more slowly than the text."""
+    """Return the memory of the distinct pre-tokens, which grow more slowly than the text."""
     return 400 + int(8 * megabytes**0.7)
 
 

@@ -22,19 +22,27 @@ from tokenmill.settings.types import MB, Engine, Export, Seed, Size, Text
 
 
 class SampleSettings(Struct, frozen=True, kw_only=True):
+    """The keys under `sample`."""
+
     order: Literal["sorted", "hashed"] = "sorted"
 
 
 class BinSettings(Struct, frozen=True, kw_only=True):
+    """The keys under `bins`."""
+
     shard_size: Size = 256 * MB
 
 
 class ReportSettings(Struct, frozen=True, kw_only=True):
+    """The keys under `report`."""
+
     excerpts: bool = True
     lab: bool = True
 
 
 class Settings(Struct, frozen=True, kw_only=True):
+    """All the settings of a recipe. `settings_from` makes them from what YAML gives."""
+
     name: Text
     registers: dict[str, Register]
     seed: Seed = 42
@@ -78,6 +86,7 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     @property
     def trains(self) -> bool:
+        """Whether any tokenizer learns from the corpus."""
         return any(tokenizer.needs_sample for tokenizer in self.tokenizers.values())
 
     @property
@@ -94,6 +103,7 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
 
 
 def settings_from(given: Mapping[str, Any]) -> Settings:
+    """Check the settings, and fill in the defaults that follow from other keys."""
     given = expand_compare(given)
     settings = parse({**given, "chat": None}, Settings)
     _check_names([settings.name], "name")

@@ -32,7 +32,7 @@ class Pack(Struct, frozen=True, kw_only=True):
 def checked_packs(
     packs: Mapping[str, Pack], registers: Mapping[str, Register], seed: int
 ) -> dict[str, Pack]:
-    """The packs in the order of their names, each with its mode and seed."""
+    """Return the packs in the order of their names, each with its mode and seed."""
     checked = {}
     for name, pack in sorted(packs.items()):
         _check_mix(name, pack, registers)
@@ -46,7 +46,7 @@ def checked_packs(
 
 
 def chain(name: str, packs: Mapping[str, Pack]) -> list[str]:
-    """This pack, the one that it comes `after`, and so on back to the first."""
+    """Return this pack, the one that it comes `after`, and so on back to the first."""
     names = [name]
     while (earlier := packs[names[-1]].after) is not None:
         if earlier not in packs:
@@ -62,13 +62,13 @@ def chain(name: str, packs: Mapping[str, Pack]) -> list[str]:
 
 
 def trained_registers(pack: Pack, registers: Mapping[str, Register]) -> list[str]:
-    """The registers of a pack's training split."""
+    """Return the registers of a pack's training split."""
     texts = (name for name, each in registers.items() if (each.kind, each.use) == ("text", "train"))
     return sorted(pack.mix or texts)
 
 
 def packed_registers(pack: Pack, registers: Mapping[str, Register]) -> list[str]:
-    """The registers of both splits, in the order that numbers their sources.
+    """Return the registers of both splits, in the order that numbers their sources.
 
     Validation registers come last, so that adding one changes no training row.
     """
@@ -84,7 +84,7 @@ def pack_mode(pack: Pack, registers: Mapping[str, Register], split: str = "train
 
 
 def _seed(name: str, packs: Mapping[str, Pack], default: int) -> int:
-    """The seed of the chain's first pack, since a later one goes on in the same order."""
+    """Return the seed of the chain's first pack, since a later one goes on in the same order."""
     first = chain(name, packs)[-1]
     seed = default if (own := packs[first].seed) is None else own
     if packs[name].seed not in (None, seed):

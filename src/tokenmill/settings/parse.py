@@ -16,7 +16,7 @@ _MOST_FROM_ALIASES = 10**6  # characters
 
 
 def load_yaml(path: Path) -> Any:
-    """Unlike YAML libraries, refuses a repeated key: it would drop a register unnoticed."""
+    """Read a YAML file. A repeated key is refused, since it would drop a register unnoticed."""
     import yaml
 
     try:
@@ -65,21 +65,24 @@ def _checked_size(node: Any, path: Path, most: int, sizes: dict[int, int], key: 
 
 
 def parse(value: object, kind: type[Typed], key: str = "") -> Typed:
+    """Convert what YAML gives to this type. `key` names the value in errors."""
     return msgspec.convert(_tidy(value, inspect.type_info(kind), key), kind)
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
+    """Return the choice that is most like a misspelt word."""
     return difflib.get_close_matches(word.lower(), list(choices), n=1, cutoff=0)[0]
 
 
 def refuse_keys(given: Mapping[str, Any], keys: Collection[str], key: str, why: str) -> None:
+    """Raise an error that gives the reason `why` if one of the keys has a value."""
     for name in keys:
         if given.get(name) is not None:
             raise TokenmillError(f"{key}.{name}: this key {why}. Remove it.")
 
 
 def _tidy(value: Any, kind: Any, key: str) -> Any:
-    """The value in the one spelling that `msgspec` takes."""
+    """Return the value in the one spelling that `msgspec` takes."""
     match kind:
         case inspect.UnionType():
             return _tidy(value, kind.types[0], key)
@@ -157,7 +160,7 @@ def _number(value: object, kind: Any, key: str) -> float:
     whole = isinstance(kind, inspect.IntType)
     bounds = {"at least": kind.ge, "above": kind.gt, "below": kind.lt}
     limits = " and ".join(f"{word} {at:,}" for word, at in bounds.items() if at is not None)
-    error = _wrong(key, value, f"a {'whole ' * whole}number, {limits}")
+    error = _wrong(key, value, f"{'a whole number' if whole else 'a number'}, {limits}")
     try:
         number = int(str(value)) if whole else float(str(value))
     except ValueError:

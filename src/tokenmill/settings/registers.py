@@ -60,7 +60,7 @@ class Register(Struct, frozen=True, kw_only=True):
 
 
 def checked_register(register: Register, given: Mapping[str, Any], name: str) -> Register:
-    """The register with the defaults that follow from its other keys, or an error."""
+    """Return the register with the defaults that follow from its other keys, or an error."""
     key = f"registers.{name}"
     _check_origin(register, given, key)
     _check_reading(register, key)

@@ -99,12 +99,12 @@ class TokenizerSettings(Struct, frozen=True, kw_only=True):
         return any((self.extend, self.new_special_tokens, added, self.reserved, self.multiple_of))
 
     def with_usual_tokens(self) -> "TokenizerSettings":
-        """A trained tokenizer's settings, with the default `eos` and `pad` if it will have them."""
+        """Fill in the default `eos` and `pad`, if the trained tokenizer will have them."""
         eos, pad = (token if token in self.specials else None for token in (EOS, PAD))
         return replace(self, eos=self.eos or eos, pad=self.pad or pad)
 
     def trains_in_library(self, engine: Engine) -> bool:
-        """Whether `tokenizers` does the training: it must be asked for, and give our answer."""
+        """Tell whether `tokenizers` trains it, which it must be asked to and able to do."""
         plain = self.strategy == "bpe" and self.pattern is None
         return engine == "reference" and self.kind.in_library and plain
 
@@ -138,13 +138,13 @@ def tokenizer_settings(
 
 
 def base_keys(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Of the keys beside `from`, those that say what the tokenizer was before it grew."""
+    """Return the keys beside `from` that say what the tokenizer was before it grew."""
     bare = (*_SPLIT, "special_tokens", "added_tokens") if _is_bare(str(given["from"])) else ()
     return {key: given[key] for key in ("from", "revision", *bare) if key in given}
 
 
 def steers(group: bytes) -> bool:
-    """Whether parity steers by this group of translations. The other half is for the report."""
+    """Tell whether parity steers by this group of translations. The rest is for the report."""
     return xxh3_64_intdigest(group) % 2 == 0
 
 
@@ -155,13 +155,13 @@ def require_special(token: str | None, specials: Collection[str], key: str) -> N
 
 
 def list_specials(specials: Collection[str]) -> str:
-    """A sentence for an error message that lists the special tokens."""
+    """Return a sentence for an error message that lists the special tokens."""
     shown = listing(specials, 30)
     return f"The tokenizer's special tokens are {shown}." if specials else "The tokenizer has none."
 
 
 def _is_bare(origin: str) -> bool:
-    """Whether `from` names only a vocabulary, and the settings say the rest."""
+    """Tell whether `from` names only a vocabulary, and the settings say the rest."""
     return kind_of(origin) in ("vocab", "ranks")
 
 

@@ -35,7 +35,7 @@ EXAMPLES = {"size": "400 MB, 1.5 GiB or 1_000_000", "count": "2048, 500M or 30B"
 
 
 def amount(value: object, kind: str) -> int | None:
-    """None if `value` is no `size` or `count`, whichever `kind` asks for."""
+    """Read a `size` or a `count`, as `kind` says. Return None if the value is not one."""
     match = _NUMBER.fullmatch(" ".join(str(value).lower().split()))
     if not match or match[2] not in _UNITS[kind]:
         return None
@@ -45,6 +45,7 @@ def amount(value: object, kind: str) -> int | None:
 
 
 def show_size(size: float) -> str:
+    """Write a number of bytes with its unit, as in "1.5 GB"."""
     for unit in ("B", "kB", "MB", "GB"):
         if size < 999.5:
             return f"{size:.3g} {unit}"

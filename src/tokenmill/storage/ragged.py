@@ -11,21 +11,23 @@ Array = NDArray[Any]
 
 
 def id_dtype(vocab_size: int) -> np.dtype[np.unsignedinteger]:
+    """Return the narrowest type that holds every id of such a vocabulary."""
     return np.dtype(np.uint16 if vocab_size <= 1 << 16 else np.uint32)
 
 
 def offsets_of(lengths: ArrayLike) -> NDArray[np.int64]:
+    """Return where each row of these lengths starts, and where the last one ends."""
     return np.concatenate([np.zeros(1, np.int64), np.cumsum(lengths, dtype=np.int64)])
 
 
 def to_arrow(values: Array) -> pa.Array:
-    """Like `pa.array`, which would import pandas and double a job's start-up time."""
+    """Wrap an array for Arrow. `pa.array` would import pandas, and double the start-up time."""
     buffer = pa.py_buffer(np.ascontiguousarray(values))
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
 
 
 def to_numpy(array: pa.Array) -> Array:
-    """A view of an Arrow array of integers without nulls, again without pandas."""
+    """View an Arrow array of integers without nulls, and do not import pandas for it."""
     return np.from_dlpack(array)
 
 
@@ -40,16 +42,18 @@ class Ragged(NamedTuple):
 
     @classmethod
     def from_bytes(cls, rows: Sequence[bytes]) -> "Ragged":
+        """Make a row of each byte string."""
         lengths = np.fromiter(map(len, rows), np.int64, len(rows))
         return cls(np.frombuffer(b"".join(rows), np.uint8), offsets_of(lengths))
 
     @classmethod
     def from_texts(cls, texts: Sequence[str]) -> "Ragged":
+        """Make a row of each text's UTF-8."""
         return cls.from_bytes([text.encode() for text in texts])
 
     @classmethod
     def from_arrow(cls, array: pa.Array) -> "Ragged":
-        """A view of a string, large_string or list array that has no nulls."""
+        """View a string, large_string or list array that has no nulls."""
         wide = pa.types.is_large_string(array.type) or pa.types.is_large_list(array.type)
         buffers = array.buffers()
         offsets = np.frombuffer(buffers[1], np.uint8)
@@ -64,6 +68,7 @@ class Ragged(NamedTuple):
 
     @classmethod
     def concatenate(cls, parts: Sequence["Ragged"]) -> "Ragged":
+        """Join the rows of one or more parts."""
         if len(parts) == 1:
             return parts[0]
         lengths = np.concatenate([part.lengths for part in parts])
@@ -71,21 +76,25 @@ class Ragged(NamedTuple):
 
     @property
     def rows(self) -> int:
+        """The number of rows."""
         return len(self.offsets) - 1
 
     @property
     def lengths(self) -> NDArray[np.int64]:
+        """The number of values in each row."""
         return np.diff(self.offsets)
 
     def row(self, index: int) -> Array:
+        """Return a view of one row."""
         return self.values[self.offsets[index] : self.offsets[index + 1]]
 
     def slice(self, start: int, stop: int) -> "Ragged":
+        """Return a view of the rows from `start` to before `stop`."""
         offsets = self.offsets[start : stop + 1]
         return Ragged(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
 
     def take(self, indices: Array) -> "Ragged":
-        """These rows, in this order. Neighbours are copied together."""
+        """Return these rows, in this order. Neighbours are copied together."""
         if not len(indices):
             return self.slice(0, 0)
         starts, stops = self.offsets[indices], self.offsets[indices + 1]
@@ -100,17 +109,21 @@ class Ragged(NamedTuple):
         return Ragged(values, offsets_of(stops - starts))
 
     def views(self) -> list[memoryview]:
+        """Return a view of each row."""
         view, offsets = self.values.data, self.offsets.tolist()
         return [view[offsets[index] : offsets[index + 1]] for index in range(self.rows)]
 
     def texts(self) -> list[str]:
+        """Decode each row as UTF-8."""
         return [str(view, "utf-8") for view in self.views()]
 
     def to_strings(self) -> pa.Array:
+        """View the rows as an Arrow array of strings."""
         buffers = [None, pa.py_buffer(self._narrow_offsets()), pa.py_buffer(self.values)]
         return pa.Array.from_buffers(pa.string(), self.rows, buffers)
 
     def to_lists(self) -> pa.Array:
+        """View the rows as an Arrow array of lists."""
         return pa.ListArray.from_arrays(to_arrow(self._narrow_offsets()), to_arrow(self.values))
 
     def _narrow_offsets(self) -> Array:

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tokenmill.storage.files import atomic_large
+from tokenmill.storage.files import atomic
 from tokenmill.storage.ragged import Array, Ragged, to_arrow, to_numpy
 
 # A row group ends with the row that reaches either limit. Both are part of the file format.
@@ -32,6 +32,7 @@ SAMPLE = pa.schema([("text", pa.string()), *_ORIGIN])
 
 
 def bin_schema(ids: np.dtype[Any], *, masks: bool, kept: Sequence[str] = ()) -> pa.Schema:
+    """Return the schema of a bin with this type of ids and these kept columns."""
     fields = [("input_ids", pa.list_(pa.from_numpy_dtype(ids)))]
     if masks:
         fields.append(("assistant_masks", pa.list_(pa.uint8())))
@@ -39,6 +40,7 @@ def bin_schema(ids: np.dtype[Any], *, masks: bool, kept: Sequence[str] = ()) -> 
 
 
 def repeated(text: str, count: int) -> Ragged:
+    """Make a column that has this text in each of `count` rows."""
     data = text.encode()
     return Ragged(np.frombuffer(data * count, np.uint8), np.arange(count + 1) * len(data))
 
@@ -50,6 +52,7 @@ class ContentHash:
         self._columns = [(name, hashlib.sha256(), hashlib.sha256()) for name in names]
 
     def update(self, columns: Sequence[Column]) -> None:
+        """Hash further rows."""
         for (_, lengths, values), column in zip(self._columns, columns, strict=True):
             if isinstance(column, pa.Array):
                 present, sizes = Ragged.from_arrow(column.drop_null()), np.full(len(column), -1)
@@ -62,34 +65,15 @@ class ContentHash:
             values.update(np.ascontiguousarray(column).data)
 
     def hexdigest(self) -> str:
+        """Return the hash of the rows so far."""
         lines = (f"{name} {a.hexdigest()} {b.hexdigest()}\n" for name, a, b in self._columns)
         return hashlib.sha256("".join(lines).encode()).hexdigest()
-
-
-class _Stage:
-    """Does one thing at a time: on a thread while the caller goes on, if it is given some."""
-
-    def __init__(self, threads: Executor | None) -> None:
-        self._threads = threads
-        self._running: Future[None] | None = None
-
-    def run(self, function: Callable[..., None], *arguments: Any) -> None:
-        self.wait()
-        if self._threads:
-            self._running = self._threads.submit(function, *arguments)
-        else:
-            function(*arguments)
-
-    def wait(self) -> None:
-        """Also raises the thread's error."""
-        if self._running:
-            self._running.result()
 
 
 class TableWriter:
     """Takes columns in the schema's order. The first one is ragged and sizes the row groups.
 
-    With `threads`, one stores a group and two hash the last, while the caller makes the next.
+    With a `thread`, that stores and hashes a group while the caller makes the next.
     `content` and `sha256`, which is of the file, are whole after `finish`.
     """
 
@@ -97,17 +81,18 @@ class TableWriter:
         self,
         file: BinaryIO,
         sink: pq.ParquetWriter,
-        threads: Executor | None,
+        thread: Executor | None,
         on_group: GroupHook | None,
     ) -> None:
         self._file, self._sink, self._on_group = file, sink, on_group
-        self._stages = [_Stage(threads) for _ in range(3)]
-        self._storing, self._noting, self._hashing = self._stages
+        self._thread = thread
+        self._storing: Future[None] | None = None
         self._pending: list[Sequence[Column]] = []
         self._values = self._rows = self._hashed = 0
         self.content, self.sha256 = ContentHash(sink.schema.names), hashlib.sha256()
 
     def write(self, first: Ragged, *others: Column) -> None:
+        """Add rows, and store each row group that they fill."""
         start = 0
         while start < first.rows:
             full = first.offsets[start] + GROUP_VALUES - self._values
@@ -121,17 +106,23 @@ class TableWriter:
             start = stop
 
     def finish(self) -> None:
+        """Store the last row group, and complete the file."""
         # `datasets` cannot open a file with an empty row group.
         if self._rows:
             self._end_group()
-        for stage in self._stages:
-            stage.wait()
+        if self._storing:
+            self._storing.result()
         self._sink.close()
         self._file.flush()
         self._hash_file()
 
     def _end_group(self) -> None:
-        self._storing.run(self._store, self._pending, self._rows)
+        if self._storing:
+            self._storing.result()  # This also raises the thread's error.
+        if self._thread:
+            self._storing = self._thread.submit(self._store, self._pending, self._rows)
+        else:
+            self._store(self._pending, self._rows)
         self._pending, self._values, self._rows = [], 0, 0
 
     def _store(self, batches: list[Sequence[Column]], rows: int) -> None:
@@ -139,16 +130,13 @@ class TableWriter:
         schema = self._sink.schema
         arrays = list(map(_to_arrow, columns, schema.types))
         self._sink.write_table(pa.Table.from_arrays(arrays, schema=schema), rows)
-        self._noting.run(self._note, columns)
-        self._hashing.run(self._hash_file)
-
-    def _note(self, columns: Sequence[Column]) -> None:
+        self._hash_file()
         self.content.update(columns)
         if self._on_group:
             self._on_group(columns)
 
     def _hash_file(self) -> None:
-        """As far as it has come. Parquet is only ever appended to."""
+        """Hash the bytes that the file has gained. Parquet is only ever appended to."""
         while data := os.pread(self._file.fileno(), 1 << 18, self._hashed):
             self.sha256.update(data)
             self._hashed += len(data)
@@ -163,33 +151,36 @@ def write_table(
     threads: int = 1,
     on_group: GroupHook | None = None,
 ) -> Iterator[TableWriter]:
+    """Yield a writer of a Parquet file, which appears only once the block has ended well."""
     # Plain values under zstd are small, and every reader that we know opens them.
     options = {"compression": "zstd", "compression_level": 1} if compress else {"compression": None}
     with (
-        atomic_large(path) as file,
+        atomic(path, "w+b") as file,
         pq.ParquetWriter(
             file, schema, use_dictionary=False, write_statistics=False, **options
         ) as sink,
-        ThreadPoolExecutor(3) as helpers,
+        ThreadPoolExecutor(1) as thread,
     ):
-        writer = TableWriter(file, sink, helpers if threads > 1 else None, on_group)
+        writer = TableWriter(file, sink, thread if threads > 1 else None, on_group)
         yield writer
         writer.finish()
 
 
 def read_table(path: Path, names: Sequence[str] | None = None) -> Iterator[list[Column]]:
-    """The named columns of a file that `write_table` made, a row group at a time."""
+    """Yield the named columns of a file that `write_table` made, a row group at a time."""
     with pq.ParquetFile(path) as file:
         for index in range(file.num_row_groups):
             yield read_group(file, index, names)
 
 
 def read_group(file: pq.ParquetFile, index: int, names: Sequence[str] | None) -> list[Column]:
+    """Return the named columns of one row group."""
     group = file.read_row_group(index, names, use_threads=False)
     return [_from_arrow(column.chunk(0)) for column in group.combine_chunks().columns]
 
 
 def content_sha256(path: Path) -> str:
+    """Return the `ContentHash` of a Parquet file's rows."""
     content = ContentHash(pq.read_schema(path).names)
     for columns in read_table(path):
         content.update(columns)

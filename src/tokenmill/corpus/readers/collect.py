@@ -94,33 +94,24 @@ class Collector:
         return bool(texts)
 
     def add_texts(self, texts: list[bytes], columns: Columns) -> bool:
-        """Take many rows with valid texts at once. If one is bad, take none and return False."""
-        if (chosen := self._choose(texts, columns)) is None:
-            return False
+        """Take many rows with valid texts at once. If one is bad, take none and return False.
+
+        This spares short rows several Python calls each.
+        """
+        chosen: Sequence[object] = texts
+        if self._filter:
+            if (passes := self._filter.mask(columns)) is None:
+                return False
+            self._filtered += passes.count(False)
+            chosen = list(map(all, zip(passes, texts, strict=True)))
         documents = list(compress(texts, chosen))
         self._texts += documents
         self._size += sum(map(len, documents))
-        return True
-
-    def batch_of(self, texts: Ragged, columns: Columns) -> DocumentBatch | None:
-        """Like `add_texts`, but make a batch without copying the texts. Call `flush` first."""
-        if self._choose(texts.lengths.tolist(), columns) is None:
-            return None
-        return self._batch(texts.take(np.array(self._rows, np.int64) - self._first))
-
-    def _choose(self, texts: Sequence[object], columns: Columns) -> Sequence[object] | None:
-        """Number many rows, and return a mask of the documents, or None if a row may be bad."""
-        chosen = texts
-        if self._filter:
-            if (passes := self._filter.mask(columns)) is None:
-                return None
-            self._filtered += passes.count(False)
-            chosen = list(map(all, zip(passes, texts, strict=True)))
         self._rows += compress(count(self.row), chosen)
         for name, values in self._kept.items():
             values += compress(columns[name], chosen)
         self.row += len(texts)
-        return chosen
+        return True
 
     def reject(self, bad: BadRow, line: int | None) -> None:
         """Count the next row as rejected, or stop the run, as `on_bad_row` says."""
@@ -133,14 +124,12 @@ class Collector:
 
     def flush(self) -> Iterator[DocumentBatch]:
         """Yield the rows since the last flush as one batch, if there are any."""
-        if self.row > self._first:
-            yield self._batch(Ragged.from_bytes(self._texts))
-
-    def _batch(self, texts: Ragged) -> DocumentBatch:
+        if self.row == self._first:
+            return
         lengths = [len(talk.messages) for talk in self._conversations]
         batch = DocumentBatch(
             np.array(self._rows, np.int64),
-            texts,
+            Ragged.from_bytes(self._texts),
             offsets_of(lengths) if self.options.kind == "chat" else None,
             self._conversations,
             rejected=self._rejected,
@@ -149,4 +138,4 @@ class Collector:
         )
         batch.empty = self.row - self._first - batch.rows_read
         self._clear()
-        return batch
+        yield batch

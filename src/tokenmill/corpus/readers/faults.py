@@ -61,7 +61,7 @@ class BadRow(Exception):
 
 
 def unclear_end(path: str, line: int, problem: str) -> TokenmillError:
-    """The error for a bad row whose end is hidden, so that skipping it could swallow others."""
+    """Make the error for a bad row whose end is hidden, so that skipping could swallow others."""
     return TokenmillError(
         f"{path}, line {line}: {problem}.\n"
         "Fix it: where the next row starts is unclear, so it cannot be skipped."

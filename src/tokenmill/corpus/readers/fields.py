@@ -17,7 +17,7 @@ from tokenmill.corpus.readers import faults
 from tokenmill.corpus.readers.faults import BadRow
 from tokenmill.corpus.source import ReadOptions
 from tokenmill.settings.where import parse_number
-from tokenmill.storage.ragged import Ragged, offsets_of
+from tokenmill.storage.ragged import Ragged
 
 
 def paths(field: str, options: ReadOptions) -> list[list[str]]:
@@ -106,15 +106,8 @@ def as_number(value: object) -> int | float | None:
 
 def string_column(values: Sequence[Any]) -> pa.Array:
     """Make an Arrow string column of the values. `pa.array` would import pandas."""
-    kinds = set(map(type, values))
-    if kinds <= {str} or kinds == {int}:
-        # Most ids and URLs: no null, and as many bytes as characters.
-        plain = list(map(str, values))
-        if (joined := "".join(plain)).isascii():
-            offsets = offsets_of(np.fromiter(map(len, plain), np.int64, len(plain)))
-            return Ragged(np.frombuffer(joined.encode(), np.uint8), offsets).to_strings()
     texts = list(map(as_text, values))
-    if bytes in kinds:
+    if bytes in map(type, values):
         # These are the cells of a CSV file, which spells null as an empty one.
         texts = [text or None for text in texts]
     valid = np.fromiter(map(is_not, texts, repeat(None)), bool, len(texts))

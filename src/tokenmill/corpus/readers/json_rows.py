@@ -4,8 +4,6 @@ import io
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import lru_cache
-from itertools import repeat
 from operator import sub
 from typing import Any
 
@@ -18,8 +16,8 @@ from tokenmill.corpus.readers.collect import Collector
 from tokenmill.corpus.readers.faults import BadRow, Fault
 from tokenmill.corpus.readers.fields import MAX_DEPTH, parse_json, too_deep_around
 from tokenmill.corpus.readers.streams import Block, Record
-from tokenmill.corpus.source import ReadOptions
 
+_decode = msgspec.json.Decoder(dict).decode
 # After these, the standard library's more forgiving parser decides.
 _FAST_PARSER_ERRORS = (msgspec.DecodeError, UnicodeError, RecursionError)
 
@@ -37,7 +35,6 @@ class RowParser:
         self.out, self._row_start, self.strings = out, row_start, strings
         self._field = out.options.field
         self._paths = {name: fields.paths(name, out.options) for name in out.options.fields}
-        self._fast = _fast_parser(out.options)
         self.unseen = out.options.required_fields
         self._names: list[str] | None = None  # of the first row that lacked a required field
 
@@ -70,7 +67,7 @@ class RowParser:
             return 1
         lines, columns = list(io.BytesIO(block)), None
         with suppress(*_FAST_PARSER_ERRORS):
-            columns = self._fast.columns(lines)
+            columns = self._columns(lines)
         if columns is None:
             for number, data in enumerate(lines, line):
                 self._add_row(data, number)
@@ -78,6 +75,16 @@ class RowParser:
             for index, values in enumerate(zip(*columns.values(), strict=True)):
                 self._add_row(lines[index], line + index, values)
         return len(lines)
+
+    def _columns(self, lines: list[bytes]) -> dict[str, list[Any]]:
+        """Parse the lines with msgspec. Return for each field every record's value, or UNSET."""
+        records = list(map(_decode, lines))
+        return {
+            name: [record.get(name, UNSET) for record in records]
+            if paths == [[name]]
+            else [fields.find(record, paths) for record in records]
+            for name, paths in self._paths.items()
+        }
 
     def _add_texts(self, block: list[bytes], columns: dict[str, list[Any]]) -> bool:
         """Add a block's rows at once, or return False unless all of them are good text."""
@@ -117,7 +124,7 @@ class RowParser:
 
     def _parse(self, data: bytes, line: int, values: Iterable[Any] | None) -> dict[str, object]:
         try:
-            values = values or [column[0] for column in self._fast.columns([data]).values()]
+            values = values or [column[0] for column in self._columns([data]).values()]
         except _FAST_PARSER_ERRORS:
             values = self._parse_slowly(data, line)
         pairs = zip(self._paths, values, strict=True)
@@ -151,49 +158,3 @@ class RowParser:
 def _field_names(data: bytes) -> list[str]:
     record = parse_json(data)
     return [name for name, _ in fields.leaves(record)] if isinstance(record, dict) else []
-
-
-class _FastParser:
-    """A decoder that builds only the wanted fields of a record, and steps over all others."""
-
-    def __init__(self, options: ReadOptions) -> None:
-        self._paths = {name: fields.paths(name, options) for name in options.fields}
-        every = {tuple(path) for candidates in self._paths.values() for path in candidates}
-        keys = sorted({key for path in every for key in path})
-        # A Struct cannot have keys with escapes, list items, or both a field and what is inside it.
-        self._as_dicts = (
-            any(char in '\\"' or char < " " for key in keys for char in key)
-            or any(map(fields.is_index, keys))
-            or any(path[:depth] in every for path in every for depth in range(1, len(path)))
-        )
-        self._attributes = {key: f"field{index}" for index, key in enumerate(keys)}
-        self._decode = msgspec.json.Decoder(dict if self._as_dicts else self._struct(every)).decode
-
-    def columns(self, block: list[bytes]) -> dict[str, list[Any]]:
-        """Return, for each field, every record's value or UNSET."""
-        records = list(map(self._decode, block))
-        return {name: self._column(records, paths) for name, paths in self._paths.items()}
-
-    def _column(self, records: list[Any], paths: list[list[str]]) -> list[Any]:
-        if self._as_dicts:
-            return list(map(fields.find, records, repeat(paths)))
-        column = records
-        for key in paths[0]:
-            column = list(map(getattr, column, repeat(self._attributes[key]), repeat(UNSET)))
-        if len(paths) == 1 or UNSET not in column:
-            return column
-        pairs = zip(column, self._column(records, paths[1:]), strict=True)
-        return [other if value is UNSET else value for value, other in pairs]
-
-    def _struct(self, paths: set[tuple[str, ...]]) -> Any:
-        members, names = [], {}
-        for key in sorted({path[0] for path in paths}):
-            below = {path[1:] for path in paths if path[0] == key and path[1:]}
-            kind = self._struct(below) | None if below else Any
-            members.append((self._attributes[key], kind, UNSET))
-            names[self._attributes[key]] = key
-        return msgspec.defstruct("Record", members, rename=names, gc=False)
-
-
-# A register may have many thousands of small files.
-_fast_parser = lru_cache(_FastParser)

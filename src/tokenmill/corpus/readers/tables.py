@@ -145,14 +145,11 @@ def _documents(
     """Collect the rows of a slice of the document's column. `others` has their other fields."""
     options, main = out.options, out.options.required_fields[0]
     is_text = column.type in _STRINGS and options.kind == "text"
-    # Small pieces go row by row through the collector, which joins them.
-    if is_text and column.nbytes > BATCH_BYTES // 8 and (texts := _good_texts(column, options)):
-        values = dict.fromkeys(options.keep, [None] * len(column)) | others
-        if main in options.keep or any(each.field == main for each in options.where):
-            values[main] = texts.texts()
-        yield from out.flush()
-        if batch := out.batch_of(texts, values):
-            yield batch
+    if is_text and (texts := _good_texts(column, options)):
+        values = dict.fromkeys(options.keep, [None] * len(column)) | others | {main: texts}
+        if out.add_texts(texts, values):
+            if out.full:
+                yield from out.flush()
             return
     if is_text and len(column) == 1 and column.nbytes > options.max_document_size + 32:
         cells: list[Any] = [faults.TOO_LARGE]
@@ -172,16 +169,17 @@ def _without_filler(value: Any) -> Any:
     return list(map(_without_filler, value)) if isinstance(value, list) else value
 
 
-def _good_texts(column: pa.Array, options: ReadOptions) -> Ragged | None:
-    """Return the texts without a copy, or None if one of them is bad."""
+def _good_texts(column: pa.Array, options: ReadOptions) -> list[bytes] | None:
+    """Return the texts, or None if one of them is bad."""
     if column.null_count:
         return None
     try:
         column.validate(full=True)
     except pa.ArrowInvalid:
         return None
-    texts = Ragged.from_arrow(column)
-    return texts if texts.lengths.max() <= options.max_document_size else None
+    if Ragged.from_arrow(column).lengths.max() > options.max_document_size:
+        return None
+    return list(column.view(_STRINGS[column.type]).to_pylist())
 
 
 def _further_values(column: pa.Array) -> list[Any]:

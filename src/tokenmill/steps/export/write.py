@@ -19,7 +19,7 @@ from tokenmill.steps.export.plan import (
 )
 from tokenmill.steps.pack import shuffle
 from tokenmill.steps.pack.plan import for_each_pack
-from tokenmill.storage.files import atomic_large, write_bytes, write_json
+from tokenmill.storage.files import atomic, write_bytes, write_json
 from tokenmill.storage.ragged import Ragged, id_dtype
 from tokenmill.tasks import TaskContext, step
 from tokenmill.tokenizer.definition import Definition
@@ -64,7 +64,7 @@ def _write(
             paths = [next(outputs) for _ in SUFFIXES[name]]
             firsts.append(paths[0].relative_to(context.store.root))
             FORMATS[name].clear_cache(paths[0].with_suffix(""))
-            files = [stack.enter_context(atomic_large(path)) for path in paths]
+            files = [stack.enter_context(atomic(path)) for path in paths]
             writers.append(FORMATS[name](files, width))
         for ids in batches:
             tokens += len(ids.values)

@@ -21,7 +21,7 @@ _UNICODE_ESCAPES = re.compile(rb"(?:\\u[0-9a-fA-F]{4})+")
 _TEXT_KEYS = ("role", "content", REASONING)
 
 
-class Words(NamedTuple):
+class HashedWords(NamedTuple):
     """The words of a batch. A document has one text or more, and no passage spans two texts."""
 
     texts: Ragged  # first one for each document, in order, and then the further ones
@@ -31,7 +31,7 @@ class Words(NamedTuple):
     offsets: Array  # text `i` has the words `offsets[i]:offsets[i + 1]`
 
 
-def words_of(batch: DocumentBatch, *, beyond_messages: bool) -> Words:
+def words_of(batch: DocumentBatch, *, beyond_messages: bool) -> HashedWords:
     """Split the documents into words, after NFC. A conversation's run on between messages.
 
     Text with JSON escapes counts both as it stands and decoded, since a tool's call or result
@@ -56,7 +56,7 @@ def words_of(batch: DocumentBatch, *, beyond_messages: bool) -> Words:
     values, offsets = map(_read_only, texts)
     hash_words(values, offsets, _folding(), hashes, spans, ends)
     documents = np.concatenate([documents for _, documents in levels])
-    return Words(texts, documents, hashes[: ends[-1]], spans[: ends[-1]], ends)
+    return HashedWords(texts, documents, hashes[: ends[-1]], spans[: ends[-1]], ends)
 
 
 def _joined_messages(batch: DocumentBatch) -> Ragged:
@@ -111,7 +111,7 @@ def _folding() -> Array:
     """Build the table for `hash_words`. Python 3.11 to 3.13 fold case alike, as a test checks."""
     classes = characters.table("classes")
     in_word = classes & (characters.LETTER | characters.MARK | characters.NUMBER) > 0
-    table: Array = np.arange(len(classes)) * in_word
+    table: Array = np.where(in_word, np.arange(len(classes)), 0)
     for code in np.flatnonzero(classes & (characters.UPPER | characters.LOWER)).tolist():
         table[code] = sum(ord(char) << 21 * at for at, char in enumerate(chr(code).casefold()))
     for first, last in UNSPACED_SCRIPTS.values():

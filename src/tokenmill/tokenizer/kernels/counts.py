@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.storage.files import atomic_large
+from tokenmill.storage.files import atomic
 from tokenmill.storage.ragged import Ragged
 
 
@@ -21,7 +21,7 @@ class Counts(NamedTuple):
 
     def save(self, path: Path) -> None:
         """Write the counts as three NumPy arrays in one file."""
-        with atomic_large(path) as file:
+        with atomic(path) as file:
             for array in (*self.words, self.weights):
                 np.save(file, array, allow_pickle=False)
 
