@@ -74,7 +74,7 @@ class Packed:
         return map(self.__getitem__, range(len(self)))
 
     def state_after(self, batch: Mapping[str, Any]) -> dict[str, Any]:
-        """The state, the same on all ranks, that resumes with the step after this batch's.
+        """Return the state, the same on all ranks, that resumes with the step after this batch's.
 
         It follows from the batch, so it is right however far a `DataLoader` has read ahead.
         """

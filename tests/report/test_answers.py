@@ -9,9 +9,8 @@ import pytest
 from support import in_process
 from support.browser import PHONE, chromium, open_page  # noqa: F401
 from support.mill import write_jsonl
-from support.small_run import EOS, bpe, read, sentencepiece
-from tokenmill.report import page
-from tokenmill.results.metrics import EXAMPLES
+from support.small_run import EOS, bpe, draw_page, read, sentencepiece
+from tokenmill.results.lock import Verdict
 from tokenmill.settings.model import ReportSettings
 from tokenmill.store import Store
 
@@ -184,16 +183,9 @@ def test_nothing_overflows_a_sheet_of_paper(root, open_page):
 
 
 def redrawn(root, tmp_path, open_page, manifest, **options):
-    for name in ("tokenizer", "stats"):
-        (tmp_path / name).symlink_to(root / name)
-    page.write(
-        tmp_path,
-        manifest,
-        page.LockState(""),
-        [],
-        ReportSettings(**options),
-        Store(root).file(EXAMPLES),
-    )
+    examples = Store(root).file(".work/examples.json")
+    html = draw_page(root, examples, manifest, Verdict(""), [], ReportSettings(**options))
+    (tmp_path / "report.html").write_bytes(html)
     return open_page(tmp_path / "report.html")
 
 

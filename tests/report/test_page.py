@@ -6,12 +6,15 @@ import numpy as np
 import pytest
 
 from support.browser import chromium, open_page  # noqa: F401
-from support.small_run import EOS, bpe, judge, read, wordpiece
-from tokenmill.report import page, spelling
+from support.small_run import EOS, bpe, draw_page, judge, read, wordpiece
+from tokenmill.report import spelling
 from tokenmill.results import metrics
+from tokenmill.results.lock import Verdict
 from tokenmill.settings.model import ReportSettings
 from tokenmill.steps.stats import languages
+from tokenmill.steps.stats.compression import RoundTrip
 from tokenmill.steps.stats.translations import Row
+from tokenmill.storage.ragged import Ragged
 
 # ruff: noqa: F811
 MARKUP = "</script><img src=x onerror=alert(1)><!--</style></svg>\"'&amp;{{7*7}}"
@@ -35,15 +38,10 @@ def finish(root, *, excerpts=True, lock="reproduced", warnings=(), name="small",
         "artefacts": {path: {"sha256": "5e" * 32, "bytes": 9} for path in [*paths, *artefacts]},
         "sample_sha256": None,
     }
-    state = page.LockState(f"what became of {name}", lock == "reproduced", lock == "failed")
-    page.write(
-        root,
-        manifest,
-        state,
-        list(warnings),
-        ReportSettings(excerpts=excerpts),
-        root / "examples.json",
-    )
+    state = Verdict(f"what became of {name}", lock == "reproduced", lock == "failed")
+    options = ReportSettings(excerpts=excerpts)
+    html = draw_page(root, root / "examples.json", manifest, state, list(warnings), options)
+    (root / "report.html").write_bytes(html)
     return root / "report.html"
 
 
@@ -58,16 +56,16 @@ def root(tmp_path):
     }
     judge(tmp_path, {"tokenizer": main, COMPARED: wordpiece("ab")}, registers, {"seen": 4})
     groups = [[Row(language, b"1", b"a") for language in ("en", "ne", MARKUP + "\x01")]]
-    counts = languages.RowTokens(np.array([2, 7, 3]), np.ones(3, int))
+    counts = RoundTrip(Ragged(np.zeros(12), np.array([0, 2, 9, 12])), None, np.ones(3, int), None)
     found = languages.translated(groups, "en", {"tokenizer": counts, COMPARED: counts})
-    metrics.save(tmp_path / metrics.LANGUAGE_COSTS, {MARKUP: found})
+    metrics.save(tmp_path / "stats/language_costs.json", {MARKUP: found})
     passage = {
         "register": "r",
         "source": MARKUP,
         "row": 3,
         "documents": 1234,
     }
-    metrics.save(tmp_path / metrics.CONTAMINATION, {"passages": [passage], "ignored_rows": 2})
+    metrics.save(tmp_path / "stats/contamination.json", {"passages": [passage], "ignored_rows": 2})
     return tmp_path
 
 
@@ -167,7 +165,7 @@ def test_a_phone_in_the_dark_and_a_keyboard(root, open_page):
 def test_next_to_no_text_still_gives_a_page(tmp_path, open_page, splits):
     judge(tmp_path, {"tokenizer": wordpiece("a"), "compare/b": bpe([("a", "a")])}, {"r": splits})
     nothing = languages.translated([], None, {"tokenizer": None, "compare/b": None})
-    metrics.save(tmp_path / metrics.LANGUAGE_COSTS, {"r": nothing})
+    metrics.save(tmp_path / "stats/language_costs.json", {"r": nothing})
     text = open_page(finish(tmp_path)).inner_text("main")
     assert "No group of r is there in two languages" in text
     assert "nan" not in text.lower().split()

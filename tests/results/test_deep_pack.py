@@ -11,7 +11,7 @@ import pytest
 
 from support import made, mill
 from support.made import documents
-from tokenmill.results.deep_pack import wrong_pack_rows
+from tokenmill.results.deep_pack import wrong_export_ids, wrong_pack_rows
 from tokenmill.results.manifest import Manifest
 from tokenmill.settings import Settings
 from tokenmill.settings.packs import Pack
@@ -71,9 +71,10 @@ def test_right_packs_pass(tmp_path, seed):
 
 @pytest.mark.parametrize("release", ["release1", "release2"])
 def test_stored_packs_pass(release):
-    root = mill.CHECKOUT / "tests" / release / "stored"
+    root = mill.CHECKOUT / "tests/releases" / release / "stored"
     settings = msgspec.convert(Manifest.load(root).settings, Settings)
     assert settings.pack and list(wrong_pack_rows(root, settings)) == []
+    assert list(wrong_export_ids(root, settings)) == []
 
 
 def bump(column, at=0, by=1):

@@ -7,6 +7,7 @@ import numpy as np
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
 
 from tokenmill.layout import ShardResult, Totals
+from tokenmill.report import page
 from tokenmill.steps.sample import SampleResult
 from tokenmill.steps.stats import judge as step
 from tokenmill.steps.stats.plan import MeasureSpec, RegisterSpec
@@ -79,7 +80,7 @@ def judge(root, tokenizers, registers, sampled=None, engine="reference", origin=
         },
     )
     context = TaskContext(Store(root), task, upstream, engine)
-    step.judge_tokenizers.run(context, MeasureSpec(tuple(tokenizers), specs, origin))
+    step.judge_tokenizers.run(context, MeasureSpec(specs, origin))
     return context.warnings + [line for line in context.messages if "held out" in line]
 
 
@@ -97,3 +98,11 @@ def _bin(encoder, splits, path):
 
 def read(root, name):
     return json.loads((root / "stats" / f"{name}.json").read_bytes())
+
+
+def draw_page(root, examples, manifest, lock, warnings, options):
+    """The page of the figures under `root`."""
+    files = [*(path for path in root.glob("stats/*.json") if path.stem in page._FIGURES), examples]
+    return page.render(
+        Definition.load(root / "tokenizer"), files, manifest, lock, warnings, options
+    )

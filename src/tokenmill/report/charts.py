@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tokenmill.report import spelling
-from tokenmill.results.metrics import MAIN, Compression, Corpus, Measured, Usage
+from tokenmill.results.metrics import MAIN, Compression, Corpus, Usage
 
 Series = Mapping[str, Sequence[float | None]]
 
@@ -27,7 +27,7 @@ class Bars(NamedTuple):
 
 
 class Lines(NamedTuple):
-    """Positions are percentages from the left and from the top."""
+    """A line chart. Positions are percentages from the left and from the top."""
 
     legend: dict[str, str]
     points: dict[str, list[tuple[float, float]]]
@@ -36,7 +36,7 @@ class Lines(NamedTuple):
 
 
 def colours(names: Sequence[str]) -> dict[str, str]:
-    """Hues spread evenly, and neighbours differ in lightness too, so that none repeats."""
+    """Give each name a colour. The hues are spread evenly, and neighbours differ in lightness."""
     return {
         name: f"oklch({(0.58, 0.73)[index % 2]} 0.13 {220 + 360 * index // len(names)})"
         for index, name in enumerate(names)
@@ -45,18 +45,13 @@ def colours(names: Sequence[str]) -> dict[str, str]:
 
 def by_register(compression: Compression, figure: str) -> Bars:
     """Chart one of the `Scores` for each register and tokenizer."""
-
-    def value(measured: Measured) -> float | None:
-        found: float | None = getattr(measured.scores, figure)
-        return found
-
     known = compression.registers
     names = sorted(known, key=lambda n: -(known[n].tokenizers[MAIN].bytes_per_token.value or 0))
     measured = {
         spelling.label(folder): [known[name].tokenizers[folder] for name in names]
         for folder in compression.vocab_sizes
     }
-    series = {label: list(map(value, some)) for label, some in measured.items()}
+    series = {label: [getattr(m.scores, figure) for m in ms] for label, ms in measured.items()}
     marks = {label: [spelling.loss_mark(m.kept_rate) for m in ms] for label, ms in measured.items()}
     spell = spelling.percent if figure.endswith("_rate") else spelling.fixed
     return _bars(names, series, spell, marks)

@@ -1,7 +1,8 @@
 """Filling in the page's templates."""
 
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any
 
 import jinja2
 import msgspec
@@ -10,81 +11,61 @@ from markupsafe import Markup
 
 from tokenmill.report import charts, lab, spelling, tables
 from tokenmill.results import metrics
+from tokenmill.results.lock import Verdict
 from tokenmill.results.metrics import MAIN, Compression, Translated, Usage, Vocabulary
 from tokenmill.settings.model import ReportSettings
-from tokenmill.storage import files
 from tokenmill.storage.ragged import Ragged
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.encoding.decoder import Decoder
 
 # The page stays small however large the run; the manifest and stats/ have the rest.
 TOKENS_LISTED = 32
-ARTEFACTS_LISTED = 300
-LANGUAGES_LISTED = 2000
-WARNINGS_LISTED = 100
 
-Record = TypeVar("Record")
+# The record in each file of figures, by the file's stem. Some recipes lack the last three.
+_FIGURES: dict[str, Any] = {
+    "compression": Compression,
+    "fertility": dict,
+    "vocabulary": Vocabulary,
+    "corpus": metrics.Corpus,
+    "examples": metrics.Examples,
+    "language_costs": dict[str, Translated],
+    "bigram": metrics.Bigram,
+    "contamination": dict,
+}
 
 
-class LockState(NamedTuple):
-    """What the run did with its lock. With neither flag, the lock is new."""
-
-    message: str
-    reproduced: bool = False
-    failed: bool = False
-
-
-def write(
-    root: Path,
+def render(
+    definition: Definition,
+    files: Iterable[Path],
     manifest: tables.Manifest,
-    lock: LockState,
+    lock: Verdict,
     warnings: list[str],
     options: ReportSettings,
-    examples: Path,
-) -> None:
-    """Write `root/report.html`. `examples` is the work file with the excerpts."""
-    definition = Definition.load(root / MAIN)
-    figures = _figures(root, manifest)
+) -> bytes:
+    """Return the page. `files` are the JSON files of figures that the run has."""
+    figures: dict[str, Any] = dict.fromkeys(_FIGURES)
+    for path in files:
+        figures[path.stem] = msgspec.json.decode(path.read_bytes(), type=_FIGURES[path.stem])
+    compression, translations = figures["compression"], figures["language_costs"] or {}
+    folders = metrics.in_order(compression.vocab_sizes)
+    compression.vocab_sizes = {folder: compression.vocab_sizes[folder] for folder in folders}
     page = _templates().get_template("page.html")
     html = page.render(
         figures,
+        folders=folders,
+        translations=translations,
+        lossy=_any_loss(compression, translations),
         manifest=manifest,
         lock=lock,
         warnings=warnings,
         excerpts=options.excerpts,
-        examples=msgspec.json.decode(examples.read_bytes(), type=metrics.Examples),
         fates=tables.fates(manifest),
         model=definition.json["model"]["type"],
-        extension=figures["compression"].total.changed_documents is not None,
+        extension=compression.total.changed_documents is not None,
         rare_tokens=_rare_tokens(definition, figures["vocabulary"].usage),
         lab=Markup(lab.section(definition) if options.lab else ""),
     )
-    files.write_bytes(root / "report.html", html.encode(errors="backslashreplace"))
-
-
-def _figures(root: Path, manifest: tables.Manifest) -> dict[str, Any]:
-    def load(path: str, kind: type[Record]) -> Record:
-        return msgspec.json.decode((root / path).read_bytes(), type=kind)
-
-    def load_if_made(path: str, kind: type[Record]) -> Record | None:
-        return load(path, kind) if path in manifest["artefacts"] else None
-
-    compression = load(metrics.COMPRESSION, Compression)
-    translations = load_if_made(metrics.LANGUAGE_COSTS, dict[str, Translated]) or {}
-    sizes = compression.vocab_sizes
-    folders = metrics.in_order(sizes)
-    compression.vocab_sizes = {folder: sizes[folder] for folder in folders}
-    return {
-        "folders": folders,
-        "lossy": _any_loss(compression, translations),
-        "compression": compression,
-        "translations": translations,
-        "bigram": load_if_made(metrics.BIGRAM, metrics.Bigram),
-        "contamination": load_if_made(metrics.CONTAMINATION, dict[str, Any]),
-        "fertility": load(metrics.FERTILITY, dict[str, Any]),
-        "vocabulary": load(metrics.VOCABULARY, Vocabulary),
-        "corpus": load(metrics.CORPUS, metrics.Corpus),
-    }
+    return html.encode(errors="backslashreplace")
 
 
 def _any_loss(compression: Compression, translations: dict[str, Translated]) -> bool:
@@ -101,8 +82,6 @@ def _templates() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        # Each template is compiled to be rendered once.
-        optimized=False,
     )
     templates.filters.update(spelling.FILTERS | tables.FILTERS)
     templates.globals.update(
@@ -112,9 +91,9 @@ def _templates() -> jinja2.Environment:
         MAIN=MAIN,
         BASE=metrics.BASE,
         TOKENS_LISTED=TOKENS_LISTED,
-        LANGUAGES_LISTED=LANGUAGES_LISTED,
-        ARTEFACTS_LISTED=ARTEFACTS_LISTED,
-        WARNINGS_LISTED=WARNINGS_LISTED,
+        LANGUAGES_LISTED=2000,
+        ARTEFACTS_LISTED=300,
+        WARNINGS_LISTED=100,
     )
     return templates
 

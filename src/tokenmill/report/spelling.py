@@ -25,12 +25,12 @@ def visible(text: str) -> str:
 
 
 def token(text: str) -> str:
-    """A token's text, with symbols for its whitespace."""
+    """Show a token's text with symbols for its whitespace."""
     return _with_base(text).translate(_AS_TOKEN)
 
 
 def prose(text: str) -> str:
-    """Running text, with its line breaks marked and kept."""
+    """Show running text with its line breaks marked and kept."""
     return _with_base(text).translate(_AS_PROSE)
 
 
@@ -43,7 +43,7 @@ def _with_base(text: str) -> str:
 
 
 def language(code: str) -> str:
-    """The English name of a BCP 47 or ISO 639 code, or nothing."""
+    """Return the English name of a BCP 47 or ISO 639 code, or nothing."""
     import langcodes
 
     if not langcodes.tag_is_valid(code):
@@ -53,33 +53,33 @@ def language(code: str) -> str:
 
 
 def loss_mark(kept_rate: float | None) -> str:
-    """The footnote mark for a figure whose tokenizer loses text."""
+    """Return the footnote mark for a figure whose tokenizer loses text."""
     return "" if kept_rate in (None, 1) else f" {LOSS}"
 
 
 def interval(estimate: Estimate, spell: Callable[[Any], str] | None = None) -> str:
-    """An estimate's interval as `low to high`, or nothing if it has none."""
+    """Format an estimate's interval as `low to high`, or nothing if it has none."""
     spell = spell or fixed
     return "" if estimate.low is None else f"{spell(estimate.low)} to {spell(estimate.high)}"
 
 
 def signed_percent(share: float) -> str:
-    """A change, such as +1.5%."""
+    """Format a change, such as +1.5%."""
     return f"{share:+.1%}".replace("-", "−") if share else "0%"
 
 
 def counted(number: int, noun: str) -> str:
-    """A number with its noun, such as `2 rows`."""
+    """Format a number with its noun, such as `2 rows`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def label(folder: str) -> str:
-    """The name under which the page shows a tokenizer."""
+    """Return the name under which the page shows a tokenizer."""
     return "this run" if folder == MAIN else folder.removeprefix("compare/")
 
 
 def sentence(text: str) -> Markup:
-    """A message, with what it has between backticks as code."""
+    """Mark up a message, with what it has between backticks as code."""
     parts = text.split("`")
     if len(parts) % 2 == 0:
         parts = [text]
@@ -88,17 +88,17 @@ def sentence(text: str) -> Markup:
 
 
 def whole(value: int) -> str:
-    """A whole number with thousands separators."""
+    """Format a whole number with thousands separators."""
     return f"{value:,}"
 
 
 def fixed(value: float | None, digits: int = 2) -> str:
-    """A number with so many decimals, or a dash for None."""
+    """Format a number with so many decimals, or a dash for None."""
     return NOTHING if value is None else f"{value:,.{digits}f}"
 
 
 def percent(share: float | None) -> str:
-    """Only all is 100%, and only none is 0%."""
+    """Format a share. Only all of it is 100%, and only none is 0%."""
     if share is None:
         return NOTHING
     if share in (0, 1):
@@ -107,17 +107,17 @@ def percent(share: float | None) -> str:
 
 
 def count(value: float) -> str:
-    """A count in three digits, such as 1.25M."""
+    """Format a count in three digits, such as 1.25M."""
     return _scaled(value, ("", "K", "M", "B", "T"))
 
 
 def size(value: float) -> str:
-    """A number of bytes in three digits, such as 1.25 MB."""
+    """Format a number of bytes in three digits, such as 1.25 MB."""
     return _scaled(value, (" B", " kB", " MB", " GB", " TB"))
 
 
 def power_of_two(value: int) -> str:
-    """512, 1K, 2K, as people name vocabulary and context sizes."""
+    """Format a power of two as 512, 1K or 2K, as people name vocabulary and context sizes."""
     steps = min((value.bit_length() - 1) // 10, 3)
     return f"{value >> 10 * steps}{('', 'K', 'M', 'G')[steps]}"
 

@@ -14,14 +14,6 @@ from tokenmill.settings.tokenizer import TokenizerSettings
 Manifest = dict[str, Any]
 
 
-class Folder(NamedTuple):
-    """One of the files or folders at the top of a result."""
-
-    name: str
-    files: int
-    bytes: int
-
-
 class Fates(NamedTuple):
     """Counts of rows. Beside `read` and `written`, only the fates that some row had."""
 
@@ -43,18 +35,16 @@ def fates(manifest: Manifest) -> Fates:
     )
 
 
-def top_folders(manifest: Manifest) -> list[Folder]:
-    """Add up the artefacts by the top folder that holds them."""
-    counts, sizes = Counter[str](), Counter[str]()
+def top_folders(manifest: Manifest) -> dict[str, list[int]]:
+    """Group the artefacts' sizes by the file or folder at the top of the result."""
+    sizes: dict[str, list[int]] = {}
     for path, entry in manifest["artefacts"].items():
-        top = "".join(path.partition("/")[:2])
-        counts[top] += 1
-        sizes[top] += entry["bytes"]
-    return [Folder(name, counts[name], sizes[name]) for name in sorted(counts)]
+        sizes.setdefault("".join(path.partition("/")[:2]), []).append(entry["bytes"])
+    return dict(sorted(sizes.items()))
 
 
 def setting_rows(manifest: Manifest) -> Iterator[tuple[str, str]]:
-    """Each setting as YAML, with a row of its own for each register, tokenizer, role and pack."""
+    """Yield each setting as YAML. Each register, tokenizer, role and pack has its own row."""
     for key, value in manifest["settings"].items():
         nested = isinstance(value, dict) and all(isinstance(v, dict) for v in value.values())
         rows = {f"{key}.{name}": each for name, each in value.items()} if nested else {key: value}
@@ -72,7 +62,7 @@ def _in_use(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def by_cost(found: Translated, folder: str = MAIN) -> list[tuple[str, LanguageCosts]]:
-    """The supported languages and then the others, each with the most costly first."""
+    """List the supported languages and then the others, each with the most costly first."""
 
     def order(row: tuple[str, LanguageCosts]) -> tuple[bool, float]:
         return not row[1].supported, -(row[1].tokenizers[folder].cost.value or 0)
@@ -81,18 +71,18 @@ def by_cost(found: Translated, folder: str = MAIN) -> list[tuple[str, LanguageCo
 
 
 def highest_cost(found: Translated) -> float:
-    """The cost that fills a whole bar in the chart of languages."""
+    """Return the cost that fills a whole bar in the chart of languages."""
     costs = (cost for each in found.supported().values() for cost in each.tokenizers.values())
     return max((each.cost.value or 0 for each in costs), default=0) or 1
 
 
 def least_kept(found: Translated, folder: str) -> float:
-    """The lowest share of any supported language's text that comes back from a tokenizer."""
+    """Return the lowest share of a supported language's text that a tokenizer gives back."""
     return min(each.tokenizers[folder].kept_rate or 0 for each in found.supported().values())
 
 
 def model_width(parameters: int) -> int:
-    """The width of a usual transformer with so many parameters.
+    """Return the width of a usual transformer with so many parameters.
 
     It has 12 × width² parameters a layer, and a layer for each 64 of width.
     """
@@ -100,7 +90,7 @@ def model_width(parameters: int) -> int:
 
 
 def quantile(classes: list[Lengths], share: float) -> str:
-    """The limit of the length class that holds this quantile of the documents."""
+    """Return the limit of the length class that holds this quantile of the documents."""
     left = share * sum(each.documents for each in classes)
     for each in classes:
         left -= each.documents

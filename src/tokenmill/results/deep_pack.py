@@ -1,4 +1,4 @@
-"""`verify --deep` for packs: every row against the bins, with no code of the packing.
+"""`verify --deep` for packs and exports, against the bins and with none of the writers' code.
 
 Each piece of each row goes into a temporary SQLite table, as its origin and a hash of its tokens.
 The bins are then read once, and each document is held against its pieces. SQLite sorts on disk,
@@ -21,7 +21,8 @@ import pyarrow.parquet as pq
 from xxhash import xxh3_64
 
 from tokenmill.settings import Settings
-from tokenmill.storage.ragged import Array
+from tokenmill.storage.ragged import Array, id_dtype
+from tokenmill.tokenizer.definition import Definition
 
 _PIECE_COLUMNS = ("seq_lengths", "source_ids", "source_rows", "source_offsets")
 _PIECES_OF_DOCUMENT = """
@@ -30,6 +31,13 @@ _PIECES_OF_DOCUMENT = """
 """
 # The stats round `earlier_epochs` to six decimals.
 _ROUNDING = 5.1e-7
+# The suffix of each format's files of ids, and the bytes of their header.
+_ID_FILES = {
+    "datatrove": ("ds", 0),
+    "llmc": ("bin", 1024),
+    "megatron": ("bin", 0),
+    "npy": ("npy", 0),
+}
 
 
 class _MismatchError(Exception):
@@ -47,7 +55,7 @@ class _Piece(NamedTuple):
 
 
 @dataclass
-class _Found:
+class _RegisterTotals:
     """What one split of a pack has of one register."""
 
     available: int = 0  # the tokens of the documents that the pack could draw
@@ -96,6 +104,41 @@ def _check_packs(root: Path, settings: Settings, database: sqlite3.Connection) -
         pack.check_totals()
 
 
+def wrong_export_ids(root: Path, settings: Settings) -> Iterator[str]:
+    """Give a line for each export in which some id is not as frequent as in its bins or pack."""
+    formats = [name for name in settings.export if name in _ID_FILES]
+    for split in ("train", "validation") if settings.has_validation else ("train",):
+        for register in sorted(root.glob(f"bins/{split}/*")):
+            folders = {name: f"export/{name}/{split}/{register.name}" for name in formats}
+            yield from _wrong_counts(root, register, folders, 0)
+        for key, pack in settings.pack.items():
+            folders = {name: f"packed/{key}/export/{name}/{split}" for name in pack.export}
+            stats = json.loads((root / f"stats/pack/{key}.json").read_bytes())[split]
+            # An export also has the tokens of the rows that the pack dropped for having no label.
+            extra = stats.get("unlabelled_tokens", 0)
+            yield from _wrong_counts(root, root / "packed" / key / split, folders, extra)
+
+
+def _wrong_counts(root: Path, table: Path, folders: dict[Any, str], extra: int) -> Iterator[str]:
+    """Hold each format's folder against the Parquet files in `table`, which lack `extra` ids."""
+    if not folders:
+        return
+    size = Definition.load(root / "tokenizer").vocab_size
+    expected = np.zeros(size + 1, np.int64)  # the last entry counts ids past the vocabulary
+    for row in _rows(sorted(table.glob("*.parquet"))):
+        used = row["seq_lengths"].sum() if "seq_lengths" in row else None
+        np.add.at(expected, row["input_ids"][:used], 1)
+    for name, folder in folders.items():
+        (suffix, header), surplus = _ID_FILES[name], -expected
+        for path in (root / folder).glob(f"*.{suffix}"):
+            with path.open("rb") as file:
+                file.seek(header)
+                while len(ids := np.fromfile(file, id_dtype(size), 1 << 22)):
+                    surplus += np.bincount(ids.astype(np.int64).clip(0, size), minlength=size + 1)
+        if surplus.min() < 0 or surplus[size] or surplus.sum() != extra:
+            yield f"{folder}: its ids are not those of {table.relative_to(root)}"
+
+
 def _rows(paths: list[Path]) -> Iterator[dict[str, Any]]:
     """The rows of Parquet files, read a row group at a time. Lists come as arrays."""
     wanted = {"input_ids", "assistant_masks", "source", "row", *_PIECE_COLUMNS}
@@ -124,13 +167,15 @@ class _PackSplit:
         self._folder = root / "packed" / name
         self._description = json.loads((self._folder / "pack.json").read_bytes())
         self._stats = json.loads((root / f"stats/pack/{name}.json").read_bytes())[split]
-        self._length, self._fit = self._pack.sequence_length, self._pack.mode == "fit"
+        # The settings have no `mode` where only the validation split has chat, and so is `fit`.
+        mode = self._pack.mode or ("fit" if split == "validation" else "concat")
+        self._length, self._fit = self._pack.sequence_length, mode == "fit"
         registers = settings.registers
         texts = [key for key, r in registers.items() if (r.kind, r.use) == ("text", "train")]
         trained = list(self._pack.mix or texts)
         both = trained + [key for key, each in registers.items() if each.use == "validation"]
         self._masks = self._pack.masks and any(registers[key].kind == "chat" for key in both)
-        self.found = {key: _Found() for key in (trained if split == "train" else both)}
+        self.found = {key: _RegisterTotals() for key in (trained if split == "train" else both)}
         self._earlier_packs: list[str] = []
         pack = self._pack
         while split == "train" and pack.after and pack.after not in self._earlier_packs:
@@ -247,7 +292,7 @@ class _PackSplit:
         if self.split == "train" and self._pack.tokens:
             self._require(sum(drawn.values()) >= self._pack.tokens, "it has too few `tokens`")
 
-    def _check_register(self, name: str, found: _Found) -> int:
+    def _check_register(self, name: str, found: _RegisterTotals) -> int:
         """Return the tokens that were drawn from a register."""
         stated = self._stats["registers"].get(name, {})
         drawn = found.tokens + stated.get("unlabelled_tokens", 0)

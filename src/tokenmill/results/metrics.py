@@ -14,14 +14,6 @@ MAIN = tokenizer_folder(None)
 # With `extend`, the tokenizer as it was imported.
 BASE = tokenizer_folder("base")
 
-FERTILITY = "stats/fertility.json"
-VOCABULARY = "stats/vocabulary.json"
-CORPUS = "stats/corpus.json"
-COMPRESSION = "stats/compression.json"
-LANGUAGE_COSTS = "stats/language_costs.json"
-BIGRAM = "stats/bigram.json"
-CONTAMINATION = "stats/contamination.json"
-
 # What the figures about a model assume.
 TOKENS_PER_PARAMETER = 20
 MODEL_WIDTH = 2048
@@ -81,7 +73,7 @@ class Point(Struct):
     context_bytes: int
 
 
-class Token(Struct):
+class LongToken(Struct):
     """A token, with its text and that text's size."""
 
     id: int
@@ -100,10 +92,10 @@ class Usage(Struct):
 
 
 class Vocabulary(Struct):
-    """vocabulary.json. `longest` is by tokenizer."""
+    """The content of vocabulary.json. `longest` is by tokenizer."""
 
     usage: Usage
-    longest: dict[str, list[Token]]
+    longest: dict[str, list[LongToken]]
 
 
 class Share(Struct):
@@ -125,7 +117,7 @@ class Lengths(Struct):
 
 
 class Corpus(Struct):
-    """corpus.json."""
+    """The content of corpus.json."""
 
     registers: dict[str, Share]
     lengths: dict[str, list[Lengths]]
@@ -179,7 +171,7 @@ class SizeVerdict(Struct):
 
 
 class Compression(Struct):
-    """compression.json."""
+    """The content of compression.json."""
 
     basis: dict[str, Basis]
     registers: dict[str, Compared]
@@ -199,7 +191,7 @@ class Predicted(Struct):
 
 
 class Bigram(Struct):
-    """bigram.json."""
+    """The content of bigram.json."""
 
     training_bytes: int
     registers: dict[str, Predicted]
@@ -232,11 +224,11 @@ class Translated(Struct):
     gini: dict[str, Estimate]  # by tokenizer
 
     def supported(self) -> dict[str, LanguageCosts]:
-        """The languages that have enough groups to count."""
+        """Return the languages that have enough groups to count."""
         return {name: each for name, each in self.languages.items() if each.supported}
 
 
-class Piece(Struct, array_like=True):
+class ExamplePiece(Struct, array_like=True):
     """Some text and its ids: one id, unless a character is spread over several."""
 
     text: str
@@ -244,16 +236,16 @@ class Piece(Struct, array_like=True):
 
 
 # By register, then by tokenizer.
-Examples = dict[str, dict[str, list[Piece]]]
+Examples = dict[str, dict[str, list[ExamplePiece]]]
 
 
 def in_order(folders: Iterable[str]) -> list[str]:
-    """The main tokenizer first, and the others by name, with a sweep's numbers by their size."""
+    """Put the main tokenizer first and the others by name, with a sweep's numbers by size."""
     return sorted(folders, key=lambda f: (f != MAIN, f.rstrip("0123456789"), len(f), f))
 
 
 def ratio(top: float, bottom: float) -> float | None:
-    """Rounded, because the last bits of a logarithm differ between machines."""
+    """Divide and round, because the last bits of a logarithm differ between machines."""
     return round(top / bottom, 6) if bottom else None
 
 

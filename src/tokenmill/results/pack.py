@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import msgspec
 import pyarrow as pa
@@ -37,6 +37,8 @@ FORMAT = 1
 DESCRIPTION = "pack.json"
 _FIX = "Copy the pack again, or let the run that writes it finish."
 
+Record = TypeVar("Record")
+
 
 class RowGroups(Struct):
     """One Parquet file's row groups: the rows of each, and its CRC in each column."""
@@ -52,14 +54,14 @@ class RowGroups(Struct):
 
 
 class Checksums(Struct):
-    """Paths are relative to the pack's folder."""
+    """The content of `checksums.json`. Paths are relative to the pack's folder."""
 
     sha256: dict[str, str]  # of `SMALL_FILES`
     row_groups: dict[str, RowGroups]
 
 
 def crc32(column: Ragged) -> int:
-    """The CRC of a column's NumPy type, its rows' lengths and its values."""
+    """Return the CRC of a column's NumPy type, its rows' lengths and its values."""
     crc = zlib.crc32(column.values.dtype.str.encode())
     return zlib.crc32(column.values.data, zlib.crc32(column.lengths.data, crc))
 
@@ -68,16 +70,6 @@ def write_checksums(folder: Path, row_groups: dict[str, RowGroups]) -> None:
     """Write checksums.json, once the pack's other files are complete."""
     checksums = Checksums({name: sha256_file(folder / name) for name in SMALL_FILES}, row_groups)
     write_bytes(folder / CHECKSUMS, msgspec.json.encode(checksums, order="sorted") + b"\n")
-
-
-def load_checksums(folder: Path) -> Checksums | None:
-    """The pack's checksums, or None for a pack of release 1, which has none."""
-    try:
-        return msgspec.json.decode((folder / CHECKSUMS).read_bytes(), type=Checksums)
-    except FileNotFoundError:
-        return None
-    except ValueError as error:
-        raise TokenmillError(f"{folder / CHECKSUMS} is damaged ({error}). Copy it again.") from None
 
 
 class PackFile(Struct):
@@ -89,7 +81,7 @@ class PackFile(Struct):
 
 
 class Description(Struct, kw_only=True):
-    """`pack.json`."""
+    """The content of `pack.json`. `mode` is that of the training split."""
 
     format: int
     sequence_length: int
@@ -110,11 +102,16 @@ class PackFolder:
             raise TokenmillError(
                 f"{path} has no pack.json. Name a pack's folder, as in results/<name>/packed/<id>."
             )
-        self.checksums = load_checksums(path)
-        self.description = _parse_description(path / DESCRIPTION, self.read(DESCRIPTION))
+        self.checksums: Checksums | None = None  # a pack of release 1 has none
+        if (path / CHECKSUMS).exists():
+            data = (path / CHECKSUMS).read_bytes()
+            self.checksums = _decode(path / CHECKSUMS, data, Checksums)
+        self.description = _decode(path / DESCRIPTION, self.read(DESCRIPTION), Description)
+        if (found := self.description.format) != FORMAT:
+            raise TokenmillError(f"{path / DESCRIPTION} has format {found}. Upgrade Tokenmill.")
 
     def read(self, name: str) -> bytes:
-        """The bytes of one of the small files, checked if the pack has checksums."""
+        """Return the bytes of one of the small files, checked if the pack has checksums."""
         try:
             data = (self.path / name).read_bytes()
         except FileNotFoundError:
@@ -158,7 +155,6 @@ class SplitReader:
         self.rows = self._starts[-1]
         self._columns = columns
         self._scanned: dict[int, RowGroups] = {}
-        self._footer: tuple[int, pq.FileMetaData] | None = None
         self._group: tuple[range, dict[str, Ragged]] = range(0), {}
         for number in range(len(self._files)):
             if not self._path(number).is_file():
@@ -168,7 +164,7 @@ class SplitReader:
                 self._read_footer(number)
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_footer": None, "_group": (range(0), {})}
+        return self.__dict__ | {"_group": (range(0), {})}
 
     @property
     def sha256(self) -> str:
@@ -177,7 +173,7 @@ class SplitReader:
         return hashlib.sha256(" ".join(hashes).encode()).hexdigest()
 
     def read(self, start: int, stop: int) -> dict[str, Ragged]:
-        """Rows `start` to `stop`, with those of the chosen columns that the pack has."""
+        """Return rows `start` to `stop`, with those of the chosen columns that the pack has."""
         parts = []
         while start < stop:
             if start not in self._group[0]:
@@ -222,16 +218,14 @@ class SplitReader:
         return groups
 
     def _read_footer(self, number: int) -> pq.FileMetaData:
-        if self._footer is None or self._footer[0] != number:
-            with _reading(self._path(number)):
-                footer = pq.read_metadata(self._path(number))
-            if footer.num_rows != self._files[number].rows:
-                raise TokenmillError(
-                    f"{self._path(number)} has {footer.num_rows:,} rows, but pack.json says "
-                    f"{self._files[number].rows:,}. {_FIX}"
-                )
-            self._footer = number, footer
-        return self._footer[1]
+        with _reading(self._path(number)):
+            footer = pq.read_metadata(self._path(number))
+        if footer.num_rows != self._files[number].rows:
+            raise TokenmillError(
+                f"{self._path(number)} has {footer.num_rows:,} rows, but pack.json says "
+                f"{self._files[number].rows:,}. {_FIX}"
+            )
+        return footer
 
 
 def _read_group(file: pq.ParquetFile, index: int, names: list[str]) -> dict[str, Ragged]:
@@ -255,18 +249,16 @@ def _damaged(path: Path, witness: str) -> TokenmillError:
     return TokenmillError(f"{path} does not match {witness}. {_FIX}")
 
 
-def _parse_description(path: Path, data: bytes) -> Description:
+def _decode(path: Path, data: bytes, kind: type[Record]) -> Record:
     try:
-        description = msgspec.json.decode(data, type=Description)
+        return msgspec.json.decode(data, type=kind)
     except ValueError as error:
-        raise TokenmillError(f"{path} is damaged or from a newer Tokenmill: {error}") from error
-    if description.format != FORMAT:
-        raise TokenmillError(f"{path} has format {description.format}. Upgrade Tokenmill.")
-    return description
+        message = f"{path} is damaged or from a newer Tokenmill ({error}). Copy it again."
+        raise TokenmillError(message) from error
 
 
 def pack_problems(pack: PackFolder) -> Iterator[str]:
-    """A line for each file that is changed, missing or extra."""
+    """Yield a line for each file that is changed, missing or extra."""
     yield from filter(None, (_small_file_problem(pack, name) for name in SMALL_FILES))
     files = [(split, file) for split, some in pack.description.splits.items() for file in some]
     with ThreadPoolExecutor() as pool:

@@ -27,7 +27,7 @@ Kept = dict[str, str | None]
 _PART = re.compile(r"-\d{5,}-of-\d{5,}$")  # ends the names of a cut file's shards
 
 
-class Piece(Struct, omit_defaults=True):
+class TracedPiece(Struct, omit_defaults=True):
     """A document, or the part of one that lies in a row."""
 
     start: int  # in the packed row
@@ -45,11 +45,11 @@ class Trace(Struct):
 
     row: int
     padding: int
-    pieces: list[Piece]
+    pieces: list[TracedPiece]
 
 
 def rows_of_step(path: Path, step: int, batch_size: int) -> range:
-    """The rows that `Packed` gives out at a step, from 0, to all ranks together."""
+    """Return the rows that `Packed` gives out at a step, from 0, to all ranks together."""
     split = SplitReader(path, [])
     if step >= (steps := split.rows // batch_size):
         raise TokenmillError(
@@ -86,7 +86,7 @@ def _trace(
     texts = decoder.decode(Ragged(ids[: bounds[-1]], offsets_of(columns["seq_lengths"].values)))
     origins = zip(*(columns[name].values.tolist() for name in _ORIGIN), strict=True)
     pieces = [
-        Piece(
+        TracedPiece(
             start=bounds[index],
             tokens=bounds[index + 1] - bounds[index],
             register=sources[source]["register"],

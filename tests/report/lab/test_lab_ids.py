@@ -13,7 +13,7 @@ from support import in_process
 from support.awkward_text import awkward_texts
 from support.mill import write_jsonl
 from tokenmill import Tokenizer
-from tokenmill.report.lab.payload import payload
+from tokenmill.report.lab import payload
 from tokenmill.tokenizer import components
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.kernels import characters

@@ -10,10 +10,11 @@ from support import made
 from support.made import EOS, Document, documents
 from support.manual import blocks
 from tokenmill.errors import TokenmillError
+from tokenmill.results.deep_pack import wrong_export_ids
 from tokenmill.settings.packs import Pack
 from tokenmill.settings.types import Format
-from tokenmill.steps.export import formats
-from tokenmill.steps.export.formats import FORMATS
+from tokenmill.steps import export as step
+from tokenmill.steps.export import FORMATS
 from tokenmill.storage import tables
 from tokenmill.storage.ragged import id_dtype
 
@@ -31,9 +32,10 @@ def result(request, tmp_path_factory):
     settings = {"export": names, "pack": {"p": pack}, "vocab_size": top + 1}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tables, "GROUP_VALUES", 100)
-        patch.setattr(formats, "_STEP", 7)
+        patch.setattr(step, "_STEP", 7)
         layout = made.make_bins(root, text + documents("chat", 5), parts=6, **settings)
         warnings = made.run(root, layout)
+    assert list(wrong_export_ids(root, layout.settings)) == []
     expected = {}
     for split in ("train", "validation"):
         expected[root / "export", split] = [doc.ids for doc in text if doc.split == split]
@@ -164,3 +166,20 @@ def test_megatron_never_reuses_the_indices_of_an_earlier_run(tmp_path):
         fresh = samples(f"fresh-{count}")
         assert samples(None) == samples(words[words.index("--data-cache-path") + 1]) == fresh
     assert notes.read_text() == "mine"
+
+
+@pytest.mark.parametrize("folder", ["export/{}/train/a", "packed/p/export/{}/validation"])
+@pytest.mark.parametrize("name", FORMATS)
+def test_the_deep_check_finds_a_changed_lost_or_doubled_id(tmp_path, folder, name):
+    # Rows of two tokens, so that some have no label and are only in the export.
+    packs = {"p": Pack(sequence_length=2, mode="fit", export=(name,))}
+    layout = made.make_bins(tmp_path, documents("a", 40), export=(name,), pack=packs)
+    made.run(tmp_path, layout)
+    assert made.stats(tmp_path)["validation"]["unlabelled_tokens"]
+    assert list(wrong_export_ids(tmp_path, layout.settings)) == []
+    path = tmp_path / folder.format(name) / f"00000{FORMATS[name].suffixes[0]}"
+    data = path.read_bytes()
+    for changed in (data[:-2] + b"\xff\xff", data[:-2], data + data[-2:]):
+        path.write_bytes(changed)
+        (line,) = wrong_export_ids(tmp_path, layout.settings)
+        assert line.startswith(f"{folder.format(name)}: ")

@@ -1,19 +1,24 @@
 """What a pack does with no key set, and what it refuses."""
 
 import gzip
+import json
 import resource
 import shutil
 import subprocess
 import sys
 from types import SimpleNamespace
 
+import msgspec
 import pytest
 import yaml
 from steps.pack.test_phases import settings
 
-from support import made, mill
+from support import in_process, made, mill
 from support.made import EOS, Document, documents
 from tokenmill import Packed, TokenmillError
+from tokenmill.results.deep_pack import wrong_pack_rows
+from tokenmill.results.manifest import Manifest
+from tokenmill.settings import Settings
 from tokenmill.settings.packs import Pack
 from tokenmill.store import Store
 
@@ -26,6 +31,36 @@ def test_a_mix_with_chat_is_packed_whole_unless_told_otherwise():
     packs = settings(CHAT, text={}, chat={"mix": mix}, cut={"mix": mix, "mode": "concat"}).pack
     modes = {name: pack.mode for name, pack in packs.items()}
     assert modes == {"text": "concat", "chat": "fit", "cut": "concat"}
+
+
+def test_a_text_pack_cuts_no_validation_conversation_unless_told_to(tmp_path):
+    mill.write_jsonl(tmp_path / "a.jsonl", [f"text number {n} " * 9 for n in range(40)])
+    talks = [
+        [{"role": "user", "content": f"hi {n}"}, {"role": "assistant", "content": "yes " * n}]
+        for n in (*range(1, 9), 500)
+    ]
+    (tmp_path / "t.jsonl").write_text("".join(json.dumps({"messages": t}) + "\n" for t in talks))
+    given = {
+        "name": "n",
+        "tokenizer": {"vocab_size": 300},
+        "registers": {
+            "a": {"files": "a.jsonl", "budget": "1 kB"},
+            "talk": {"files": "t.jsonl", "kind": "chat", "use": "validation"},
+        },
+        "pack": {"p": {"sequence_length": 64}, "cut": {"sequence_length": 64, "mode": "concat"}},
+    }
+    in_process.run(tmp_path, given, "manifest")
+    root = tmp_path / "results/n"
+
+    def offsets(pack):
+        pieces = made.pieces(root, "validation", pack)
+        return [offset for (register, *_), offset, *_ in pieces if register == "talk"]
+
+    assert offsets("p") == [0] * 8 and made.stats(root)["validation"]["left_out"] == 1
+    assert any(offsets("cut"))
+    assert made.rows(root) == made.rows(root, pack="cut")
+    recorded = msgspec.convert(Manifest.load(root).settings, Settings)
+    assert list(wrong_pack_rows(root, recorded)) == []
 
 
 def test_conversations_stay_whole_and_eos_pads_without_a_label(tmp_path):

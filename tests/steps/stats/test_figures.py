@@ -7,7 +7,7 @@ from tokenizers import trainers
 
 from support.small_run import EOS, bpe, judge, read, wordpiece
 from support.word_cases import WORDS
-from tokenmill.steps.stats.compression import Text
+from tokenmill.steps.stats.compression import PassageText
 from tokenmill.steps.stats.judge import excerpt
 from tokenmill.steps.tokenize import statistics
 from tokenmill.storage.ragged import Ragged
@@ -85,7 +85,7 @@ def test_a_main_tokenizer_that_loses_text_is_warned_of(tmp_path):
 
 @pytest.mark.parametrize(("text", "words"), WORDS.items())
 def test_what_a_word_is(text, words):
-    found = Text.of(Ragged.from_texts([text]))
+    found = PassageText.of(Ragged.from_texts([text]))
     assert [word.decode() for word in found.words] == words
 
 

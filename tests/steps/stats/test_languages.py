@@ -36,7 +36,7 @@ def compared(root, *paths, reading=ReadOptions(on_bad_row="skip"), steers=False)
         "reference",
     )
     register = Translations("r", len(paths), reading, "lang", "group", steers)
-    languages.compare_languages.run(work, LanguagesSpec(tuple(tokenizers), (register,), "trained"))
+    languages.compare_languages.run(work, LanguagesSpec((register,), "trained"))
     return read(root, "language_costs")["r"], work.warnings
 
 

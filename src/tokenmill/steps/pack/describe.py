@@ -1,6 +1,6 @@
 """What makes a pack's folder complete in itself, and the pack's stats."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,9 +8,11 @@ import msgspec
 
 from tokenmill.errors import TokenmillError
 from tokenmill.results.pack import DESCRIPTION, FORMAT, Description, write_checksums
-from tokenmill.steps.pack.plan import PackPlan, for_each_pack
+from tokenmill.settings.types import SPLITS
+from tokenmill.steps.pack.draw import Draw
+from tokenmill.steps.pack.plan import DescribeSpec, PackPlan, for_each_pack
 from tokenmill.steps.pack.rows import WriteResult, eos_id, pad_id
-from tokenmill.steps.pack.specs import DescribeSpec, Draw, RegisterCounts, ScatterResult
+from tokenmill.steps.pack.shuffle import ScatterResult
 from tokenmill.storage.files import join_files, sha256_file, write_bytes, write_json
 from tokenmill.tasks import TaskContext, step
 from tokenmill.tokenizer.definition import Definition
@@ -21,7 +23,7 @@ MANY_EPOCHS = 4
 @step(for_each_pack(PackPlan.describers), stage="pack", version=2, describes=True)
 def describe_pack(context: TaskContext, spec: DescribeSpec) -> None:
     """Write the pack's small files and stats. A pack without a training row is an error."""
-    written = {split: context.results(split, WriteResult) for split in spec.splits}
+    written = {s: context.results(s, WriteResult) for s in SPLITS if s in context.task.needs}
     stats = {}
     for split, results in written.items():
         earlier = _earlier_tokens(context) if spec.in_chain and split == "train" else {}
@@ -30,7 +32,7 @@ def describe_pack(context: TaskContext, spec: DescribeSpec) -> None:
         if stats["train"]["left_out"]:
             raise TokenmillError(
                 f"pack.{spec.pack}.sequence_length: no training conversation fits in "
-                f"{spec.sequence_length:,} tokens. Raise it."
+                f"{spec.rows.sequence_length:,} tokens. Raise it."
             )
         raise TokenmillError(
             f"pack.{spec.pack}: it has no training row with a label. Check that its registers "
@@ -54,8 +56,8 @@ def _complete_folder(
     write_json(folder / "sources.json", sources)
     description = Description(
         format=FORMAT,
-        sequence_length=spec.sequence_length,
-        mode=spec.mode,
+        sequence_length=spec.rows.sequence_length,
+        mode=spec.rows.mode,
         vocab_size=tokenizer.vocab_size,
         pad_id=pad_id(tokenizer),
         eos_id=eos_id(tokenizer),
@@ -67,13 +69,11 @@ def _complete_folder(
     write_checksums(folder, groups)
 
 
-def _counts(context: TaskContext, split: str) -> dict[str, RegisterCounts]:
-    totals: dict[str, RegisterCounts] = {}
+def _counts(context: TaskContext, split: str) -> dict[str, Counter[str]]:
+    totals: dict[str, Counter[str]] = defaultdict(Counter)
     for scattered in context.results("counts", dict[str, ScatterResult]):
-        for register, part in scattered[split].registers.items():
-            total = totals.setdefault(register, RegisterCounts())
-            for name in RegisterCounts.__struct_fields__:
-                setattr(total, name, getattr(total, name) + getattr(part, name))
+        for register, counts in scattered[split].registers.items():
+            totals[register].update(counts)
     return totals
 
 
@@ -89,7 +89,7 @@ def _ratio(part: int, whole: int) -> float:
 
 def _split_stats(
     spec: DescribeSpec,
-    counts: dict[str, RegisterCounts],
+    counts: dict[str, Counter[str]],
     earlier: dict[str, int],
     files: list[WriteResult],
 ) -> dict[str, Any]:
@@ -97,22 +97,22 @@ def _split_stats(
     unlabelled = Counter[str]()
     for source, dropped in (pair for file in files for pair in file.unlabelled_tokens):
         unlabelled[spec.sources[source][0]] += dropped
-    tokens = sum(each.tokens for each in counts.values()) - unlabelled.total()
+    tokens = sum(each["tokens"] for each in counts.values()) - unlabelled.total()
     registers = {
         register: {
-            "documents": each.documents,
-            "tokens": each.tokens - unlabelled[register],
+            "documents": each["documents"],
+            "tokens": each["tokens"] - unlabelled[register],
             "unlabelled_tokens": unlabelled[register],
-            "share": _ratio(each.tokens - unlabelled[register], tokens),
-            "epochs": _ratio(earlier.get(register, 0) + each.tokens, each.available),
-            "left_out": each.left_out,
+            "share": _ratio(each["tokens"] - unlabelled[register], tokens),
+            "epochs": _ratio(earlier.get(register, 0) + each["tokens"], each["available"]),
+            "left_out": each["left_out"],
         }
         for register, each in counts.items()
     }
     for register, before in earlier.items():
-        registers[register]["earlier_epochs"] = _ratio(before, counts[register].available)
+        registers[register]["earlier_epochs"] = _ratio(before, counts[register]["available"])
     rows = sum(result.file.rows for result in files)
-    padding = rows * spec.sequence_length - tokens
+    padding = rows * spec.rows.sequence_length - tokens
     return {
         "rows": rows,
         "tokens": tokens,
@@ -120,7 +120,7 @@ def _split_stats(
         "padding_share": _ratio(padding, tokens + padding),
         "unlabelled_rows": sum(file.unlabelled_rows for file in files),
         "unlabelled_tokens": unlabelled.total(),
-        "left_out": sum(each.left_out for each in counts.values()),
+        "left_out": sum(each["left_out"] for each in counts.values()),
         "registers": registers,
     }
 
@@ -136,6 +136,6 @@ def _warnings(spec: DescribeSpec, stats: dict[str, Any]) -> Iterator[str]:
     if left_out := sum(split["left_out"] for split in stats.values()):
         yield (
             f"left out {left_out:,} conversation{'s' if left_out > 1 else ''} longer than "
-            f"{spec.sequence_length:,} tokens, listed in stats/pack/{spec.pack}.left_out.jsonl. "
-            "Raise `sequence_length` to keep more."
+            f"{spec.rows.sequence_length:,} tokens, listed in "
+            f"stats/pack/{spec.pack}.left_out.jsonl. Raise `sequence_length` to keep more."
         )

@@ -30,7 +30,7 @@ class Footprint(Struct, frozen=True):
         """Estimate the buckets, the compressed rows at a byte a token, and so many exports."""
         at_once = max(1, min(tokens // self.jobs, PARTITION_MEMORY // self.id_bytes))
         copied = tokens * (self.buckets - 1) * min(self.lookahead, at_once // 2) // at_once
-        buckets = (tokens + copied) * (self.id_bytes + self.masks)
+        buckets = (tokens + copied) * (self.id_bytes + (1 if self.masks else 0))
         return buckets + tokens + tokens * self.id_bytes * exports
 
 
@@ -55,14 +55,14 @@ def check_disk(pack: str, needed: int, room: int) -> None:
 
 
 def room_to_plan(packed: Path) -> int:
-    """The most bytes that a result's packs can have: all of the disk, if a run has used it."""
+    """Return the most bytes that packs can take: the whole disk, if a run has used it before."""
     folder = next(path for path in (packed, *packed.absolute().parents) if path.exists())
     disk = shutil.disk_usage(folder)
     return disk.total if packed.parent.exists() else disk.free
 
 
 def room_to_write(folders: Iterable[Path]) -> int:
-    """The free bytes beside these folders, plus those of their files, which will be replaced."""
+    """Return the free bytes beside these folders, plus those of the files that get replaced."""
     present = [folder for folder in folders if folder.exists()]
     files = (path for folder in present for path in folder.rglob("*") if path.is_file())
     free = max(shutil.disk_usage(folder).free for folder in present)

@@ -11,22 +11,21 @@ from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
 from functools import cache
 from itertools import combinations
-from typing import Any
+
+from msgspec import Struct
 
 from tokenmill.errors import listing
 from tokenmill.layout import Layout, Shard, unpacked_size
 from tokenmill.settings import Settings
-from tokenmill.settings.packs import Pack, chain, pack_mode, packed_registers, trained_registers
-from tokenmill.steps.pack import limits
-from tokenmill.steps.pack.specs import (
-    BinShard,
-    Bucket,
-    DescribeSpec,
-    MixSpec,
-    ScatterSpec,
-    ShardGroup,
-    WriteSpec,
+from tokenmill.settings.packs import (
+    Mode,
+    Pack,
+    chain,
+    pack_mode,
+    packed_registers,
+    trained_registers,
 )
+from tokenmill.steps.pack import limits
 from tokenmill.storage.ragged import id_dtype
 from tokenmill.tasks import Task
 
@@ -37,6 +36,60 @@ MAX_GROUPS, MAX_BUCKETS = 64, 200
 MAX_IDS_PER_BYTE = 4
 MEM_MB = 1000
 TOKENS_PER_SECOND = 20_000_000
+
+
+class BinShard(Struct, frozen=True):
+    """One shard of bins that a task reads."""
+
+    register: str
+    chat: bool
+    splits: tuple[str, ...]  # those that the task reads
+    sources: dict[str, int]  # each source's number in the pack's `sources.json`
+
+
+class ShardGroup(Struct, frozen=True):
+    """The shards that one task reads."""
+
+    shards: list[BinShard]
+    seed: int
+    longest_chat: int | None  # a longer conversation is left out
+
+
+class MixSpec(Struct, frozen=True):
+    """What decides how much each register gives."""
+
+    weights: dict[str, float]  # empty: each register by its size
+    tokens: int | None
+    # For each register that the chain has drawn from: the task that says how far, or None if
+    # that pack took all of it once.
+    continues: dict[str, str | None]
+    footprint: limits.Footprint
+
+
+class ScatterSpec(Struct, frozen=True):
+    """What a task of the shuffle's first pass reads, and what it adds to the buckets."""
+
+    group: ShardGroup
+    masks: bool
+    lookahead: int
+    buckets: dict[str, int]  # how many each split has
+
+
+class RowSpec(Struct, frozen=True):
+    """How a bucket's documents become rows."""
+
+    sequence_length: int
+    mode: Mode
+    masks: bool
+
+
+class DescribeSpec(Struct, frozen=True):
+    """What a pack's small files and stats say beside the counts."""
+
+    pack: str
+    rows: RowSpec  # of the training split
+    sources: list[tuple[str, str]]  # register and source
+    in_chain: bool  # whether it has an `after`
 
 
 @cache
@@ -59,7 +112,7 @@ def drops_conversations(name: str, settings: Settings) -> bool:
     """Tell whether a pack leaves out the conversations that do not fit in a row."""
     pack, registers = settings.pack[name], settings.registers
     has_chat = any(registers[key].kind == "chat" for key in packed_registers(pack, registers))
-    return has_chat and pack_mode(pack, registers) == "fit"
+    return has_chat and pack_mode(pack, registers, "validation") == "fit"
 
 
 def for_each_pack(tasks: Callable[["PackPlan"], Iterable[Task]]) -> Callable[[Layout], list[Task]]:
@@ -83,7 +136,6 @@ class PackPlan:
         everything = packed_registers(self.pack, registers)
         held_out = everything[len(self.registers) :]
         has_chat = any(registers[key].kind == "chat" for key in everything)
-        self._mode = pack_mode(self.pack, registers)
         self._masks = has_chat and self.pack.masks
         self._drops = drops_conversations(name, layout.settings)
         trained = [shard for key in self.registers for shard in layout.shards[key]]
@@ -98,13 +150,16 @@ class PackPlan:
         if layout.settings.has_validation:
             share = Fraction(layout.settings.validation)
             self.tokens["validation"] = int(_tokens(trained) * share) + _tokens(held)
-        self.buckets = {split: self._buckets(split) for split in self.tokens}
+        self.buckets = {
+            split: _parts(tokens * BYTES_PER_TOKEN, layout.settings.bins.shard_size, MAX_BUCKETS)
+            for split, tokens in self.tokens.items()
+        }
         self.footprint = limits.Footprint(
             id_bytes=id_dtype(layout.vocab_size).itemsize,
             masks=self._masks,
             jobs=len(self._groups),
-            buckets=len(self.buckets["train"]),
-            lookahead=self.pack.sequence_length if self._mode == "concat" else 0,
+            buckets=self.buckets["train"],
+            lookahead=self.pack.sequence_length if self._row_spec("train").mode == "concat" else 0,
         )
         # Very long rows multiply the buckets' size, which the mixing task holds against the disk.
         long_rows = self.footprint.buckets * self.footprint.lookahead > limits.PARTITION_MEMORY
@@ -125,13 +180,12 @@ class PackPlan:
                 tokens = math.ceil(share * (self.pack.tokens or 0))
                 limits.check_epochs(self.name, listing(names, 5), tokens, MAX_IDS_PER_BYTE * size)
 
-    def _buckets(self, split: str) -> list[Bucket]:
-        size = self.tokens[split] * BYTES_PER_TOKEN
-        count = _parts(size, self.layout.settings.bins.shard_size, MAX_BUCKETS)
-        return [Bucket(self.name, split, number, count) for number in range(count)]
+    def _row_spec(self, split: str) -> RowSpec:
+        mode = pack_mode(self.pack, self.layout.settings.registers, split)
+        return RowSpec(self.pack.sequence_length, mode, self._masks)
 
     def _group(self, shards: list[Shard], splits: list[str]) -> tuple[ShardGroup, list[str]]:
-        """What a task reads of these shards, and their tasks. Unread shards are left out."""
+        """Return the shards that have rows for these splits, and the tasks that write them."""
         read, tasks = [], []
         for shard in shards:
             trained = shard.register in self.registers
@@ -153,7 +207,7 @@ class PackPlan:
         }
 
     def measures(self) -> Iterator[Task]:
-        """A task for each group of shards, to note its documents' keys and lengths."""
+        """Plan a task for each group of shards, to note its documents' keys and lengths."""
         for number, shards in self._groups.items() if self._mixes else ():
             group, tasks = self._group(shards, ["train"])
             yield Task(
@@ -164,12 +218,12 @@ class PackPlan:
             )
 
     def mixes(self) -> Iterator[Task]:
-        """The task that finds where each register starts and stops."""
+        """Plan the task that finds where each register starts and stops."""
         if self._mixes:
             continues = self._continues()
             yield Task(
                 wildcards={"pack": self.name},
-                spec=MixSpec(self.name, self.pack.mix, self.pack.tokens, continues, self.footprint),
+                spec=MixSpec(self.pack.mix, self.pack.tokens, continues, self.footprint),
                 needs={
                     "sizes": [f"measure_for_pack/{self.name}/{g}" for g in self._groups],
                     "earlier": sorted(set(filter(None, continues.values()))),
@@ -178,62 +232,55 @@ class PackPlan:
             )
 
     def scatters(self) -> Iterator[Task]:
-        """A task for each group of shards, to partition its documents into the buckets."""
-        lookahead = self.footprint.lookahead
-        counts = {split: len(buckets) for split, buckets in self.buckets.items()}
+        """Plan a task for each group of shards, to partition its documents into the buckets."""
         for number, shards in self._groups.items():
             group, tasks = self._group(shards, list(self.buckets))
             yield Task(
                 rule=f"scatter_pack_{self.name}",
                 wildcards={"group": number},
-                spec=ScatterSpec(group, self._masks, lookahead, counts),
+                spec=ScatterSpec(group, self._masks, self.footprint.lookahead, self.buckets),
                 needs={"bins": tasks, "mix": self._mixing_tasks},
                 mem_mb=MEM_MB,
                 seconds=seconds(max(_tokens(shards), self.tokens["train"] // len(self._groups))),
             )
 
-    def bucket_task(self, bucket: Bucket, **fields: Any) -> Task:
-        """A task that sorts one bucket."""
-        tokens = self.tokens[bucket.split] // bucket.count
-        return Task(
-            needs={"counts": self._scatters},
-            mem_mb=MEM_MB,
-            seconds=seconds(tokens),
-            size=tokens * BYTES_PER_TOKEN,
-            **fields,
-        )
-
-    def writers(self) -> Iterator[Task]:
-        """A task for each bucket, to write its rows."""
-        for bucket in (bucket for buckets in self.buckets.values() for bucket in buckets):
-            yield self.bucket_task(
-                bucket,
-                wildcards={"pack": self.name, "split": bucket.split, "bucket": bucket.name},
-                spec=WriteSpec(bucket, self.pack.sequence_length, self._mode, self._masks),
+    def bucket_tasks(
+        self, split: str, spec: object, rule: str = "", **wildcards: str
+    ) -> Iterator[Task]:
+        """Plan a task for each bucket of a split, which sorts that bucket."""
+        tokens = self.tokens[split] // self.buckets[split]
+        for number in range(self.buckets[split]):
+            yield Task(
+                rule=rule,
+                wildcards=wildcards | {"split": split, "bucket": f"{number:05d}"},
+                spec=spec,
+                needs={"counts": self._scatters},
+                mem_mb=MEM_MB,
+                seconds=seconds(tokens),
+                size=tokens * BYTES_PER_TOKEN,
             )
 
+    def writers(self) -> Iterator[Task]:
+        """Plan a task for each bucket, to write its rows."""
+        for split in self.buckets:
+            yield from self.bucket_tasks(split, self._row_spec(split), pack=self.name)
+
     def describers(self) -> Iterator[Task]:
-        """The task that writes the pack's small files and stats."""
-        name, pack = self.name, self.pack
+        """Plan the task that writes the pack's small files and stats."""
         files = {
-            s: [f"write_pack/{name}/{s}/{b.name}" for b in some] for s, some in self.buckets.items()
+            split: [f"write_pack/{self.name}/{split}/{number:05d}" for number in range(count)]
+            for split, count in self.buckets.items()
         }
+        in_chain = self.pack.after is not None
         yield Task(
-            rule=f"describe_pack_{name}",
-            spec=DescribeSpec(
-                pack=name,
-                sequence_length=pack.sequence_length,
-                mode=self._mode,
-                sources=self._sources,
-                splits=tuple(self.buckets),
-                in_chain=pack.after is not None,
-            ),
+            rule=f"describe_pack_{self.name}",
+            spec=DescribeSpec(self.name, self._row_spec("train"), self._sources, in_chain),
             needs={"counts": self._scatters, "mix": self._mixing_tasks, **files},
         )
 
 
 def _needs_mixing(pack: Pack) -> bool:
-    """False for a pack that simply has every document of its registers once."""
+    """Tell whether a pack is anything but every document of its registers once."""
     return pack.tokens is not None or len(pack.mix) > 1 or pack.after is not None
 
 
@@ -259,7 +306,7 @@ def _parts(size: int, part_size: int, most: int) -> int:
 
 
 def _groups(shards: list[Shard], shard_size: int) -> list[list[Shard]]:
-    """Runs of shards, of about equal size."""
+    """Cut the shards into consecutive groups of about equal size."""
     total = sum(shard.size for shard in shards)
     count = _parts(total, shard_size, MAX_GROUPS)
     groups: dict[int, list[Shard]] = {}
@@ -271,7 +318,7 @@ def _groups(shards: list[Shard], shard_size: int) -> list[list[Shard]]:
 
 
 def replay_warnings(settings: Settings) -> Iterator[str]:
-    """One for each pack that starts a register just as a pack of another chain does."""
+    """Warn of each pack that starts a register just as a pack of another chain does."""
     packs, warned = settings.pack, set()
     started = {name: _started_registers(name, settings) for name in packs}
     for first, second in combinations(packs, 2):

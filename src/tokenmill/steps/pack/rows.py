@@ -11,9 +11,8 @@ from msgspec import Struct
 
 from tokenmill.results.pack import PackFile, RowGroups
 from tokenmill.steps.pack import shuffle
-from tokenmill.steps.pack.plan import PackPlan, for_each_pack
-from tokenmill.steps.pack.shuffle import DocumentBatch
-from tokenmill.steps.pack.specs import WriteSpec
+from tokenmill.steps.pack.plan import PackPlan, RowSpec, for_each_pack
+from tokenmill.steps.pack.shuffle import TaggedIds
 from tokenmill.storage import tables
 from tokenmill.storage.ragged import Array, Ragged, id_dtype, offsets_of
 from tokenmill.tasks import TaskContext, step
@@ -29,29 +28,27 @@ WINDOW_DOCUMENTS = 1 << 18
 class Arranged(NamedTuple):
     """Row `i` holds pieces `bounds[i]` to `bounds[i + 1]`, and then padding."""
 
-    pieces: DocumentBatch
+    pieces: TaggedIds
     bounds: Array
 
     def select(self, rows: Array) -> "Arranged":
-        """The rows for which `rows` is true."""
+        """Return the rows for which `rows` is true."""
         counts = np.diff(self.bounds)
         chosen = np.flatnonzero(np.repeat(rows, counts))
         return Arranged(self.pieces.take(chosen), offsets_of(counts[rows]))
 
 
-def concat(
-    stream: Iterable[DocumentBatch], length: int, start: int, stop: int
-) -> Iterator[Arranged]:
-    """The rows that begin in tokens `start` to `stop` of the split; `stream` opens at `start`."""
+def concat(stream: Iterable[TaggedIds], length: int, start: int, stop: int) -> Iterator[Arranged]:
+    """Cut the rows that begin in tokens `start` to `stop`. `stream` begins at token `start`."""
     skip = -start % length
     wanted = max(0, stop + -stop % length - start - skip)
-    held: list[DocumentBatch] = []
+    held: list[TaggedIds] = []
     for batch in stream:
         skipped, batch = batch.cut_at(skip)
         skip -= skipped.tokens
         batch, _ = batch.cut_at(wanted)
         wanted -= batch.tokens
-        batch = DocumentBatch.concatenate([*held, batch])
+        batch = TaggedIds.concatenate([*held, batch])
         whole, rest = batch.cut_at(batch.tokens // length * length)
         held = [rest]
         if whole.rows:
@@ -60,14 +57,14 @@ def concat(
         yield _cut_into_rows(held[0], length)
 
 
-def _cut_into_rows(documents: DocumentBatch, length: int) -> Arranged:
+def _cut_into_rows(documents: TaggedIds, length: int) -> Arranged:
     starts = np.arange(0, documents.tokens, length)
     pieces = documents.cut(starts)
     return Arranged(pieces, np.append(np.searchsorted(pieces.ids.offsets, starts), pieces.rows))
 
 
-def fit(stream: Iterable[DocumentBatch], length: int) -> Iterator[Arranged]:
-    """Best fit, longest first. A row stands in the stream where its first piece stood."""
+def fit(stream: Iterable[TaggedIds], length: int) -> Iterator[Arranged]:
+    """Fill rows by best fit, longest piece first. A row takes the position of its first piece."""
     for window in _windows(stream, min(WINDOW_TOKENS, WINDOW_ROWS * length)):
         pieces = _cut_long(window, length)
         # Epoch by epoch, or the repeats of a document would be laid side by side.
@@ -79,8 +76,8 @@ def fit(stream: Iterable[DocumentBatch], length: int) -> Iterator[Arranged]:
         yield Arranged(pieces.take(order), offsets_of(counts[counts > 0]))
 
 
-def _windows(stream: Iterable[DocumentBatch], tokens: int) -> Iterator[DocumentBatch]:
-    held: list[DocumentBatch] = []
+def _windows(stream: Iterable[TaggedIds], tokens: int) -> Iterator[TaggedIds]:
+    held: list[TaggedIds] = []
     tokens_left, rows_left = tokens, WINDOW_DOCUMENTS
     for batch in stream:
         while batch.rows:
@@ -90,14 +87,14 @@ def _windows(stream: Iterable[DocumentBatch], tokens: int) -> Iterator[DocumentB
             tokens_left -= held[-1].tokens
             rows_left -= stop
             if tokens_left <= 0 or not rows_left:
-                window, held = DocumentBatch.concatenate(held), []
+                window, held = TaggedIds.concatenate(held), []
                 tokens_left, rows_left = tokens, WINDOW_DOCUMENTS
                 yield window
     if held:
-        yield DocumentBatch.concatenate(held)
+        yield TaggedIds.concatenate(held)
 
 
-def _cut_long(documents: DocumentBatch, length: int) -> DocumentBatch:
+def _cut_long(documents: TaggedIds, length: int) -> TaggedIds:
     """A document longer than a row becomes whole rows and a remainder."""
     cuts = (documents.ids.lengths - 1) // length
     nth = np.arange(cuts.sum()) - np.repeat(offsets_of(cuts)[:-1], cuts) + 1
@@ -137,7 +134,7 @@ class WriteResult(Struct):
 
 
 def schema(ids: np.dtype[np.unsignedinteger], *, masks: bool) -> pa.Schema:
-    """The columns of a pack's Parquet files."""
+    """Return the columns of a pack's Parquet files."""
     columns = {
         "input_ids": pa.from_numpy_dtype(ids),
         **({"assistant_masks": pa.uint8()} if masks else {}),
@@ -150,18 +147,18 @@ def schema(ids: np.dtype[np.unsignedinteger], *, masks: bool) -> pa.Schema:
 
 
 def eos_id(tokenizer: Definition) -> int:
-    """The id that ends a plain document, which is not an instruct model's end of turn."""
+    """Return the id that ends a plain document, which is not an instruct model's end of turn."""
     assert tokenizer.document_end is not None, "there are no bins without one"
     return tokenizer.added[tokenizer.document_end]
 
 
 def pad_id(tokenizer: Definition) -> int:
-    """The id that pads a row: the eos if there is no pad token."""
+    """Return the id that pads a row: the eos if there is no pad token."""
     return eos_id(tokenizer) if tokenizer.pad is None else tokenizer.added[tokenizer.pad]
 
 
 @step(for_each_pack(PackPlan.writers), stage="pack", version=2)
-def write_pack(context: TaskContext, spec: WriteSpec) -> WriteResult:
+def write_pack(context: TaskContext, spec: RowSpec) -> WriteResult:
     """Write one bucket's rows. Rows with no label are counted and left out."""
     tokenizer = Definition.load(context.inputs("tokenizer")[0].parent)
     columns, pad = schema(id_dtype(tokenizer.vocab_size), masks=spec.masks), pad_id(tokenizer)
@@ -187,7 +184,7 @@ def write_pack(context: TaskContext, spec: WriteSpec) -> WriteResult:
 
 
 def _has_label(arranged: Arranged) -> Array:
-    """Whether each row has a token that is neither masked nor the first of its piece.
+    """Tell whether each row has a token that is neither masked nor the first of its piece.
 
     A batch of rows without one gives a loss of NaN.
     """
@@ -201,13 +198,12 @@ def _has_label(arranged: Arranged) -> Array:
     return np.asarray(np.maximum.reduceat(labelled, bounds[:-1]) > 0)
 
 
-def _arrange(context: TaskContext, spec: WriteSpec) -> Iterator[Arranged]:
+def _arrange(context: TaskContext, spec: RowSpec) -> Iterator[Arranged]:
     if spec.mode == "fit":
-        return fit(shuffle.stream(context, spec.bucket), spec.sequence_length)
-    sizes = [size.tokens for size in shuffle.sizes(context, spec.bucket)]
-    start = sum(sizes[: spec.bucket.number])
-    stream = shuffle.stream(context, spec.bucket, lookahead=True)
-    return concat(stream, spec.sequence_length, start, start + sizes[spec.bucket.number])
+        return fit(shuffle.stream(context), spec.sequence_length)
+    number, sizes = shuffle.bucket_sizes(context)
+    start, stop = offsets_of(sizes[:, 1])[number : number + 2].tolist()
+    return concat(shuffle.stream(context, lookahead=True), spec.sequence_length, start, stop)
 
 
 def _columns(arranged: Arranged, length: int, pad: int) -> list[Ragged]:
@@ -222,9 +218,6 @@ def _columns(arranged: Arranged, length: int, pad: int) -> list[Ragged]:
 
 
 def _padded(values: Array, used: Array, length: int, pad: int) -> Ragged:
-    offsets = np.arange(len(used) + 1) * length
-    if len(values) == offsets[-1]:
-        return Ragged(values, offsets)
     rows = np.full((len(used), length), pad, values.dtype)
     rows[np.arange(length) < used[:, None]] = values
-    return Ragged(rows.ravel(), offsets)
+    return Ragged(rows.ravel(), np.arange(len(used) + 1) * length)

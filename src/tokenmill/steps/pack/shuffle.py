@@ -12,10 +12,10 @@ from tempfile import TemporaryFile
 from typing import IO, NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from tokenmill.errors import TokenmillError
 from tokenmill.steps.pack.limits import PARTITION_MEMORY
-from tokenmill.steps.pack.specs import Bucket, BucketSize, ScatterResult
 from tokenmill.storage.ragged import Array, Ragged, offsets_of
 from tokenmill.tasks import TaskContext
 
@@ -27,12 +27,21 @@ TAG = np.dtype(
 # The memory that sorting takes for each document, beside its ids.
 OVERHEAD = 300
 
-SORT_MEMORY = 160 << 20  # a larger bucket is partitioned again; sorting holds all of it
+SORT_MEMORY = 160 << 20  # a larger bucket is partitioned again; sorting holds it twice
 BATCH_TOKENS = 1 << 20
 MAX_FILES = 128
 
 
-class DocumentBatch(NamedTuple):
+class ScatterResult(Struct):
+    """What a task of the first pass gave to one split."""
+
+    # By register: the `documents` and `tokens` drawn, each repeat counted, the tokens that are
+    # `available` in one epoch, and the conversations `left_out`.
+    registers: dict[str, dict[str, int]]
+    buckets: list[tuple[int, int]]  # the documents and tokens of each, without its lookahead
+
+
+class TaggedIds(NamedTuple):
     """Documents, or pieces of them: their ids, any masks, and a `TAG` for each."""
 
     ids: Ragged
@@ -40,7 +49,7 @@ class DocumentBatch(NamedTuple):
     tags: Array
 
     @classmethod
-    def concatenate(cls, parts: Sequence["DocumentBatch"]) -> "DocumentBatch":
+    def concatenate(cls, parts: Sequence["TaggedIds"]) -> "TaggedIds":
         """Join batches into one, in order."""
         masks = [part.masks for part in parts if part.masks is not None]
         return cls(
@@ -65,56 +74,32 @@ class DocumentBatch(NamedTuple):
         masks = 0 if self.masks is None else self.tokens
         return self.ids.values.nbytes + masks + OVERHEAD * self.rows
 
-    def slice(self, start: int, stop: int) -> "DocumentBatch":
-        """Documents `start` to `stop`, without a copy."""
+    def slice(self, start: int, stop: int) -> "TaggedIds":
+        """Return documents `start` to `stop`, without a copy."""
         masks = None if self.masks is None else self.masks.slice(start, stop)
-        return DocumentBatch(self.ids.slice(start, stop), masks, self.tags[start:stop])
+        return TaggedIds(self.ids.slice(start, stop), masks, self.tags[start:stop])
 
-    def take(self, indices: Array) -> "DocumentBatch":
-        """The documents at these indices, in that order."""
+    def take(self, indices: Array) -> "TaggedIds":
+        """Return the documents at these indices, in that order."""
         masks = None if self.masks is None else self.masks.take(indices)
-        return DocumentBatch(self.ids.take(indices), masks, self.tags[indices])
+        return TaggedIds(self.ids.take(indices), masks, self.tags[indices])
 
-    def cut(self, points: Array) -> "DocumentBatch":
-        """The same tokens as pieces, with a further boundary before each of these tokens."""
+    def cut(self, points: Array) -> "TaggedIds":
+        """Return the same tokens as pieces, with a further boundary before each of these tokens."""
         bounds = np.sort(np.concatenate([self.ids.offsets, points]))
         bounds = bounds[np.append(True, bounds[1:] != bounds[:-1])]
         parents = np.searchsorted(self.ids.offsets, bounds[:-1], "right") - 1
         tags = self.tags[parents]
         tags["offset"] += bounds[:-1] - self.ids.offsets[parents]
         masks = None if self.masks is None else Ragged(self.masks.values, bounds)
-        return DocumentBatch(Ragged(self.ids.values, bounds), masks, tags)
+        return TaggedIds(Ragged(self.ids.values, bounds), masks, tags)
 
-    def cut_at(self, tokens: int) -> tuple["DocumentBatch", "DocumentBatch"]:
-        """The first `tokens` tokens, and the rest."""
+    def cut_at(self, tokens: int) -> tuple["TaggedIds", "TaggedIds"]:
+        """Return the first `tokens` tokens, and the rest."""
         tokens = min(tokens, self.tokens)
         pieces = self.cut(np.array([tokens]))
         middle = int(np.searchsorted(pieces.ids.offsets, tokens))
         return pieces.slice(0, middle), pieces.slice(middle, pieces.rows)
-
-
-class Gathered:
-    """Batches of documents, numbered as if they were joined. Joining would copy every token."""
-
-    def __init__(self, parts: Sequence[DocumentBatch]) -> None:
-        self._parts = parts
-        self.tags = np.concatenate([part.tags for part in parts])
-        self.lengths = np.concatenate([part.ids.lengths for part in parts])
-        self._starts = np.concatenate([part.ids.offsets[:-1] for part in parts])
-        self._part_of = np.repeat(np.arange(len(parts)), [part.rows for part in parts])
-
-    def take(self, indices: Array) -> DocumentBatch:
-        """Copy the documents at these indices into one batch."""
-        ids = self._take([part.ids for part in self._parts], indices)
-        masks = [part.masks for part in self._parts if part.masks is not None]
-        return DocumentBatch(ids, self._take(masks, indices) if masks else None, self.tags[indices])
-
-    def _take(self, column: list[Ragged], indices: Array) -> Ragged:
-        values = [part.values.data for part in column]
-        starts, lengths = self._starts[indices], self.lengths[indices]
-        places = (each.tolist() for each in (self._part_of[indices], starts, starts + lengths))
-        rows = [values[part][start:stop] for part, start, stop in zip(*places, strict=True)]
-        return Ragged(np.frombuffer(b"".join(rows), column[0].values.dtype), offsets_of(lengths))
 
 
 def write_arrays(file: IO[bytes], *arrays: Array) -> None:
@@ -124,47 +109,37 @@ def write_arrays(file: IO[bytes], *arrays: Array) -> None:
 
 
 def read_arrays(file: IO[bytes], count: int) -> Iterator[list[Array]]:
-    """All of a file's arrays, `count` at a time."""
+    """Yield all of a file's arrays, `count` at a time."""
     end = file.seek(0, 2)
     file.seek(0)
     while file.tell() < end:
         yield [np.lib.format.read_array(file) for _ in range(count)]
 
 
-def write_block(file: IO[bytes], block: DocumentBatch) -> None:
-    """Append a batch to a bucket's file."""
-    masks = np.empty(0, np.uint8) if block.masks is None else block.masks.values
-    write_arrays(file, block.ids.lengths, block.ids.values, masks, block.tags.view(np.uint8))
-
-
-def read_blocks(file: IO[bytes]) -> Iterator[DocumentBatch]:
-    """Read back the batches that `write_block` wrote."""
+def _read_blocks(file: IO[bytes]) -> Iterator[TaggedIds]:
+    """Read back the batches that a `Partitioner` wrote."""
     for lengths, ids, masks, tags in read_arrays(file, 4):
         offsets = offsets_of(lengths)
         flags = Ragged(masks, offsets) if len(masks) else None
-        yield DocumentBatch(Ragged(ids, offsets), flags, tags.view(TAG))
-
-
-def edges(count: int) -> Array:
-    """The position at which each bucket but the first starts."""
-    return np.arange(1, count) / count
+        yield TaggedIds(Ragged(ids, offsets), flags, tags.view(TAG))
 
 
 class Partitioner:
     """Appends each document to the file for its position.
 
+    `edges` are the positions at which each file but the first starts.
     After its own documents, a file gets the next `lookahead` tokens of each flush. Once sorted,
     a bucket then runs on into the true start of the next ones, and so can finish its last row.
     """
 
     def __init__(self, files: Sequence[IO[bytes]], edges: Array, lookahead: int = 0) -> None:
         self._files, self._edges, self._lookahead = files, edges, lookahead
-        self._pending: list[DocumentBatch] = []
+        self._pending: list[TaggedIds] = []
         self._memory = 0
-        self.sizes = [BucketSize() for _ in files]
+        self.sizes = np.zeros((len(files), 2), np.int64)  # the documents and tokens of each file
         self.ranges = [(np.inf, -np.inf)] * len(files)
 
-    def add(self, documents: DocumentBatch) -> None:
+    def add(self, documents: TaggedIds) -> None:
         """Take a batch, and flush once enough have gathered."""
         self._pending.append(documents)
         self._memory += documents.memory
@@ -175,69 +150,63 @@ class Partitioner:
         """Sort the gathered documents, and append each to its file."""
         if not self._memory:
             return
-        gathered = Gathered(self._pending)
+        documents = TaggedIds.concatenate(self._pending)
         self._pending, self._memory = [], 0
-        order = np.argsort(gathered.tags["position"], kind="stable")
-        positions, offsets = gathered.tags["position"][order], offsets_of(gathered.lengths[order])
-        stops = [*np.searchsorted(positions, self._edges).tolist(), len(order)]
+        documents = documents.take(np.argsort(documents.tags["position"], kind="stable"))
+        positions, offsets = documents.tags["position"], documents.ids.offsets
+        stops = [*np.searchsorted(positions, self._edges).tolist(), documents.rows]
         for number, (start, stop) in enumerate(pairwise([0, *stops])):
             tokens = int(offsets[stop] - offsets[start])
-            self.sizes[number].documents += stop - start
-            self.sizes[number].tokens += tokens
-            end = np.searchsorted(offsets, offsets[stop] + self._lookahead)
-            self._write(number, _batches(gathered, order[start:end]), tokens + self._lookahead)
+            self.sizes[number] += stop - start, tokens
+            end = int(np.searchsorted(offsets[:-1], offsets[stop] + self._lookahead))
+            block, _ = documents.slice(start, end).cut_at(tokens + self._lookahead)
+            if block.rows:
+                self._write(number, block)
 
-    def _write(self, number: int, batches: Iterable[DocumentBatch], tokens: int) -> None:
-        """Append the first `tokens` tokens of these batches to file `number`."""
-        for batch in batches:
-            block = batch if batch.tokens <= tokens else batch.cut_at(tokens)[0]
-            write_block(self._files[number], block)
-            tokens -= block.tokens
-            (low, high), positions = self.ranges[number], block.tags["position"]
-            self.ranges[number] = min(low, positions[0]), max(high, positions[-1])
-
-
-def sizes(context: TaskContext, bucket: Bucket) -> list[BucketSize]:
-    """What each bucket of this one's split holds."""
-    parts = [
-        each[bucket.split].buckets for each in context.results("counts", dict[str, ScatterResult])
-    ]
-    return [
-        BucketSize(sum(part.documents for part in column), sum(part.tokens for part in column))
-        for column in zip(*parts, strict=True)
-    ]
+    def _write(self, number: int, block: TaggedIds) -> None:
+        masks = np.empty(0, np.uint8) if block.masks is None else block.masks.values
+        arrays = block.ids.lengths, block.ids.values, masks, block.tags.view(np.uint8)
+        write_arrays(self._files[number], *arrays)
+        (low, high), positions = self.ranges[number], block.tags["position"]
+        self.ranges[number] = min(low, positions[0]), max(high, positions[-1])
 
 
-def stream(
-    context: TaskContext, bucket: Bucket, *, lookahead: bool = False
-) -> Iterator[DocumentBatch]:
-    """A bucket's documents in order, in batches."""
+def bucket_sizes(context: TaskContext) -> tuple[int, Array]:
+    """Return the number of the task's bucket, and the documents and tokens of all in its split."""
+    split, bucket = context.task.wildcards["split"], context.task.wildcards["bucket"]
+    scattered = context.results("counts", dict[str, ScatterResult])
+    return int(bucket), np.sum([each[split].buckets for each in scattered], axis=0)
+
+
+def stream(context: TaskContext, *, lookahead: bool = False) -> Iterator[TaggedIds]:
+    """Yield the documents of the task's bucket in order, in batches."""
     paths = context.inputs("bucket")
-    size = sizes(context, bucket)[bucket.number]
-    memory = sum(path.stat().st_size for path in paths) + OVERHEAD * size.documents
-    low, high = bucket.number / bucket.count, (bucket.number + 1) / bucket.count
-    end = np.inf if bucket.number + 1 == bucket.count else high
+    number, sizes = bucket_sizes(context)
+    documents, written = sizes[number].tolist()
+    memory = sum(path.stat().st_size for path in paths) + OVERHEAD * documents
+    low, high = number / len(sizes), (number + 1) / len(sizes)
+    end = np.inf if number + 1 == len(sizes) else high
     tokens = 0
     for batch in _sort(_read(paths), memory, low, high, paths[0].parent):
         own = batch.slice(0, int(np.searchsorted(batch.tags["position"], end)))
         tokens += own.tokens
         yield batch if lookahead else own
-    if tokens != size.tokens:
+    if tokens != written:
         raise TokenmillError(
-            f"{paths[0].parent} holds {tokens:,} tokens where {size.tokens:,} were written. "
+            f"{paths[0].parent} holds {tokens:,} tokens where {written:,} were written. "
             "Delete that folder and run again."
         )
 
 
-def _read(paths: list[Path]) -> Iterator[DocumentBatch]:
+def _read(paths: list[Path]) -> Iterator[TaggedIds]:
     for path in paths:
         with path.open("rb") as file:
-            yield from read_blocks(file)
+            yield from _read_blocks(file)
 
 
 def _sort(
-    blocks: Iterable[DocumentBatch], memory: int, low: float, high: float, folder: Path
-) -> Iterator[DocumentBatch]:
+    blocks: Iterable[TaggedIds], memory: int, low: float, high: float, folder: Path
+) -> Iterator[TaggedIds]:
     if memory <= SORT_MEMORY or low >= high:
         yield from _sort_in_memory(blocks)
         return
@@ -251,22 +220,19 @@ def _sort(
         for block in blocks:
             partitioner.add(block)
         partitioner.flush()
-        for file, size, (first, last) in zip(
-            files, partitioner.sizes, partitioner.ranges, strict=True
-        ):
-            memory = file.tell() + OVERHEAD * size.documents
-            yield from _sort(read_blocks(file), memory, first, last, folder)
+        counts = partitioner.sizes[:, 0].tolist()
+        for file, documents, (first, last) in zip(files, counts, partitioner.ranges, strict=True):
+            memory = file.tell() + OVERHEAD * documents
+            yield from _sort(_read_blocks(file), memory, first, last, folder)
             file.close()
 
 
-def _sort_in_memory(blocks: Iterable[DocumentBatch]) -> Iterator[DocumentBatch]:
-    if parts := list(blocks):
-        gathered = Gathered(parts)
-        yield from _batches(gathered, np.argsort(gathered.tags["position"], kind="stable"))
-
-
-def _batches(gathered: Gathered, order: Array) -> Iterator[DocumentBatch]:
-    """These documents, in batches that are small enough to reuse one another's memory."""
-    batches = np.cumsum(gathered.lengths[order]) // BATCH_TOKENS
-    for indices in np.split(order, np.flatnonzero(np.diff(batches)) + 1) if len(order) else ():
-        yield gathered.take(indices)
+def _sort_in_memory(blocks: Iterable[TaggedIds]) -> Iterator[TaggedIds]:
+    """Yield the documents in order, in small batches, so that no second copy of all is kept."""
+    if not (parts := list(blocks)):
+        return
+    documents = TaggedIds.concatenate(parts)
+    parts.clear()
+    order = np.argsort(documents.tags["position"], kind="stable")
+    batches = np.cumsum(documents.ids.lengths[order]) // BATCH_TOKENS
+    yield from map(documents.take, np.split(order, np.flatnonzero(np.diff(batches)) + 1))

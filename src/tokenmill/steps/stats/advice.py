@@ -50,14 +50,8 @@ def tokenizer_warnings(
         )
 
 
-def _lossless_settings(origin: Origin) -> str:
-    if origin == "trained":
-        return "`model: bpe`, `oov: split` and `normalizer: none`"
-    return "a tokenizer with all 256 bytes and no normalizer in `from`"
-
-
 def seen_text_lines(compression: Compression) -> Iterator[str]:
-    """A line for the summary if a register's figures come from text in the tokenizer's sample."""
+    """Tell the user if a register's figures come from text in the tokenizer's sample."""
     if seen := [name for name, basis in compression.basis.items() if basis == "training"]:
         yield (
             f"No document of {listing(seen, NAMES_SHOWN)} is held out, so the figures come from "
@@ -68,9 +62,12 @@ def seen_text_lines(compression: Compression) -> Iterator[str]:
 def _changed_text(compression: Compression, origin: Origin) -> Iterator[str]:
     rates = {n: t.tokenizers[MAIN].scores.round_trip_rate for n, t in compression.registers.items()}
     if changed := [name for name, rate in rates.items() if rate not in (None, 1)]:
+        fix = "a tokenizer with all 256 bytes and no normalizer in `from`"
+        if origin == "trained":
+            fix = "`model: bpe`, `oov: split` and `normalizer: none`"
         yield (
             f"Some text of {listing(changed, NAMES_SHOWN)} does not decode to what it was. "
-            f"If the model must see it exactly, use {_lossless_settings(origin)}."
+            f"If the model must see it exactly, use {fix}."
         )
 
 
@@ -122,7 +119,7 @@ def language_warnings(register: Translations, found: Translated, origin: Origin)
 
 
 def comparison_lines(compression: Compression) -> list[str]:
-    """The table of bytes a token for the terminal, if there is more than one tokenizer."""
+    """Lay out the table of bytes a token for the terminal, if there is more than one tokenizer."""
     folders = in_order(compression.vocab_sizes)
     if len(folders) < 2:
         return []

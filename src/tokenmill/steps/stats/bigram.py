@@ -6,15 +6,9 @@ import numpy as np
 
 from tokenmill.corpus.documents import DocumentStream, texts_of
 from tokenmill.results import metrics
-from tokenmill.results.metrics import MAIN, Bigram, Predicted
-from tokenmill.steps.stats.compression import CorpusTotal, round_trip
-from tokenmill.steps.stats.plan import (
-    BIGRAM_BYTES,
-    BIGRAM_FILES,
-    BigramSpec,
-    plan_bigram,
-    tokenizer_paths,
-)
+from tokenmill.results.metrics import Bigram, Predicted
+from tokenmill.steps.stats.compression import CorpusTotal, each_encoder, round_trip
+from tokenmill.steps.stats.plan import BIGRAM_BYTES, BIGRAM_FILES, BigramSpec, plan_bigram
 from tokenmill.steps.stats.resampling import (
     BootstrapTotals,
     RegisterData,
@@ -25,8 +19,6 @@ from tokenmill.steps.stats.resampling import (
 from tokenmill.steps.tokenize.statistics import Passages, cut
 from tokenmill.storage.ragged import Array, Ragged, offsets_of
 from tokenmill.tasks import TaskContext, step
-from tokenmill.tokenizer.definition import Definition
-from tokenmill.tokenizer.encoding.encoder import Encoder
 
 # In naming a winner, a lost byte costs what it would take to store it as it is.
 BITS_A_LOST_BYTE = 8
@@ -41,19 +33,15 @@ UNITS_PER_BIT = 1024
 @step(plan_bigram, stage="stats", version=1)
 def fit_bigrams(context: TaskContext, spec: BigramSpec) -> None:
     """Fit a bigram model for each tokenizer on the same text, and score the measured passages."""
-    paths = tokenizer_paths(context, spec.tokenizers)
-    vocab_size = Definition.load(paths[MAIN]).vocab_size
-    registers = gather(context, spec.registers, vocab_size)
+    registers = gather(context, spec.registers)
     text = _training_text(context, spec, registers)
     totals: dict[str, dict[str, BootstrapTotals]] = {}
-    for folder in spec.tokenizers:
-        encoder = Encoder(Definition.load(paths[folder]), context.engine)
+    for folder, encoder in each_encoder(context):
         model = BigramModel(encoder.encode(text), encoder.definition.vocab_size)
         totals[folder] = {}
         for name, register in registers.items():
             encoded = round_trip(encoder, register.statistics.passages)
             totals[folder][name] = register.bootstrap(encoded.kept_bytes, model.costs(encoded.ids))
-        encoder.finish()
     by_register = {
         name: _predicted({f: some[name] for f, some in totals.items()}, each.resampler.enough)
         for name, each in registers.items()
@@ -127,7 +115,7 @@ class BigramModel:
         )
 
     def costs(self, rows: Ragged) -> Array:
-        """What each row costs, in `UNITS_PER_BIT`."""
+        """Return what each row costs, in `UNITS_PER_BIT`."""
         keys = self._keys(rows)
         before, after = np.divmod(keys, self._size)
         at = np.searchsorted(self._pairs, keys)

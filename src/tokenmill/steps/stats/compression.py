@@ -3,7 +3,8 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
@@ -19,14 +20,16 @@ from tokenmill.results.metrics import (
     ratio,
 )
 from tokenmill.steps.stats.resampling import (
+    RESAMPLES,
     BootstrapTotals,
     RegisterData,
-    combined,
     estimate,
     pick_winner,
 )
 from tokenmill.storage.ragged import Array, Ragged, offsets_of
+from tokenmill.tasks import TaskContext
 from tokenmill.tokenizer import components
+from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.encoding.encoder import Encoder
 from tokenmill.tokenizer.encoding.reference import unknown_id
 
@@ -39,6 +42,15 @@ _RUN, _LETTER = re.compile(WORD_RUN), re.compile(WORD_LETTER)
 TOKENS_A_LOST_BYTE = 1
 # The total is counted in fractions, or rounding the uses of each rare id would bias it.
 _PARTS = 1000
+
+
+def each_encoder(context: TaskContext) -> Iterator[tuple[str, Encoder]]:
+    """Yield the task's tokenizers by folder. They come one at a time, as a sweep's are large."""
+    paths = map(PurePosixPath, context.task.inputs["tokenizers"])
+    for folder in dict.fromkeys(str(path.parent) for path in paths):
+        encoder = Encoder(Definition.load(context.store.file(folder)), context.engine)
+        yield folder, encoder
+        encoder.finish()
 
 
 class RoundTrip(NamedTuple):
@@ -66,19 +78,16 @@ def round_trip(encoder: Encoder, texts: Ragged) -> RoundTrip:
         from tokenizers.normalizers import NFC
 
         originals = list(map(NFC().normalize_str, originals))
-    known = _without(ids.take(rows), unknown_id(encoder.definition.json["model"]))
+    changed = ids.take(rows)
+    is_known = changed.values != unknown_id(encoder.definition.json["model"])
+    known = Ragged(changed.values[is_known], offsets_of(is_known)[changed.offsets])
     for row, text, back in zip(rows, originals, encoder.decode(known).views(), strict=True):
         missing = "".join((Counter(text) - Counter(str(back, "utf-8", "ignore"))).elements())
         kept[row], lost[row] = max(kept[row] - len(missing.encode()), 0), len(missing)
     return RoundTrip(ids, exact, kept, lost)
 
 
-def _without(ids: Ragged, unwanted: int | None) -> Ragged:
-    stays = ids.values != unwanted
-    return Ragged(ids.values[stays], offsets_of(stays)[ids.offsets])
-
-
-class Text(NamedTuple):
+class PassageText(NamedTuple):
     """Passages, and what is the same for every tokenizer."""
 
     passages: Ragged
@@ -87,7 +96,7 @@ class Text(NamedTuple):
     word_uses: Array
 
     @classmethod
-    def of(cls, passages: Ragged) -> "Text":
+    def of(cls, passages: Ragged) -> "PassageText":
         """Count the characters and words of these passages."""
         texts = passages.texts()
         runs = Counter(_RUN.findall("\n".join(texts)))
@@ -116,15 +125,12 @@ class Measurement(NamedTuple):
     kept: TextCounts  # of the text that comes back
 
 
-def measure(encoder: Encoder, text: Text, spellings: Set[bytes] | None) -> Measurement:
-    """Encode the passages, and count tokens, words and losses.
-
-    `spellings` are the only texts that can be one token, where that is known.
-    """
+def measure(encoder: Encoder, text: PassageText) -> Measurement:
+    """Encode the passages, and count tokens, words and losses."""
     encoded = round_trip(encoder, text.passages)
     uses = np.bincount(encoded.ids.values, minlength=encoder.definition.vocab_size)
     unknown = unknown_id(encoder.definition.json["model"])
-    whole = _whole(encoder, text.words, spellings, unknown)
+    whole = _is_one_token(encoder, text.words, unknown)
     counts = TextCounts(
         bytes=int(encoded.kept_bytes.sum()),
         characters=text.characters - int(encoded.lost_characters.sum()),
@@ -138,28 +144,14 @@ def measure(encoder: Encoder, text: Text, spellings: Set[bytes] | None) -> Measu
     return Measurement(encoded, counts)
 
 
-def _whole(
-    encoder: Encoder, words: list[bytes], spellings: Set[bytes] | None, unknown: int | None
-) -> Array:
-    """Which words are one known token, either after a space or without one."""
+def _is_one_token(encoder: Encoder, words: list[bytes], unknown: int | None) -> Array:
+    """Tell which words are one known token, either after a space or without one."""
     whole = np.zeros(len(words), bool)
     for texts in ([b" " + word for word in words], words):
-        tried = [at for at, text in enumerate(texts) if spellings is None or text in spellings]
-        ids = encoder.encode(Ragged.from_bytes([texts[at] for at in tried]))
+        ids = encoder.encode(Ragged.from_bytes(texts))
         single = np.flatnonzero(ids.lengths == 1)
-        whole[np.array(tried, np.int64)[single]] |= ids.values[ids.offsets[single]] != unknown
+        whole[single] |= ids.values[ids.offsets[single]] != unknown
     return whole
-
-
-def weighted_sum(parts: Sequence[TextCounts], weights: Sequence[float]) -> TextCounts:
-    """Add up counts, each scaled by its weight and rounded."""
-
-    def total(counts: Sequence[int | Array]) -> Array:
-        scaled = [np.multiply(each, weight) for each, weight in zip(counts, weights, strict=True)]
-        return np.asarray(np.rint(scaled).astype(np.int64).sum(axis=0))
-
-    *counts, uses = map(total, zip(*parts, strict=True))
-    return TextCounts._make([*map(int, counts), uses])
 
 
 def scores(counted: TextCounts) -> Scores:
@@ -208,19 +200,26 @@ class CorpusTotal(NamedTuple):
 
     @property
     def exact_bytes_per_token(self) -> float | None:
-        """With the main tokenizer, on all the text and not only the passages."""
+        """The main tokenizer's bytes a token, on all the text and not only the passages."""
         registers = self.registers.values()
         return ratio(sum(r.bytes for r in registers), sum(r.count("tokens") for r in registers))
 
     def bootstrap(self, by_register: Mapping[str, BootstrapTotals]) -> BootstrapTotals:
         """Add up the registers' resampled sums, each scaled to the register's size."""
-        sizes = [each.bytes for each in self.registers.values()]
-        return combined([by_register[name] for name in self.registers], sizes)
+        total = np.zeros((3, 1 + RESAMPLES))
+        for name, register in self.registers.items():
+            part = by_register[name]
+            total += np.array(part) / np.maximum(part.bytes, 1) * register.bytes
+        return BootstrapTotals(*total)
 
     def counts(self, measurements: Mapping[str, Measurement]) -> TextCounts:
         """Add up the registers' counts, scaled to their sizes and multiplied by `_PARTS`."""
-        weights = [_PARTS * r.bytes / max(r.measured_bytes, 1) for r in self.registers.values()]
-        return weighted_sum([measurements[name].kept for name in self.registers], weights)
+        scaled = []
+        for name, register in self.registers.items():
+            weight = _PARTS * register.bytes / max(register.measured_bytes, 1)
+            scaled.append([np.rint(n * weight).astype(np.int64) for n in measurements[name].kept])
+        *counts, uses = (np.sum(column, axis=0) for column in zip(*scaled, strict=True))
+        return TextCounts._make([*map(int, counts), uses])
 
 
 def compare(

@@ -5,10 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from tokenmill.results import metrics
-from tokenmill.results.metrics import BASE, MAIN, Compression, Examples, Piece, Vocabulary
+from tokenmill.results.metrics import BASE, MAIN, Compression, ExamplePiece, Examples, Vocabulary
 from tokenmill.steps.stats import advice, vocabulary
-from tokenmill.steps.stats.compression import CorpusTotal, Text, compare, measure
-from tokenmill.steps.stats.plan import MeasureSpec, plan_measuring, tokenizer_paths
+from tokenmill.steps.stats.compression import (
+    CorpusTotal,
+    PassageText,
+    compare,
+    each_encoder,
+    measure,
+)
+from tokenmill.steps.stats.plan import MeasureSpec, plan_measuring
 from tokenmill.steps.stats.resampling import corpus, gather
 from tokenmill.steps.stats.vocabulary import curve, size_verdict, undoable_merges
 from tokenmill.storage.ragged import Ragged
@@ -25,10 +31,11 @@ _WORD_START = "▁"
 @step(plan_measuring, stage="stats", version=4)
 def judge_tokenizers(context: TaskContext, spec: MeasureSpec) -> None:
     """Write the figures on compression, vocabulary and corpus, and the report's examples."""
-    paths = tokenizer_paths(context, spec.tokenizers)
-    main = Definition.load(paths[MAIN])
-    registers = gather(context, spec.registers, main.vocab_size)
-    texts = {name: Text.of(register.statistics.passages) for name, register in registers.items()}
+    main = Definition.load(context.inputs("tokenizers")[0].parent)
+    registers = gather(context, spec.registers)
+    texts = {
+        name: PassageText.of(register.statistics.passages) for name, register in registers.items()
+    }
     uses = np.sum([register.statistics.uses for register in registers.values()], axis=0)
     total = CorpusTotal.of(registers)
 
@@ -36,12 +43,9 @@ def judge_tokenizers(context: TaskContext, spec: MeasureSpec) -> None:
     # The report is shared, and a published benchmark ends up in somebody's training data.
     shown: Examples = {name: {} for name, each in registers.items() if not each.evaluation}
     measurements, curves, vocab_sizes = {}, {}, {}
-    # One tokenizer at a time, since a sweep's would not all fit in memory.
-    for folder in spec.tokenizers:
-        definition = main if folder == MAIN else Definition.load(paths[folder])
-        encoder, merges = Encoder(definition, context.engine), undoable_merges(definition)
-        spellings = vocabulary.spellings(encoder)
-        measured = {name: measure(encoder, text, spellings) for name, text in texts.items()}
+    for folder, encoder in each_encoder(context):
+        definition, merges = encoder.definition, undoable_merges(encoder.definition)
+        measured = {name: measure(encoder, text) for name, text in texts.items()}
         measurements[folder] = measured
         vocab_sizes[folder] = definition.vocab_size
         overall = total.counts(measured)
@@ -49,7 +53,6 @@ def judge_tokenizers(context: TaskContext, spec: MeasureSpec) -> None:
         tokens.longest[folder] = vocabulary.longest(encoder)
         for name, by_tokenizer in shown.items():
             by_tokenizer[folder] = pieces(encoder, excerpt(texts[name].passages))
-        encoder.finish()
 
     extends = spec.origin == "extended"
     compared, overall_compared = compare(registers, measurements, extends=extends)
@@ -77,7 +80,7 @@ def judge_tokenizers(context: TaskContext, spec: MeasureSpec) -> None:
 
 
 def excerpt(passages: Ragged) -> str:
-    """The start of the first passages. Their order is by hash, so nobody picked a good one."""
+    """Return the start of the first passages. They are in hash order, so nobody chose them."""
     text = "\n".join(passages.slice(0, min(LINES, passages.rows)).texts()).lstrip(" \n")
     text = "\n".join(text.split("\n", LINES)[:LINES])
     if len(text) <= CHARACTERS:
@@ -86,23 +89,23 @@ def excerpt(passages: Ragged) -> str:
     return text[: space if space > 0 else CHARACTERS]
 
 
-def pieces(encoder: Encoder, text: str) -> list[Piece]:
-    """The text by token. What a tokenizer drops has no ids, and a ▁ that it adds has no text."""
+def pieces(encoder: Encoder, text: str) -> list[ExamplePiece]:
+    """Cut a text into its tokens. What is dropped has no ids, and an added ▁ has no text."""
     data, texts = text.encode(), Ragged.from_texts([text])
-    found: list[Piece] = []
+    found: list[ExamplePiece] = []
     done = 0
     for index, start, stop in _spans(encoder, texts):
         while stop < len(data) and data[stop] & 0xC0 == 0x80:
             stop += 1
         if start > done:
-            found.append(Piece(data[done:start].decode(), []))
+            found.append(ExamplePiece(data[done:start].decode(), []))
             done = start
         if start == done:
-            found.append(Piece("", []))
+            found.append(ExamplePiece("", []))
         found[-1].text += data[done:stop].decode()
         found[-1].ids.append(index)
         done = max(done, stop)
-    return found + ([Piece(data[done:].decode(), [])] if done < len(data) else [])
+    return found + ([ExamplePiece(data[done:].decode(), [])] if done < len(data) else [])
 
 
 def _spans(encoder: Encoder, texts: Ragged) -> Iterator[tuple[int, int, int]]:

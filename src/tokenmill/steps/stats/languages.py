@@ -4,8 +4,6 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -21,14 +19,12 @@ from tokenmill.results.metrics import (
 )
 from tokenmill.settings.tokenizer import steers
 from tokenmill.steps.stats import advice
-from tokenmill.steps.stats.compression import round_trip
-from tokenmill.steps.stats.plan import LanguagesSpec, plan_languages, tokenizer_paths
+from tokenmill.steps.stats.compression import RoundTrip, each_encoder, round_trip
+from tokenmill.steps.stats.plan import LanguagesSpec, plan_languages
 from tokenmill.steps.stats.resampling import Resampler, estimate
 from tokenmill.steps.stats.translations import Row, labelled_rows, whole_groups
 from tokenmill.storage.ragged import Array, Ragged
 from tokenmill.tasks import TaskContext, step
-from tokenmill.tokenizer.definition import Definition
-from tokenmill.tokenizer.encoding.encoder import Encoder
 
 # A language is supported by so many groups, or by a quarter of all.
 ENOUGH_GROUPS = 30
@@ -38,18 +34,12 @@ _PARTS = 5040
 _ENGLISH = re.compile(r"(en|eng|english)([-_].*)?", re.IGNORECASE | re.ASCII)
 
 
-class RowTokens(NamedTuple):
-    """One tokenizer's tokens, and the bytes that come back, for each row of all groups."""
-
-    tokens: Array
-    kept_bytes: Array
-
-
 class _Pairs:
     """The rows of the groups that compare a language with the reference."""
 
     def __init__(self, groups: Sequence[Sequence[Row]], reference: str) -> None:
         rows = [(at, row) for at, group in enumerate(groups) for row in group]
+        self.bytes = np.array([len(row.text) for _, row in rows])
         cells = Counter((at, row.language) for at, row in rows)
         spread = Counter(at for at, _ in cells)
         compared = {at for at, count in spread.items() if count > 1 and (at, reference) in cells}
@@ -57,21 +47,17 @@ class _Pairs:
         rows = [(at, row) for at, row in rows if at in compared]
         self.groups = Counter(language for at, language in cells if at in compared)
         self.columns = {language: index for index, language in enumerate(sorted(self.groups))}
-        self.bytes = np.array([len(row.text) for _, row in rows])
         hashes = [xxh3_64_intdigest(row.group) for _, row in rows]
         self.resampler = Resampler(np.array(hashes, np.uint64))
         self._column = np.array([self.columns[row.language] for _, row in rows])
         self._weight = np.array([_PARTS // cells[at, row.language] for at, row in rows])
         self._is_reference = self._column == self.columns[reference]
 
-    def chosen(self, counts: Array) -> Array:
-        return np.asarray(counts[self._chosen])
-
     def sums(self, counts: Array) -> tuple[Array, Array]:
-        """By cluster and language: its counts, and the reference's in the same groups."""
-        group, weighted = self.resampler.document_of, counts * self._weight
+        """Add up all rows' counts by cluster and language, and the reference's in those groups."""
+        group, weighted = self.resampler.document_of, counts[self._chosen] * self._weight
         of_reference = np.zeros(self.resampler.documents, np.int64)
-        np.add.at(of_reference, group, weighted * self._is_reference)
+        np.add.at(of_reference, group, np.where(self._is_reference, weighted, 0))
         own, theirs = np.zeros((2, self.resampler.clusters, len(self.columns)), np.int64)
         cell = (self.resampler.cluster_of, self._column)
         np.add.at(own, cell, weighted)
@@ -82,11 +68,11 @@ class _Pairs:
 def translated(
     groups: Sequence[Sequence[Row]],
     reference: str | None,
-    counted: Mapping[str, RowTokens],
+    counted: Mapping[str, RoundTrip],
     *,
     steering_left_out: bool = False,
 ) -> Translated:
-    """Each language's cost against the reference. `counted` is by tokenizer."""
+    """Work out each language's cost against the reference. `counted` is by tokenizer."""
     if reference is None:
         return Translated(None, 0, 0, steering_left_out, {}, dict.fromkeys(counted, Estimate(None)))
     pairs = _Pairs(groups, reference)
@@ -103,15 +89,13 @@ def translated(
 
 
 def _costs(
-    pairs: _Pairs, counts: RowTokens, needed: int
+    pairs: _Pairs, counts: RoundTrip, needed: int
 ) -> tuple[dict[str, LanguageCost], Estimate]:
     """Each language's cost, and the Gini coefficient of the supported ones."""
-    own, theirs = pairs.sums(pairs.chosen(counts.tokens))
+    own, theirs = pairs.sums(counts.ids.lengths)
     kept, their_kept = (
         some.sum(axis=0) / whole.sum(axis=0)
-        for some, whole in zip(
-            pairs.sums(pairs.chosen(counts.kept_bytes)), pairs.sums(pairs.bytes), strict=True
-        )
+        for some, whole in zip(pairs.sums(counts.kept_bytes), pairs.sums(pairs.bytes), strict=True)
     )
     costs, tops, bottoms = {}, [], []
     for name, at in pairs.columns.items():
@@ -142,24 +126,16 @@ def _gini(tops: Array, bottoms: Array, enough: bool) -> Estimate:
 def compare_languages(context: TaskContext, spec: LanguagesSpec) -> None:
     """Write language_costs.json, for each register of translations."""
     sources, costs = iter(context.corpus), {}
-    paths = tokenizer_paths(context, spec.tokenizers)
     for register in spec.registers:
         name, its = register.register, itertools.islice(sources, register.sources)
         rows = (row for source in its for row in labelled_rows(source, register))
         groups = whole_groups(row for row in rows if not (register.steers and steers(row.group)))
         texts = Ragged.from_bytes([row.text for group in groups for row in group])
-        counted = {folder: _count(context, path, texts) for folder, path in paths.items()}
+        counted = {folder: round_trip(encoder, texts) for folder, encoder in each_encoder(context)}
         reference = _reference(groups)
         costs[name] = translated(groups, reference, counted, steering_left_out=register.steers)
         context.warnings += advice.language_warnings(register, costs[name], spec.origin)
     metrics.save(context.output("metrics"), costs)
-
-
-def _count(context: TaskContext, folder: Path, texts: Ragged) -> RowTokens:
-    encoder = Encoder(Definition.load(folder), context.engine)
-    encoded = round_trip(encoder, texts)
-    encoder.finish()
-    return RowTokens(encoded.ids.lengths, encoded.kept_bytes)
 
 
 def _reference(groups: Sequence[Sequence[Row]]) -> str | None:
@@ -169,6 +145,6 @@ def _reference(groups: Sequence[Sequence[Row]]) -> str | None:
 
     def merit(language: str) -> tuple[int, bool]:
         english = bool(_ENGLISH.fullmatch(language))
-        return counts[language] * (1 + english), english
+        return counts[language] * (2 if english else 1), english
 
     return max(sorted(counts), key=merit, default=None)

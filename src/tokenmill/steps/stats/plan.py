@@ -1,18 +1,17 @@
 """The tasks that work out the metrics."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
 from tokenmill.corpus.source import ReadOptions, Selection, Source
-from tokenmill.layout import Layout, tokenizer_folder
+from tokenmill.layout import Layout
 from tokenmill.settings import Settings
 from tokenmill.steps.sample import sample_task
 from tokenmill.steps.shard_inputs import removal_tasks
-from tokenmill.tasks import Task, TaskContext, flatten
+from tokenmill.tasks import Task, flatten
 
 # These shape stats/bigram.json: how much text its models are fitted on, and over how many files
 # of a register that is spread, unless fewer have the last number of bytes.
@@ -40,18 +39,16 @@ class FertilitySpec(Struct, frozen=True):
 
 
 class MeasureSpec(Struct, frozen=True):
-    """Which tokenizers are measured on which registers."""
+    """The registers on which the tokenizers are measured."""
 
-    tokenizers: tuple[str, ...]  # their folders, the main one first
     registers: dict[str, RegisterSpec]
     origin: Origin  # of the main tokenizer
     sampled_translations: tuple[str, ...] = ()  # registers whose languages cannot be compared
 
 
 class BigramSpec(Struct, frozen=True):
-    """Which tokenizers get a bigram model, and the text that it is fitted and scored on."""
+    """The text that the bigram models are fitted and scored on."""
 
-    tokenizers: tuple[str, ...]
     registers: dict[str, RegisterSpec]
     # The registers that give training text, each from the task's next so many sources.
     training: list[tuple[Selection, int]]
@@ -69,15 +66,14 @@ class Translations(Struct, frozen=True):
 
 
 class LanguagesSpec(Struct, frozen=True):
-    """Which tokenizers are compared on which registers of translations."""
+    """The registers of translations on which the tokenizers are compared."""
 
-    tokenizers: tuple[str, ...]
     registers: tuple[Translations, ...]
     origin: Origin
 
 
 def parallel_registers(settings: Settings) -> list[str]:
-    """Those with translations that no tokenizer of this run was trained on."""
+    """Name the registers of translations that no tokenizer of this run was trained on."""
     return [
         name
         for name, register in sorted(settings.registers.items())
@@ -86,7 +82,7 @@ def parallel_registers(settings: Settings) -> list[str]:
 
 
 def plan_fertility(layout: Layout) -> Iterator[Task]:
-    """The task that adds up the shards' exact counts."""
+    """Plan the task that adds up the shards' exact counts."""
     shards = {name: [shard.task for shard in some] for name, some in layout.shards.items()}
     yield Task(
         spec=FertilitySpec(shards, layout.settings.keep, layout.settings.dedup != "none"),
@@ -95,17 +91,14 @@ def plan_fertility(layout: Layout) -> Iterator[Task]:
 
 
 def plan_measuring(layout: Layout) -> Iterator[Task]:
-    """The task that measures every tokenizer on the shards' passages."""
+    """Plan the task that measures every tokenizer on the shards' passages."""
     settings = layout.settings
     sampled = tuple(name for name in settings.sampled if settings.registers[name].language_field)
-    yield _reading_statistics(
-        layout,
-        spec=MeasureSpec(_folders(settings), _registers(layout), _origin(settings), sampled),
-    )
+    yield _reading_statistics(layout, MeasureSpec(_registers(layout), _origin(settings), sampled))
 
 
 def plan_bigram(layout: Layout) -> Iterator[Task]:
-    """The task that fits bigram models, if there are tokenizers to compare."""
+    """Plan the task that fits bigram models, if there are tokenizers to compare."""
     settings, registers = layout.settings, _registers(layout)
     if not settings.compare:
         return
@@ -115,17 +108,14 @@ def plan_bigram(layout: Layout) -> Iterator[Task]:
         if settings.registers[name].use == "train" and not register.evaluation
     }
     training = [(layout.selection(name), len(some)) for name, some in sources.items()]
-    task = _reading_statistics(
-        layout,
-        spec=BigramSpec(_folders(settings), registers, training),
-        sources={"corpus": flatten(sources), "lists": _lists(layout, list(sources))},
-    )
+    task = _reading_statistics(layout, BigramSpec(registers, training))
+    task.sources = {"corpus": flatten(sources), "lists": _lists(layout, list(sources))}
     task.needs["removals"] = removal_tasks(layout, layout.all_shards)
     yield task
 
 
 def plan_languages(layout: Layout) -> Iterator[Task]:
-    """The task that compares languages, if there are translations."""
+    """Plan the task that compares languages, if there are translations."""
     settings = layout.settings
     if not (names := parallel_registers(settings)):
         return
@@ -142,27 +132,21 @@ def plan_languages(layout: Layout) -> Iterator[Task]:
     )
     corpus = [source for name in names for source in layout.sources[name]]
     yield Task(
-        spec=LanguagesSpec(_folders(settings), registers, _origin(settings)),
+        spec=LanguagesSpec(registers, _origin(settings)),
         sources={"corpus": corpus, "lists": _lists(layout, names)},
         mem_mb=1500,
         seconds=2 * len(settings.tokenizers) + sum(map(layout.size, names)) // 20_000_000,
     )
 
 
-def tokenizer_paths(context: TaskContext, tokenizers: Sequence[str]) -> dict[str, Path]:
-    """The folder of each of a spec's `tokenizers`, from the task's inputs."""
-    folders = dict.fromkeys(path.parent for path in context.inputs("tokenizers"))
-    return dict(zip(tokenizers, folders, strict=True))
-
-
-def _reading_statistics(layout: Layout, **fields: Any) -> Task:
-    """A task that loads every tokenizer and gathers every register. `fields` are the rest."""
+def _reading_statistics(layout: Layout, spec: Struct) -> Task:
+    """Plan a task that loads every tokenizer and every register's statistics."""
     settings, shards = layout.settings, layout.all_shards
     return Task(
+        spec=spec,
         needs={"totals": [*(shard.task for shard in shards), *map(sample_task, settings.sampled)]},
         mem_mb=1500,
         seconds=2 * len(settings.tokenizers) + len(shards) // 200,
-        **fields,
     )
 
 
@@ -195,10 +179,6 @@ def _origin(settings: Settings) -> Origin:
     if settings.tokenizer.origin is None:
         return "trained"
     return "imported" if settings.tokenizer.extend is None else "extended"
-
-
-def _folders(settings: Settings) -> tuple[str, ...]:
-    return tuple(map(tokenizer_folder, settings.tokenizers))
 
 
 def _lists(layout: Layout, registers: list[str]) -> list[Source]:

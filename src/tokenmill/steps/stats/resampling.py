@@ -3,7 +3,7 @@
 All tokenizers see the same resamples, so a lead is known far better than either figure.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -28,6 +28,7 @@ from tokenmill.steps.stats.plan import RegisterSpec
 from tokenmill.steps.tokenize.statistics import LENGTH_LIMITS, RegisterStatistics
 from tokenmill.storage.ragged import Array
 from tokenmill.tasks import TaskContext
+from tokenmill.tokenizer.definition import Definition
 
 # These shape the files under stats/, so they are part of their format.
 RESAMPLES = 1000
@@ -51,13 +52,13 @@ class Resampler:
         self._times = np.vstack([np.ones((1, self.clusters), np.int64), times])
 
     def sums(self, counts: Array) -> Array:
-        """The sum of a whole number for each item: as it is, and then in each resample."""
+        """Add up a whole number for each item: first as they are, and then in each resample."""
         by_cluster = np.zeros(self.clusters, np.int64)
         np.add.at(by_cluster, self.cluster_of, counts)
         return self.cluster_sums(by_cluster)
 
     def cluster_sums(self, by_cluster: Array) -> Array:
-        """Like `sums`, from a count for each cluster."""
+        """Do what `sums` does, from a count for each cluster."""
         # In integers, since a product of floats depends on the machine's BLAS.
         return np.asarray(self._times @ by_cluster)
 
@@ -70,20 +71,12 @@ class BootstrapTotals(NamedTuple):
     spent: Array
 
     def charged(self, price: float) -> Array:
-        """With `price` added for each lost byte, so that losing text never pays."""
+        """Return what is spent plus `price` for each lost byte, so that losing text never pays."""
         return np.asarray(self.spent + price * (self.bytes - self.kept))
 
 
-def combined(parts: Sequence[BootstrapTotals], sizes: Sequence[int]) -> BootstrapTotals:
-    """The total of several registers, each scaled up to its size in bytes."""
-    total = np.zeros((3, 1 + RESAMPLES))
-    for part, size in zip(parts, sizes, strict=True):
-        total += np.array(part) / np.maximum(part.bytes, 1) * size
-    return BootstrapTotals(*total)
-
-
 def estimate(top: Array, bottom: Array, enough: bool) -> Estimate:
-    """A ratio of sums, with the middle 95% of its resamples if there were `enough` documents."""
+    """Divide two sums, and give the middle 95% of the resamples if there are `enough` documents."""
     usable = bottom[1:] > 0
     rising = np.sort(top[1:][usable] / bottom[1:][usable]).tolist()
     value = ratio(float(top[0]), float(bottom[0]))
@@ -120,7 +113,7 @@ class RegisterData:
     evaluation: bool  # whether it is there to be measured, and so stays out of totals
 
     def count(self, field: str, *splits: str) -> int:
-        """The sum of a field of `Totals`, over these splits or else all."""
+        """Add up a field of `Totals`, over these splits or else all."""
         parts = (s.splits.get(name, Totals()) for s in self.shards for name in splits or s.splits)
         return sum(getattr(part, field) for part in parts)
 
@@ -133,7 +126,7 @@ class RegisterData:
 
     @property
     def has_bins(self) -> bool:
-        """False for a register with `use: evaluation`."""
+        """Whether the register has bins, which one with `use: evaluation` does not."""
         return not any("evaluation" in shard.splits for shard in self.shards)
 
     @property
@@ -162,10 +155,9 @@ class RegisterData:
         return BootstrapTotals(*map(self.resampler.sums, columns))
 
 
-def gather(
-    context: TaskContext, specs: Mapping[str, RegisterSpec], vocab_size: int
-) -> dict[str, RegisterData]:
+def gather(context: TaskContext, specs: Mapping[str, RegisterSpec]) -> dict[str, RegisterData]:
     """Add up what the shards' tasks left for each register."""
+    vocab_size = Definition.load(context.inputs("tokenizers")[0].parent).vocab_size
     files = dict(zip(context.task.needs["totals"], context.inputs("statistics"), strict=False))
     return {
         name: RegisterData(
@@ -179,7 +171,7 @@ def gather(
 
 
 def corpus(registers: Mapping[str, RegisterData]) -> Corpus:
-    """What each register adds to the sample and the bins, and how long its rows are."""
+    """Work out what each register adds to the sample and the bins, and how long its rows are."""
     registers = {name: register for name, register in registers.items() if register.has_bins}
     sampled = sum(register.sample_bytes for register in registers.values())
     ids = sum(register.train_ids for register in registers.values())

@@ -25,7 +25,7 @@ class Row(NamedTuple):
 
 
 def whole_groups(rows: Iterable[Row]) -> list[list[Row]]:
-    """The groups with the lowest hashes that fit in `KEPT_BYTES`, and at least one."""
+    """Return the groups with the lowest hashes that fit in `KEPT_BYTES`, and at least one."""
     groups: dict[tuple[int, bytes], list[Row]] = {}
     worst_first: list[tuple[int, bytes]] = []
     dropped, size = None, 0
@@ -44,7 +44,7 @@ def whole_groups(rows: Iterable[Row]) -> list[list[Row]]:
 
 
 def labelled_rows(source: Source, register: Translations) -> Iterator[Row]:
-    """The documents that have both a language and a group."""
+    """Yield the documents that have both a language and a group."""
     labels = register.language_field, register.group_field
     for batch in read(source, structs.replace(register.reading, keep=labels)):
         texts = list(map(bytes, batch.texts.views()))

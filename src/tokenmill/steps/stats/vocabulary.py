@@ -6,14 +6,13 @@ from tokenmill.results.metrics import (
     CONTEXT_TOKENS,
     FEW_USES,
     MODEL_WIDTH,
+    LongToken,
     Point,
     SizeVerdict,
-    Token,
     Usage,
 )
 from tokenmill.storage.ragged import Array, Ragged
 from tokenmill.tokenizer.definition import Definition
-from tokenmill.tokenizer.encoding.decoder import Decoder
 from tokenmill.tokenizer.encoding.encoder import Encoder
 
 LONGEST = 20
@@ -42,23 +41,15 @@ def usage(definition: Definition, uses: Array) -> Usage:
     )
 
 
-def longest(encoder: Encoder) -> list[Token]:
-    """The ordinary tokens with the most bytes."""
+def longest(encoder: Encoder) -> list[LongToken]:
+    """Return the ordinary tokens with the most bytes."""
     ids = _ordinary(encoder.definition)
     spelt = encoder.decode(Ragged(ids, np.arange(len(ids) + 1)))
     rows = np.argsort(-spelt.lengths, kind="stable")[:LONGEST].tolist()
     found = [(int(ids[row]), spelt.row(row).tobytes()) for row in rows]
     return [
-        Token(index, data.decode(errors="backslashreplace"), len(data)) for index, data in found
+        LongToken(index, data.decode(errors="backslashreplace"), len(data)) for index, data in found
     ]
-
-
-def spellings(encoder: Encoder) -> set[bytes] | None:
-    """The bytes of each token, if a text that is one token must be among them."""
-    if not (Decoder(encoder.definition).byte_level and encoder.lossless):
-        return None
-    ids = _ordinary(encoder.definition)
-    return set(map(bytes, encoder.decode(Ragged(ids, np.arange(len(ids) + 1))).views()))
 
 
 def _ordinary(definition: Definition) -> Array:
@@ -67,7 +58,7 @@ def _ordinary(definition: Definition) -> Array:
 
 
 def curve(size: int, merges: list[Merge], uses: Array, text_bytes: int) -> list[Point]:
-    """Compression at each power of two and at the full size, from `undoable_merges`.
+    """Work out the compression at each power of two and at the full size, from `undoable_merges`.
 
     BPE applies merges in their order, so stopping early is the same as undoing the later ones. Each
     use of a token that is undone becomes a use of each of its halves. No text is encoded again.
@@ -93,7 +84,7 @@ def _point(size: int, text_bytes: int, tokens: int) -> Point:
 
 
 def undoable_merges(definition: Definition) -> list[Merge]:
-    """The merges, if each token comes from one merge alone, of earlier tokens. Else none."""
+    """Return the merges if each token comes from one merge of earlier tokens, and else none."""
     model = definition.json["model"]
     if model["type"] != "BPE" or model.get("ignore_merges"):
         return []

@@ -1,1 +1,0 @@
-"""Write documents in the formats that other trainers read."""
