@@ -8,56 +8,43 @@ A second, more hopeful estimate takes as serial only the time in which one of tw
 
 import argparse
 import heapq
-import sys
 from collections import defaultdict
 from contextlib import chdir
 from functools import partial
-from pathlib import Path
 from statistics import mean, median
 from typing import NamedTuple
 
-from measure import HUGE_PAGES, alternate, load_settings, measure, print_costs, project
+from measure import alternate, load_settings, print_costs, project
 
-from tokenmill.runner.plan import make_plan
-from tokenmill.runner.run import Run
-from tokenmill.runner.store import Store
-from tokenmill.steps.catalogue import all_steps
+from tokenmill.runner.plan import plan_tasks, use_spare_cores
 from tokenmill.steps.resolve import resolve
-from tokenmill.tasks import record_path
+from tokenmill.store import Store
 
 MANY = 32
 
 
 class Job(NamedTuple):
-    tasks: tuple
+    name: str
     after: frozenset
     threads: int
     priority: float
-    outputs: tuple
 
 
 def jobs_on(mill, cores):
-    """The jobs of a first run, batched and given threads as the workflow does it."""
+    """The jobs of the last run, with the threads that the workflow gives them on so many cores."""
     with chdir(mill.folder):
-        layout = resolve(mill.settings, Path("nowhere"), True)
-        run = Run(layout, make_plan(layout, all_steps()), Store(Path("nowhere")))
-        run.fit_to_cores(cores, cluster=False)
-    batched = {name for batch in run.plan.batches for name in batch}
-    for names in [*run.plan.batches, *([name] for name in run.plan.tasks if name not in batched)]:
-        tasks = [run.plan.tasks[name] for name in names]
-        after = frozenset(name for task in tasks for name in task.after)
-        threads = min(max(task.threads for task in tasks), cores)
-        outputs = tuple(path for task in tasks for path in task.paths)
-        yield Job(tuple(names), after, threads, sum(task.seconds for task in tasks), outputs)
+        fitted = plan_tasks(resolve(mill.settings, None))
+    use_spare_cores(fitted.values(), cores)
+    for name, task in mill.tasks().items():
+        yield Job(name, frozenset(task.after), min(fitted[name].threads, cores), task.seconds)
 
 
 def run_job(mill, job, threads):
     """As in a first run, with no old outputs to replace."""
-    for path in job.outputs:
-        (mill.root / path).unlink()
-    records = [mill.root.relative_to(mill.folder) / record_path(name) for name in job.tasks]
-    command = ["env", HUGE_PAGES, sys.executable, "-P", "-m", "tokenmill.runner.job", threads]
-    return measure([*command, *records], mill.folder, threads)
+    task = mill.tasks()[job.name]
+    for path in task.paths:
+        Store(mill.root).remove(path)
+    return mill.run_job(task, threads, cores=threads)
 
 
 class Timings:
@@ -66,7 +53,7 @@ class Timings:
 
     def medians(self, job, repeats=1):
         """Seconds on one thread and on two, and CPU seconds on two, of so many runs or more."""
-        costs = {count: self._costs[job.tasks, count] for count in (1, 2)[: job.threads]}
+        costs = {count: self._costs[job.name, count] for count in (1, 2)[: job.threads]}
         for _ in range(repeats - min(map(len, costs.values()))):
             for count, found in costs.items():
                 found.append(run_job(self._mill, job, count))
@@ -94,10 +81,10 @@ def replay(jobs, cores, seconds):
                 waiting.remove(job)
                 free -= job.threads
                 took = seconds(job)
-                heapq.heappush(running, (now + took, job.tasks, job, chain | {job: took}))
+                heapq.heappush(running, (now + took, job.name, job, chain | {job: took}))
         now, _, job, chain = heapq.heappop(running)
         free += job.threads
-        done.update(job.tasks)
+        done.add(job.name)
     return chain
 
 
@@ -130,19 +117,19 @@ def estimate(mill, repeats):
         print(f"\n| the longest chain on {MANY} cores, {method} | threads | seconds |")
         print(f"|---|--:|--:|\n| Snakemake | | {idle:.1f} |")
         for job, seconds in chain.items():
-            print(f"| {job.tasks[0]} | {job.threads} | {seconds:.1f} |")
+            print(f"| {job.name} | {job.threads} | {seconds:.1f} |")
         whole = idle + sum(chain.values())
         print(f"\nEstimated: {whole:.1f} seconds, a speed-up of {checks[1][0] / whole:.1f}.")
 
 
 def one_shard(mill, repeats):
     """The job of the largest shard."""
-    shards = (job for job in jobs_on(mill, 1000) if job.tasks[0].startswith("tokenize/bins"))
+    shards = (job for job in jobs_on(mill, 1000) if job.name.startswith("tokenize/bins"))
     job = max(shards, key=lambda job: job.priority)
     costs = alternate({f"threads: {n}": partial(run_job, mill, job, n) for n in (1, 2)}, repeats)
     print_costs(costs)
     one, two = costs.values()
-    print(f"{job.tasks[0]}: {one.wall / two.wall:.2f} times as fast on two cores.")
+    print(f"{job.name}: {one.wall / two.wall:.2f} times as fast on two cores.")
 
 
 def main():

@@ -12,12 +12,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
 import yaml
+
+from tokenmill.runner.plan import Plan
+from tokenmill.store import Store
 
 # Not /tmp, which is often small or held in memory.
 SCRATCH = Path(__file__).parent.parent / "results"
 CORES = len(os.sched_getaffinity(0))
-HUGE_PAGES = "GLIBC_TUNABLES=glibc.malloc.hugetlb=1"  # as the workflow starts its jobs
 
 
 class Cost(NamedTuple):
@@ -101,11 +104,22 @@ class Project:
     def __init__(self, folder, settings):
         self.folder, self.settings = folder, settings
         self.root = folder / "results" / settings["name"]
+        self.work = folder / "results/.work" / settings["name"]
 
     def run(self, *flags, cores=CORES, **changes):
         (self.folder / "settings.yaml").write_text(yaml.safe_dump(self.settings | changes))
         command = [sys.executable, "-m", "tokenmill", "run", "settings.yaml", *flags]
         return measure([*command, "--cores", cores], self.folder, cores)
+
+    def tasks(self):
+        """The tasks of the last run, by id."""
+        return msgspec.json.decode((self.work / "plan.json").read_bytes(), type=Plan).tasks
+
+    def run_job(self, task, threads=1, cores=CORES):
+        """One job as the workflow runs it, start-up and hashing included, but not Snakemake."""
+        record = Store(self.root.relative_to(self.folder)).file(task.record)
+        command = [sys.executable, "-P", "-m", "tokenmill.runner.job", threads, record]
+        return measure(command, self.folder, cores)
 
     def run_afresh(self, *flags, **options):
         for folder in ("results", "manifests", ".snakemake"):
@@ -120,7 +134,7 @@ class Project:
     def forget(self, *rules):
         """Remove these rules' records, and the result's folders of these names."""
         for rule in rules:
-            for folder in (self.root / rule, self.root / ".work/done" / rule):
+            for folder in (self.root / rule, self.work / "done" / rule):
                 shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -13,10 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from measure import CORES, HUGE_PAGES, Cost, alternate, load_settings, measure, print_costs, project
-
-from tokenmill.layout import PLAN
-from tokenmill.tasks import record_path
+from measure import CORES, Cost, alternate, load_settings, measure, print_costs, project
 
 PACKS = {
     "concat": {"sequence_length": 2048, "export": ["datatrove"]},
@@ -36,19 +33,14 @@ print(tokens / (time.perf_counter() - start))
 """
 
 
-def run_jobs(root, *stages):
-    """Each job as the workflow runs it, start-up and hashing included, but not Snakemake."""
-    start, costs = time.perf_counter(), []
-    job = ["env", HUGE_PAGES, sys.executable, "-m", "tokenmill.runner.job", 1]
-    plan = json.loads((root / PLAN).read_bytes())
-    batched = {name for batch in plan["batches"] for name in batch}
-    jobs = [*plan["batches"], *([name] for name in plan["tasks"] if name not in batched)]
+def run_jobs(mill, *stages):
+    """The jobs whose ids start so, one stage after another."""
+    tasks, start, costs = mill.tasks(), time.perf_counter(), []
     for stage in stages:
-        if not (own := [names for names in jobs if names[0].startswith(stage)]):
+        if not (own := [task for name, task in tasks.items() if name.startswith(stage)]):
             sys.exit(f"There is no task of {stage}.")
-        commands = [[*job, *(root / record_path(name) for name in names)] for names in own]
         with ThreadPoolExecutor(CORES) as pool:
-            costs += pool.map(measure, commands)
+            costs += pool.map(mill.run_job, own)
     largest = max(cost.largest for cost in costs)
     return Cost(time.perf_counter() - start, sum(cost.cpu for cost in costs), largest, largest)
 
@@ -81,7 +73,7 @@ def main():
     settings = load_settings(parser.parse_args().settings)
     with project(settings | {"pack": PACKS, "export": ["datatrove"]}) as mill:
         mill.run("pack", "export")
-        jobs = partial(partial, run_jobs, mill.root)
+        jobs = partial(partial, run_jobs, mill)
         contenders = {
             "datatrove's merger, from `.ds`": partial(run_merger, mill.root),
             "Tokenmill, from Parquet to `.ds`": jobs("scatter_pack_concat", "export_pack_concat"),

@@ -6,16 +6,14 @@ and only for a register of translations, so it is given apart.
 """
 
 import argparse
-import sys
 import time
 from functools import partial
 
-from measure import CORES, alternate, load_settings, measure, project
+from measure import CORES, alternate, load_settings, project
 
 from tokenmill.results import metrics
 from tokenmill.steps.tokenize.statistics import ShardStatistics
 from tokenmill.storage.tables import read_table
-from tokenmill.tasks import record_path
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.encoding.decoder import Decoder
 
@@ -36,8 +34,7 @@ def statistics_seconds(root):
 
 
 def run_job(mill, task):
-    record = mill.root / record_path(task)
-    return measure([sys.executable, "-m", "tokenmill.runner.job", 1, record], mill.folder)
+    return mill.run_job(mill.tasks()[task])
 
 
 def main():
@@ -52,7 +49,7 @@ def main():
         parts["statistics in the bins' jobs"] = statistics_seconds(mill.root) / CORES
         whole = parts.pop("whole")
         parts["together"] = sum(parts.values())
-        if (mill.root / metrics.LANGUAGES).exists():
+        if (mill.root / metrics.LANGUAGE_COSTS).exists():
             parts["apart: languages"] = run_job(mill, "compare_languages").wall
     rest = whole - parts["together"]
     print("| part | seconds | added to the rest |\n|---|--:|--:|")

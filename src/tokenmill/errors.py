@@ -25,5 +25,6 @@ def printable_lines(text: str) -> str:
 
 
 def listing(names: Collection[str], most: int = 20) -> str:
+    """Join names for a message, and say how many more there are."""
     shown = ", ".join(map(printable, list(names)[:most])) or "none"
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"

@@ -118,6 +118,7 @@ class ShardResult(Struct):
 def plan_shards(
     register: str, sources: Sequence[Source], shard_size: int, *, chat: bool
 ) -> list[Shard]:
+    """Group small files, and cut large ones into parts."""
     shards = []
     for group in _groups(sources, shard_size):
         name, size = stem(group[0]), sum(map(unpacked_size, group))
@@ -129,11 +130,12 @@ def plan_shards(
 
 
 def unpacked_size(source: Source) -> int:
+    """Estimate a file's bytes once it is decompressed."""
     return estimated_size(source.name, source.size)
 
 
 def stem(source: Source) -> str:
-    """Safe in any path, URL or glob, and still recognisable."""
+    """Name a shard after a file: safe in any path, URL or glob, and still recognisable."""
     words = re.sub(r"[^A-Za-z0-9-]+", "_", source.name)[:60].strip("_-")
     return f"{words}-{xxh3_64_hexdigest(source.name.encode())[:12]}".lstrip("-")
 

@@ -1,5 +1,6 @@
 """Where a result and its work folder lie: on disk, or in S3."""
 
+import hashlib
 import os
 import shutil
 from collections.abc import Iterator
@@ -52,11 +53,11 @@ class Folder:
     def publish(self, path: str) -> None:
         """Store the file that has been written below `local`."""
 
-    def remove(self, path: str) -> None:
-        """Remove the file, and the folders that this leaves empty, but no link to one."""
+    def remove(self, path: str, *, with_empty_folders: bool = False) -> None:
+        """Remove the file. Folders must stay while jobs run, as one may be about to use them."""
         (self.local / path).unlink(missing_ok=True)
         with suppress(OSError):
-            for folder in list(Path(path).parents)[:-1]:
+            for folder in list(Path(path).parents)[:-1] if with_empty_folders else ():
                 (self.local / folder).rmdir()
 
 
@@ -66,30 +67,39 @@ class S3Folder(Folder):
     def __init__(self, local: Path, address: str) -> None:
         self.local, self.address = local, address
         self._bucket, _, self._prefix = f"{address}/".removeprefix(S3).partition("/")
+        self._etags: dict[str, str] = {}  # as last listed
 
     def listing(self, below: str = "") -> dict[str, str]:
         from tokenmill.corpus.remote import s3
 
         items = s3.listing(self._bucket, self._prefix + below) or ()
-        return {item.key.removeprefix(self._prefix): item.etag for item in items}
+        found = {item.key.removeprefix(self._prefix): item.etag for item in items}
+        self._etags |= found
+        return found
 
     def stamp(self, path: str) -> str:
         return self.listing(path).get(path, "")
 
     def fetch(self, path: str) -> Path:
-        (self.local / path).parent.mkdir(parents=True, exist_ok=True)
+        file = self.local / path
+        # A run reads every record several times, and a small object's ETag is its MD5.
+        if file.is_file() and file.stat().st_size < 1 << 20:
+            md5 = hashlib.md5(file.read_bytes(), usedforsecurity=False).hexdigest()
+            if self._etags.get(path) == f'"{md5}"':
+                return file
+        file.parent.mkdir(parents=True, exist_ok=True)
         with self._client(path) as client:
-            client.download_file(self._bucket, self._prefix + path, str(self.local / path))
-        return self.local / path
+            client.download_file(self._bucket, self._prefix + path, str(file))
+        return file
 
     def publish(self, path: str) -> None:
         with self._client(path) as client:
             client.upload_file(str(self.local / path), self._bucket, self._prefix + path)
 
-    def remove(self, path: str) -> None:
+    def remove(self, path: str, *, with_empty_folders: bool = False) -> None:
         with self._client(path) as client:
             client.delete_object(Bucket=self._bucket, Key=self._prefix + path)
-        super().remove(path)
+        super().remove(path, with_empty_folders=with_empty_folders)
 
     def require_bucket(self) -> None:
         """Refuse a bucket that is missing, or that the user may not list as a whole."""
@@ -164,10 +174,10 @@ class Store:
         write_bytes(folder.local / below, data)
         folder.publish(below)
 
-    def remove(self, path: str) -> None:
+    def remove(self, path: str, *, with_empty_folders: bool = False) -> None:
         """Remove a file, if it is there."""
         folder, below = self._split(path)
-        folder.remove(below)
+        folder.remove(below, with_empty_folders=with_empty_folders)
 
     def place_work_folder(self) -> None:
         """If the result is a link to another disk, put the work folder there too, behind a link."""

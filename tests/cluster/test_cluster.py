@@ -122,19 +122,21 @@ def test_deduplication_and_phases_on_slurm(reference, tmp_path):
     assert mill.manifest(tmp_path, "t") == manifest
 
 
-def test_deduplication_and_phases_in_an_unreliable_s3_under_a_narrow_policy(
+def test_deduplication_and_phases_in_an_unreliable_s3(
     server, reference, tmp_path, monkeypatch
 ):
     corpus, manifest = reference
     bucket = server.bucket("team")
     for path in corpus.glob("*/*"):
         bucket.upload_file(path, f"ours/{path.relative_to(corpus)}")
-    server.allowed = ("ours/",)
-    server.be_unreliable()
     # A setting that comes as a flag has to reach the jobs too.
     monkeypatch.delenv("SNAKEMAKE_STORAGE_S3_ACCESS_KEY")
     flags = [*S3, "s3://team/ours", "--storage-s3-access-key", "x"]
     settings = selecting("s3://team/ours/")
+    server.allowed = ("ours/",)
+    assert "s3:ListBucket" in mill.run(tmp_path, settings, *flags, check=False).stdout
+    server.allowed = None
+    server.be_unreliable()
     assert "To read: 3 files" in mill.run(tmp_path, settings, *flags).stdout
     assert json.load(bucket.Object("ours/results/t/manifest.json").get()["Body"]) == manifest
     server.reset()

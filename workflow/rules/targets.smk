@@ -1,5 +1,5 @@
 rule select:
-    """The rows that `dedup` and `decontaminate` leave out."""
+    """The rows that `dedup` and `decontaminate` leave out, and the held-out documents' hashes."""
     input:
         mill.stage("select"),
 

@@ -22,17 +22,11 @@ from tokenmill.settings.types import SPLITS
 Json = dict[str, Any]
 Configs = dict[str, dict[str, str]]  # the glob of each split, by the name that `datasets` takes
 
-_FERTILITY = "stats/fertility.json"
 
-
-def reads(settings: Settings) -> list[str]:
-    """The artefacts that the card takes its figures from."""
-    return [_FERTILITY, *(f"stats/pack/{name}.json" for name in settings.pack)]
-
-
-def card(root: Path, manifest: Manifest) -> str:
+def card(manifest: Manifest, figures: list[Path]) -> str:
+    """Return the card's text. `figures` are the files of the fertility and of each pack."""
     settings = msgspec.convert(manifest.settings, Settings)
-    fertility, *stats = (json.loads((root / path).read_bytes()) for path in reads(settings))
+    fertility, *stats = (json.loads(path.read_bytes()) for path in figures)
     packs = dict(zip(settings.pack, stats, strict=True))
     configs = _configs(settings, fertility, packs)
     sections = [

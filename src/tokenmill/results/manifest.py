@@ -38,6 +38,8 @@ class RowCounts(Struct):
 
 
 class Input(Struct):
+    """One corpus file: its hash, and the fates of its rows."""
+
     sha256: str
     rows: RowCounts
 
@@ -48,6 +50,8 @@ class Input(Struct):
 
 
 class Artefact(Struct, omit_defaults=True):
+    """One file of the result."""
+
     sha256: str
     bytes: int
     content_sha256: str | None = None  # for Parquet
@@ -102,7 +106,7 @@ class _Named(Struct):
 
 
 def sample_sha256(artefacts: dict[str, Artefact]) -> str | None:
-    """One hash for the content of all the sample's files, if there are any."""
+    """Return one hash for the content of all the sample's files, if there are any."""
     paths = sorted(path for path in artefacts if path.startswith("sample/"))
     lines = "".join(f"{path} {artefacts[path].content_sha256}\n" for path in paths)
     return hashlib.sha256(lines.encode()).hexdigest() if paths else None

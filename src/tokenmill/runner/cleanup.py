@@ -1,8 +1,9 @@
 """Which files of a result are ours, and removing those that the plan no longer lists.
 
 A file is ours only if a job wrote it: a stage's folder may be a link to a disk with other files.
-A finished job's record has the digest of each file that it wrote. A job that was killed has left
-a claim. Where the work folder has been deleted, the manifest vouches for the artefacts.
+A finished job's record has the digest of each file that it wrote. Where the work folder has been
+deleted, the manifest vouches for the artefacts. A file that was ours and has changed, or that a
+killed job may have written, is set aside and never deleted.
 """
 
 import os
@@ -26,7 +27,6 @@ from tokenmill.tasks import Task
 # The digests of our artefacts. It outlives the manifest, which goes when work starts.
 _LEDGER = f"{WORK}/artefacts.json"
 _SET_ASIDE = f"{WORK}/set-aside"
-_ANY_CONTENT = ""
 _SCRATCH = re.compile(r"(.*/)?\.[0-9a-f]{16}\.partial")
 _BOOKKEEPING = (RECORDS, CLAIMS, f"{WORK}/logs/")
 
@@ -46,24 +46,23 @@ class Cleanup:
     ) -> None:
         self._store, self._cache, present = store, cache, cache.stamps
         self._old_work = [path for path in store.result.listing() if is_work(path)]
-        written = self._written()
-        self._ours: dict[str, str] = {}
-        for path in written.keys() & present.keys():
-            if is_work(path) or _ANY_CONTENT in written[path]:
-                self._ours[path] = _ANY_CONTENT
-            elif (found := cache.of_output(path)) in written[path]:
-                self._ours[path] = found
+        written, claimed = self._written(), self._claimed()
         planned = {path for task in tasks for path in task.paths}
+        self._ours = {
+            path: found
+            for path in written.keys() & present.keys()
+            if not is_work(path) and (found := cache.of_output(path)) in written[path]
+        }
         others = {path for path in present if not is_work(path)} - self._ours.keys()
         # With no file left as a job wrote it, the records are those of a deleted result.
-        is_same_result = not all(map(is_work, self._ours))
-        self._changed = sorted(others & planned & written.keys()) if is_same_result else []
-        for path in sorted(others.intersection(planned).difference(self._changed)):
+        damaged = planned & written.keys() if self._ours else set()
+        self._inputs = _inputs_among(present, store, inputs)
+        self._changed = sorted((others & (damaged | claimed)) - self._inputs)
+        for path in sorted(others.intersection(planned).difference(self._changed, self._inputs)):
             raise TokenmillError(
                 f"{store.address(path)}: this run would overwrite it, and no earlier run wrote "
                 "it. Move it away."
             )
-        self._inputs = _inputs_among(present, store, inputs)
         for path in sorted(self._inputs & planned):
             raise TokenmillError(
                 f"{store.address(path)}: this run reads it as an input, and would overwrite it.\n"
@@ -73,25 +72,28 @@ class Cleanup:
         self._leftovers = {
             path
             for path in present.keys() - planned - self._inputs
-            if path in self._ours or path.startswith(_BOOKKEEPING) or _SCRATCH.fullmatch(path)
+            if path in self._ours
+            or (is_work(path) and (path in written or path in claimed))
+            or path.startswith(_BOOKKEEPING)
+            or _SCRATCH.fullmatch(path)
         }
         folders = {path.partition("/")[0] for path in (*planned, *written) if "/" in path}
-        foreign = others - planned - self._leftovers
+        foreign = others - planned - self._leftovers - claimed
         self._foreign = sorted(path for path in foreign if path.partition("/")[0] in folders)
 
     def apply(self, outdated: Iterable[str]) -> None:
         """Remove the leftovers and the `outdated` files."""
         store, present = self._store, self._cache.stamps
         going = [*(path for path in outdated if path in present), *sorted(self._leftovers)]
-        staying = {path: found for path, found in self._ours.items() if not is_work(path)}
-        # From here on the ledger vouches for what claims and the manifest did.
+        staying = dict(self._ours)
+        # From here on the ledger vouches for what the manifest did.
         store.write(_LEDGER, msgspec.json.encode(staying))
         if MANIFEST in going:
             going += filter(self._is_unedited, (CARD, SETTINGS))
         for path in self._changed:
             self._set_aside(path)
         for path in going:
-            store.remove(path)
+            store.remove(path, with_empty_folders=True)
             staying.pop(path, None)
         store.write(_LEDGER, msgspec.json.encode(staying))
         self._remove_old_work_folder()
@@ -101,8 +103,8 @@ class Cleanup:
         store, warnings = self._store, []
         if self._changed:
             warnings.append(
-                f"These files had changed since a job wrote them: {listing(self._changed, 5)}. "
-                f"They are made again. The changed ones are in {store.address(_SET_ASIDE)}."
+                f"These files were not as a finished job left them: {listing(self._changed, 5)}. "
+                f"They have been moved to {store.address(_SET_ASIDE)}."
             )
         if self._foreign:
             warnings.append(
@@ -118,10 +120,6 @@ class Cleanup:
         for record in (*records.values(), *self._old_records()):
             for path, output in record.outcome.outputs.items():
                 written[path].add(output.digest)
-        claims = {path for path in present if path.startswith(CLAIMS) and path.endswith(".json")}
-        for claim in claims - set(map(claim_of, records)):
-            for path in msgspec.json.decode(store.fetch(claim).read_bytes()):
-                written[path].add(_ANY_CONTENT)
         for path, found in msgspec.json.decode(store.read(_LEDGER) or b"{}").items():
             written[path].add(found)
         if MANIFEST in present:
@@ -129,9 +127,16 @@ class Cleanup:
                 for path, artefact in Manifest.load(store.fetch(MANIFEST)).artefacts.items():
                     written[path].add(artefact.sha256)
                 # These two are in no list. A sound manifest shows that they are a run's.
-                for path in {MANIFEST, REPORT} - written.keys():
-                    written[path].add(_ANY_CONTENT)
+                for path in (present.keys() & {MANIFEST, REPORT}) - written.keys():
+                    written[path].add(self._cache.of_output(path))
         return written
+
+    def _claimed(self) -> set[str]:
+        """Return the paths that killed jobs were about to write. A file there may be the user's."""
+        claims = {p for p in self._cache.stamps if p.startswith(CLAIMS) and p.endswith(".json")}
+        unsettled = claims - set(map(claim_of, self._cache.records))
+        lists = (msgspec.json.decode(self._store.fetch(path).read_bytes()) for path in unsettled)
+        return {path for some in lists for path in some}
 
     def _is_unedited(self, path: str) -> bool:
         return path not in self._inputs and editable.is_unedited(self._store.read(path) or b"")
@@ -145,7 +150,7 @@ class Cleanup:
         (work.local / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(result.fetch(path), work.local / name)
         work.publish(name)
-        result.remove(path)
+        result.remove(path, with_empty_folders=True)
 
     def _old_records(self) -> Iterable[Record]:
         """Release 2 kept its work folder inside the result."""
@@ -163,7 +168,7 @@ class Cleanup:
             if path.startswith(f"{WORK}/locked-tokenizer/"):
                 self._set_aside(path)
             else:
-                self._store.result.remove(path)
+                self._store.result.remove(path, with_empty_folders=True)
 
 
 def _inputs_among(present: Collection[str], store: Store, inputs: set[str]) -> set[str]:

@@ -28,6 +28,7 @@ def begin_run(root: Path) -> None:
 
 
 def join_run(root: Path) -> None:
+    """Keep a later run waiting until this job has ended."""
     _take(work_folder(root) / JOBS, fcntl.LOCK_SH)
 
 

@@ -154,8 +154,9 @@ class Job:
     def _out_of_memory(self, happened: str) -> str:
         task = self._task
         return (
-            f"The job {task.id} {happened}.\nOn a cluster, give it more with `--set-resources "
-            f"{task.rule}:mem_mb={2 * task.mem_mb}`. On one machine, lower `--cores`."
+            f"The job {task.id} {happened}. It was estimated at {task.mem_mb:,} MB.\nOn a cluster, "
+            f"give it more with `--set-resources {task.rule}:mem_mb=N`. On one machine, lower "
+            "`--cores`, or state the memory with `--resources mem_mb=N`."
         )
 
 

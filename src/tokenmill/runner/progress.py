@@ -81,8 +81,10 @@ class TaskLog:
 
 @dataclass
 class _StageProgress:
+    """The tasks of one stage in this run."""
+
     name: str
-    tasks: dict[str, Task] = field(default_factory=dict)  # without those that were skipped
+    tasks: dict[str, Task] = field(default_factory=dict)
     running: set[str] = field(default_factory=set)
     finished: set[str] = field(default_factory=set)
     # Only the time in which one of its tasks was running counts.

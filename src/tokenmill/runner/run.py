@@ -9,12 +9,13 @@ from tokenmill.runner import guard
 from tokenmill.runner.cache import Cache
 from tokenmill.runner.cleanup import Cleanup
 from tokenmill.runner.plan import Plan, all_steps
-from tokenmill.runner.progress import TaskLog
-from tokenmill.steps.notices import remote_notices, retraining_notice
+from tokenmill.runner.progress import Progress, TaskLog
 from tokenmill.steps.resolve import input_paths
-from tokenmill.steps.summary import summary
+from tokenmill.steps.summary import remote_notices, retraining_notice, summary
 from tokenmill.store import PLAN, Store
 from tokenmill.tasks import Task, flatten, not_in_lock
+
+_MOST_ERRORS = 5
 
 
 class Run:
@@ -27,6 +28,7 @@ class Run:
     def __init__(self, layout: Layout, plan: Plan, store: Store, *, writes: bool) -> None:
         self.plan, self._layout, self._store, self._writes = plan, layout, store, writes
         if writes:
+            store.require_bucket_access()
             store.place_work_folder()
             guard.begin_run(store.root)
         self.cache = Cache(plan, store)
@@ -38,29 +40,34 @@ class Run:
             print(notice, file=sys.stderr, flush=True)
         if writes:
             self._clean_up(due)
+        self._progress = Progress(store, plan.tasks, shown=writes)
+        self._progress.expect(due)
 
     def refresh(self) -> None:
         """Take in the jobs that have ended since the run began."""
         if self._writes:
             self.cache = Cache(self.plan, self._store)
             self.cache.save()
+            self._progress.expect(self.cache.due)
 
-    def summary(self) -> str:
-        """Return the lines with which a run ends well."""
+    def succeed(self) -> None:
+        """Print the summary."""
+        self._progress.close([])
         self.refresh()
         done = self.cache.done
         ran = (done[task.id] for task in self._due_at_first if task.id in done)
         warnings = [*self.plan.warnings, *(notice for each in ran for notice in each.notices)]
-        return summary(done, self.plan.settings, self.plan.address, warnings)
+        print(summary(done, self.plan.settings, self.plan.address, warnings), flush=True)
 
-    def errors(self) -> list[str]:
-        """Return the distinct messages of the jobs that failed."""
+    def fail(self) -> None:
+        """Show the distinct messages of the jobs that failed."""
         present = self._store.listing()
         failed = (
             t for t in self.plan.tasks.values() if t.log in present and t.record not in present
         )
         messages = (TaskLog(self._store, task).error() for task in failed)
-        return list(dict.fromkeys(filter(None, messages)))
+        distinct = list(dict.fromkeys(filter(None, messages)))[:_MOST_ERRORS]
+        self._progress.close([f"tokenmill: {message}" for message in distinct] or None)
 
     def _clean_up(self, due: list[Task]) -> None:
         plan, store = self.plan, self._store

@@ -1,15 +1,9 @@
-"""What the Snakefile uses: each rule's tasks, and the triggers that rerun them by content.
-
-Every job has one input beside its real ones, a trigger file. If the task is due, the file gets
-new content, and otherwise an old time. Snakemake's own test of times then does the rest.
-"""
+"""What the Snakefile uses: the tasks of each rule, and the plan that is read from the rules."""
 
 import glob
-import os
 import shlex
 import sys
 import time
-import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
@@ -26,8 +20,8 @@ from tokenmill.errors import TokenmillError
 from tokenmill.layout import Layout
 from tokenmill.runner.invocation import Invocation, address_of
 from tokenmill.runner.plan import Plan, make_plan, plan_tasks, use_spare_cores
-from tokenmill.runner.progress import Progress
 from tokenmill.runner.run import Run
+from tokenmill.runner.triggers import Triggers, around_the_bins
 from tokenmill.settings import settings_from
 from tokenmill.settings.parse import load_yaml
 from tokenmill.steps.pack.plan import MAX_BUCKETS
@@ -40,7 +34,6 @@ InputFunction = Callable[[Any], list[str]]
 JOB = f"{shlex.quote(sys.executable)} -P -m tokenmill.runner.job"
 # The inputs and outputs that rules have for the runner's sake, and not for their step.
 _BOOKKEEPING = ("corpus", "needs", "due", "record")
-_MOST_ERRORS = 5
 
 
 @contextmanager
@@ -74,7 +67,7 @@ class Mill:
             if not (glob.has_magic(name) or "://" in name or "{" in name)
         ]
         self.is_waiting = bool(self.awaited_inputs) and invocation.is_main_process
-        self._has_decided = self._has_begun = False
+        self._has_begun = False
 
     def tasks_of(self, rule: str) -> "RuleTasks":
         """Return the input functions and resources for the rule of this name."""
@@ -86,7 +79,8 @@ class Mill:
 
     def before_bins(self, wildcards: Any) -> list[str]:
         """Return the records of the tasks that the shards depend on, directly or not."""
-        return [self.path(t.record) for t in self.begun_tasks.values() if t.id in self._before_bins]
+        tasks = self.begun_tasks
+        return [self.path(tasks[name].record) for name in sorted(self._around_the_bins[0])]
 
     def buckets(self, pack: str, split: str) -> list[str]:
         """Name the buckets of a pack's shuffle.
@@ -103,14 +97,12 @@ class Mill:
     def on_success(self) -> None:
         """Print the summary. In a module, the last jobs do."""
         if self._has_begun and not self._invocation.is_module:
-            self._progress.close([])
-            print(self._run.summary(), flush=True)
+            self._run.succeed()
 
     def on_error(self) -> None:
         """Show the errors of the jobs last, and once each."""
         if self._has_begun:
-            errors = self._run.errors()[:_MOST_ERRORS]
-            self._progress.close([f"tokenmill: {error}" for error in errors] or None)
+            self._run.fail()
 
     def path(self, path: str) -> str:
         """Turn a path of the store into one as the rules write it."""
@@ -134,29 +126,17 @@ class Mill:
         return self._run.plan.tasks if self._invocation.is_main_process else tasks
 
     def trigger(self, task: Task) -> list[str]:
-        """Return a file that is newer than the task's outputs exactly when the task is due."""
+        """Return the inputs whose times tell Snakemake whether the task is due."""
         if not self._invocation.is_main_process:
             return []
-        run, ancient, local = self._run, self._snakefile["ancient"], self._snakefile["local"]
-        if task.id in self._undecided:
-            self._snakefile["checkpoints"].await_tokenizer.get()  # raises until its job has run
-            self._decide()
-        is_done = task.id in run.cache.done
-        folder = self.store.result.address.replace("://", "/").replace("..", "up")
-        file = Path(f".snakemake/tokenmill/{folder}/{task.id}.due")
-        file.parent.mkdir(parents=True, exist_ok=True)
-        if is_done:
-            file.touch()
-            os.utime(file, (0, 0))
-        else:
-            # New content too: Snakemake ignores a newer small file whose checksum it has seen.
-            file.write_text(uuid.uuid4().hex)
-        if task.id not in self._from_bins:
-            return [local(str(file))]
+        file, is_due = self._triggers.set(task)
+        trigger = self._snakefile["local"](file)
+        if task.id not in self._around_the_bins[1]:
+            return [trigger]
         # Below a job that it runs, Snakemake looks no further than to `ancient` inputs. The marker
         # is the way by which it still reaches a task that is due.
         marker = self.path(f"{WORK}/before_bins")
-        return [local(str(file)), ancient(marker) if is_done else marker]
+        return [trigger, marker if is_due else self._snakefile["ancient"](marker)]
 
     def records_before(self, task: Task) -> list[str]:
         """Return the records of the tasks that this one reads from.
@@ -164,7 +144,8 @@ class Mill:
         From the bins on, those of earlier stages are `ancient`: the trigger alone decides.
         """
         tasks, ancient = self.begun_tasks, self._snakefile["ancient"]
-        unwatched = self._before_bins if task.id in self._from_bins else ()
+        before, onwards = self._around_the_bins
+        unwatched = before if task.id in onwards else ()
         paths = {name: self.path(tasks[name].record) for name in task.after}
         return [ancient(path) if name in unwatched else path for name, path in paths.items()]
 
@@ -209,10 +190,8 @@ class Mill:
         tasks = self.tasks
         for task in tasks.values():
             rule = getattr(self._snakefile["rules"], task.rule)
-            task.inputs, task.outputs = (
-                self._files(rule.input, task),
-                self._files(rule.output, task),
-            )
+            task.inputs = self._files(rule.input, task)
+            task.outputs = self._files(rule.output, task)
             (task.record,) = self._store_paths(rule.output.record, task)
             (task.log,) = self._store_paths(rule.log, task)
         plan = make_plan(self._layout, tasks, self.store.result.address)
@@ -241,52 +220,20 @@ class Mill:
 
     @cached_property
     def _run(self) -> Run:
-        writes = self._invocation.runs_jobs
         with _plain_errors():
-            if writes:
-                self.store.require_bucket_access()
-            run = Run(self._layout, self.plan, self.store, writes=writes)
+            run = Run(self._layout, self.plan, self.store, writes=self._invocation.runs_jobs)
         self._has_begun = True
-        self._progress = Progress(self.store, run.plan.tasks, shown=writes)
-        self._progress.expect(run.cache.due)
         return run
 
-    @property
-    def _shards(self) -> list[Task]:
-        return [task for task in self.begun_tasks.values() if task.rule.startswith("tokenize")]
-
     @cached_property
-    def _before_bins(self) -> set[str]:
-        """All that the shards are made from."""
-        found = {name for task in self._shards for name in task.after}
-        for task in reversed(self.begun_tasks.values()):
-            found.update(task.after if task.id in found else ())
-        return found
-
-    @cached_property
-    def _from_bins(self) -> set[str]:
-        """The shards, and all that is made from them."""
-        found = {task.id for task in self._shards}
-        for task in self.begun_tasks.values():
-            if not found.isdisjoint(task.after):
-                found.add(task.id)
-        return found
-
-    @cached_property
-    def _undecided(self) -> set[str]:
-        """The tasks from the bins on that are due only if something before them comes out anew."""
-        cache = self._run.cache
+    def _triggers(self) -> Triggers:
         # Snakemake drops the jobs that `--until` names if they wait for a checkpoint.
-        if self._invocation.has_until or self._before_bins <= cache.done.keys():
-            return set()
-        return self._from_bins & cache.waiting
+        checkpoint = self._snakefile["checkpoints"].await_tokenizer
+        return Triggers(self._run, None if self._invocation.has_until else checkpoint.get)
 
-    def _decide(self) -> None:
-        """The tokenizer is known now. If it came out as before, the shards are not due."""
-        if not self._has_decided:
-            self._has_decided = True
-            self._run.refresh()
-            self._progress.expect(self._run.cache.due)
+    @cached_property
+    def _around_the_bins(self) -> tuple[set[str], set[str]]:
+        return around_the_bins(self.begun_tasks)
 
 
 class RuleTasks:

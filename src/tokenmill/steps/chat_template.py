@@ -13,7 +13,7 @@ from tokenmill.tasks import Task, TaskContext, step
 from tokenmill.tokenizer.definition import Definition
 
 
-class Spec(Struct, frozen=True):
+class TemplateSpec(Struct, frozen=True):
     """What decides one tokenizer's template."""
 
     chat: Chat
@@ -24,6 +24,7 @@ class Spec(Struct, frozen=True):
 
 
 def plan(layout: Layout) -> Iterator[Task]:
+    """Plan one task for all tokenizers."""
     names = layout.settings.tokenizers
     yield Task(
         spec=[_spec(layout, name) for name in names],
@@ -32,7 +33,7 @@ def plan(layout: Layout) -> Iterator[Task]:
     )
 
 
-def _spec(layout: Layout, name: str | None) -> Spec:
+def _spec(layout: Layout, name: str | None) -> TemplateSpec:
     settings, imported = layout.settings, layout.imported.get(name)
     chat, own = settings.chat, imported.definition.template if imported else None
     if isinstance(chat, str) and chat != MODEL:
@@ -41,11 +42,13 @@ def _spec(layout: Layout, name: str | None) -> Spec:
     elif name is not None and chat in (MODEL, default_chat()):
         chat = None  # a compared tokenizer has a default of its own
     markers = settings.chat_markers if name is None else []
-    return Spec(chat, own, settings.tokenizers[name].bos, next(iter(markers), None), bool(markers))
+    return TemplateSpec(
+        chat, own, settings.tokenizers[name].bos, next(iter(markers), None), bool(markers)
+    )
 
 
 @step(plan, stage="tokenizer", version=3)
-def write_chat_template(context: TaskContext, spec: list[Spec]) -> None:
+def write_chat_template(context: TaskContext, spec: list[TemplateSpec]) -> None:
     """Write each `chat_template.jinja`."""
     for path, each in zip(context.outputs("templates"), spec, strict=True):
         definition = replace(Definition.load(path.parent), template=each.own)

@@ -18,6 +18,8 @@ from tokenmill.tokenizer.loading import origin
 
 
 class ImportSpec(Struct, frozen=True):
+    """One tokenizer that `from` names."""
+
     compared: str | None
     settings: TokenizerSettings
     registers: tuple[str, ...]  # those that `extend` learns from

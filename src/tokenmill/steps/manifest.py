@@ -1,4 +1,4 @@
-"""The manifest, and holding it against the lock."""
+"""The steps that write the manifest, and check it against the lock."""
 
 import hashlib
 from collections import Counter, defaultdict
@@ -27,7 +27,7 @@ from tokenmill.store import is_work
 from tokenmill.tasks import Task, TaskContext, step
 
 
-class Spec(Struct, frozen=True):
+class ManifestSpec(Struct, frozen=True):
     """What the manifest holds beside the outcomes of the other tasks."""
 
     version: str
@@ -40,15 +40,16 @@ class Spec(Struct, frozen=True):
 
 
 def manifest_mb(layout: Layout) -> int:
-    """The memory of a task that holds the manifest."""
+    """Estimate the memory of a task that holds the manifest."""
     return 300 + sum(map(len, layout.sources.values())) // 100 + len(layout.task_ids) // 50
 
 
 def plan(layout: Layout) -> Iterator[Task]:
+    """Plan the task that comes after all those of the earlier stages."""
     shards = {r: [(s.task, hashing_task(s)) for s in some] for r, some in layout.shards.items()}
     settings = recipe(layout.settings)
     yield Task(
-        spec=Spec(
+        spec=ManifestSpec(
             this_version(), settings, layout.libraries, layout.file_hashes, shards, layout.warnings
         ),
         needs={"outcomes": layout.task_ids},
@@ -57,7 +58,7 @@ def plan(layout: Layout) -> Iterator[Task]:
 
 
 @step(plan, stage="manifest", version=1, describes=True)
-def write_manifest(context: TaskContext, spec: Spec) -> list[str]:
+def write_manifest(context: TaskContext, spec: ManifestSpec) -> list[str]:
     """Write the manifest, and return the run's warnings."""
     outcomes = context.upstream.values()
     artefacts = {
@@ -91,7 +92,10 @@ def _inputs(context: TaskContext, shards: list[tuple[str, str]]) -> dict[str, In
 
 
 def judge_manifest(context: TaskContext, *, locked: bool) -> tuple[Manifest, Verdict]:
-    """The task then depends on the lock as this run leaves it, so the next has nothing to do."""
+    """Compare the manifest with the lock.
+
+    The task then depends on the lock as this run leaves it, so the next run has nothing to do.
+    """
     manifest = Manifest.load(context.inputs("manifest")[0])
     name = manifest.settings["name"]
     verdict = judge(load_lock(name), manifest, locked=locked)
@@ -103,7 +107,7 @@ def judge_manifest(context: TaskContext, *, locked: bool) -> tuple[Manifest, Ver
 
 
 def plan_lock(layout: Layout) -> Iterator[Task]:
-    # After the report, so that there is one to read when the lock was not reproduced.
+    """Plan it after the report, so that there is one to read when the lock is not reproduced."""
     yield Task(
         spec=layout.settings.locked,
         needs={"report": ["write_card", "write_report"]},
@@ -113,6 +117,7 @@ def plan_lock(layout: Layout) -> Iterator[Task]:
 
 @step(plan_lock, stage="lock", version=1)
 def settle_lock(context: TaskContext, spec: bool) -> str:
+    """Check or write the lock, and return what the summary says of it. `spec` is `locked`."""
     manifest, verdict = judge_manifest(context, locked=spec)
     if verdict.failed:
         raise TokenmillError(verdict.message)

@@ -50,6 +50,7 @@ def resolve(
 
 
 def shards_of(name: str, sources: list[Source], settings: Settings) -> list[Shard]:
+    """Group a register's files into shards."""
     register = settings.registers[name]
     shards = plan_shards(name, sources, settings.bins.shard_size, chat=register.kind == "chat")
     return [shard._replace(has_bins=register.use != "evaluation") for shard in shards]

@@ -15,15 +15,18 @@ from tokenmill.tasks import Task, TaskContext, step
 
 
 class ShardSpec(Struct, frozen=True):
+    """Which rows of a shard's files a task reads."""
+
     selection: Selection
     part: int
 
     @classmethod
     def of(cls, layout: Layout, shard: Shard, *, keep: bool = False) -> "ShardSpec":
+        """Describe a shard. With `keep`, its documents come with the fields of that setting."""
         return cls(layout.selection(shard.register, keep=keep), shard.part)
 
     def stream(self, context: TaskContext, **options: Any) -> DocumentStream:
-        """The documents of a task that `shard_task` planned."""
+        """Return the documents of a task that `shard_task` planned."""
         parts = context.results("parts", list[Part])
         options.setdefault("held_out_index", context.input("held_out"))
         return DocumentStream(
@@ -38,7 +41,7 @@ class ShardSpec(Struct, frozen=True):
 
 
 def shard_task(layout: Layout, shard: Shard, **fields: Any) -> Task:
-    """A task that reads this shard. `fields` are the rest of it."""
+    """Return a task that reads this shard. `fields` are the rest of it."""
     task = Task(
         sources=sources_of(layout, shard.register, shard.sources), size=shard.size, **fields
     )
@@ -50,7 +53,7 @@ def shard_task(layout: Layout, shard: Shard, **fields: Any) -> Task:
 def sources_of(
     layout: Layout, register: str, corpus: Sequence[Source] | None = None
 ) -> dict[str, Sequence[Source]]:
-    """The files of a register, or some of them, and the lists that its `where` names."""
+    """Return the files of a register, or some of them, and the lists that its `where` names."""
     return {"corpus": corpus or layout.sources[register], "lists": layout.lists.get(register, ())}
 
 
@@ -73,7 +76,9 @@ def hashing_task(shard: Shard) -> str:
     return shard.task if shard.parts == 1 else _file_task(rule, shard)
 
 
-class Cut(Struct, frozen=True):
+class CutSpec(Struct, frozen=True):
+    """How a large file is read, and into how many parts it is cut."""
+
     options: ReadOptions
     parts: int
 
@@ -83,7 +88,7 @@ def _file_task(rule: str, shard: Shard) -> str:
 
 
 def _large_files(layout: Layout) -> Iterator[tuple[Shard, dict[str, Any]]]:
-    """The first part of each, with the fields that both of its tasks share."""
+    """Yield the first part of each cut file, with the fields that both of its tasks share."""
     for shard in layout.all_shards:
         if shard.parts > 1 and shard.part == 0:
             seconds = 1 + shard.size * shard.parts // (200 * MB)
@@ -92,14 +97,16 @@ def _large_files(layout: Layout) -> Iterator[tuple[Shard, dict[str, Any]]]:
 
 
 def plan_cuts(layout: Layout) -> Iterator[Task]:
+    """Plan a task for each file that makes several shards."""
     for shard, fields in _large_files(layout):
-        spec = Cut(layout.selection(shard.register, keep=True).options, shard.parts)
+        spec = CutSpec(layout.selection(shard.register, keep=True).options, shard.parts)
         sources = sources_of(layout, shard.register, shard.sources)
         yield Task(spec=spec, sources=sources, **fields)
 
 
 @step(plan_cuts, stage="bins", version=3)
-def cut_input(context: TaskContext, spec: Cut) -> list[Part]:
+def cut_input(context: TaskContext, spec: CutSpec) -> list[Part]:
+    """Find where each part of a large file starts, spooling the file if need be."""
     if not is_local(context.corpus[0]):
         # Here, so that one download serves both.
         context.hash_corpus()
@@ -107,6 +114,7 @@ def cut_input(context: TaskContext, spec: Cut) -> list[Part]:
 
 
 def plan_hashes(layout: Layout) -> Iterator[Task]:
+    """Plan a task for each local file that makes several shards."""
     for shard, fields in _large_files(layout):
         if is_local(shard.sources[0]):
             yield Task(sources={"corpus": shard.sources}, mem_mb=200, **fields)
@@ -114,5 +122,5 @@ def plan_hashes(layout: Layout) -> Iterator[Task]:
 
 @step(plan_hashes, stage="bins", version=1)
 def hash_input(context: TaskContext, spec: None) -> None:
-    """A task of its own, so that the parts need not wait for it."""
+    """Hash a large file in a task of its own, so that the parts need not wait for it."""
     context.hash_corpus()

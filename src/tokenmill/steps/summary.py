@@ -1,17 +1,26 @@
-"""The few lines with which a run ends."""
+"""What a run says: before its first job what it will download or retrain, and last its summary."""
 
-from collections.abc import Iterator, Mapping
+import shutil
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import msgspec
 
-from tokenmill.errors import printable, printable_lines
-from tokenmill.results.manifest import REPORT
+from tokenmill.corpus.formats import format_of
+from tokenmill.corpus.remote import HUB, S3
+from tokenmill.corpus.source import held_out_registers
+from tokenmill.errors import listing, printable, printable_lines
+from tokenmill.layout import Layout
+from tokenmill.results.lock import load_lock
+from tokenmill.results.manifest import REPORT, Input, lock_path
+from tokenmill.results.recipe import recipe
 from tokenmill.settings import Settings
 from tokenmill.settings.types import show_size
 from tokenmill.steps.sample import SampleResult, sample_task
 from tokenmill.steps.stats import fertility
-from tokenmill.tasks import Outcome
+from tokenmill.storage.files import sha256_file
+from tokenmill.store import WORK, Store
+from tokenmill.tasks import Outcome, Task
 
 
 def summary(done: Mapping[str, Outcome], settings: Settings, address: str, more: list[str]) -> str:
@@ -59,3 +68,87 @@ def _aligned(rows: list[list[str]]) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for name, *cells in rows:
         yield "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
+
+
+_COPY = f"{WORK}/locked-tokenizer"
+# Bytes of disk for each byte of text, as docs/large-runs.md gives them.
+_BINS, _SPOOL, _EXPORT, _PACK = 0.4, 0.5, 0.55, 0.95
+_BYTES_A_TOKEN = 3.6
+
+
+def remote_notices(layout: Layout, due: list[Task]) -> Iterator[str]:
+    """Say how much the due tasks will read from the Hub or from S3, if anything."""
+    sizes = {s.path: s.size for task in due for s in task.sources.get("corpus", ())}
+    amounts = []
+    for prefix, store in ((HUB, "the Hub"), (S3, "S3")):
+        if some := [size for path, size in sizes.items() if path.startswith(prefix)]:
+            files = f"{len(some):,} {'files' if len(some) > 1 else 'file'}"
+            amounts.append(f"{files} ({show_size(sum(some))}) from {store}")
+    if amounts:
+        yield (
+            f"To read: {' and '.join(amounts)}. The whole result will need roughly "
+            f"{show_size(_disk(layout))} of disk. A register's `limit` takes fewer files."
+        )
+
+
+def _disk(layout: Layout) -> float:
+    settings, shards = layout.settings, layout.all_shards
+    text = sum(shard.size for shard in shards if shard.has_bins)
+    cut = [shard for shard in shards if shard.parts > 1]
+    spooled = sum(shard.size for shard in cut if format_of(shard.sources[0].path) != "parquet")
+    sample = sum(min(budget, layout.size(name)) for name, budget in settings.sampled.items())
+    # Above 65,536 tokens an id takes four bytes.
+    width = 2 if layout.vocab_size > 1 << 16 else 1
+    copies = text * _EXPORT * len(settings.export)
+    for pack in settings.pack.values():
+        size = pack.tokens * _BYTES_A_TOKEN if pack.tokens else text
+        copies += size * (_PACK + _EXPORT * len(pack.export))
+    return sample + text * _BINS + spooled * _SPOOL + copies * width
+
+
+def retraining_notice(
+    layout: Layout, new_sources: Collection[str], due: list[Task], store: Store, *, writes: bool
+) -> Iterator[str]:
+    """Say so if changed inputs may replace the tokenizer that is in the lock.
+
+    A run that `writes` also keeps a copy of that tokenizer, since nobody stops it in time.
+    """
+    settings = layout.settings
+    lock = load_lock(settings.name)
+    if not lock or settings.locked or lock.settings["tokenizer"] != recipe(settings)["tokenizer"]:
+        return
+    waiting = {task.id for task in due}
+    matches_rows = settings.selects or held_out_registers(settings)
+    changed = [
+        name
+        for name in settings.sampled
+        if sample_task(name) in waiting
+        and name in lock.inputs
+        and (
+            sample_task(name) in new_sources
+            # Any file can hold the copy that wins over a sampled document.
+            or (matches_rows and (new_sources or _files_differ(layout, lock.inputs)))
+            or lock.inputs[name].keys() != {source.name for source in layout.sources[name]}
+        )
+    ]
+    if not changed or not settings.tokenizer.needs_sample:
+        return
+    folder, locked = store.root / "tokenizer", lock.artefacts.get("tokenizer/tokenizer.json")
+    file = folder / "tokenizer.json"
+    if not (locked and file.exists() and sha256_file(file) == locked.sha256):
+        where = "the `tokenizer` folder of the locked result"
+    else:
+        where = str(
+            shutil.copytree(folder, store.file(_COPY), dirs_exist_ok=True) if writes else folder
+        )
+    yield (
+        f"warning: The inputs behind the sample of {listing(changed, 4)} have changed. If the "
+        f"sample does too, the tokenizer in {lock_path(settings.name)} is trained anew, and most "
+        f"ids change. To keep it, copy {where} out of the result and name the copy in "
+        "`tokenizer.from`."
+    )
+
+
+def _files_differ(layout: Layout, inputs: dict[str, dict[str, Input]]) -> bool:
+    now = {name: {source.name for source in some} for name, some in layout.sources.items()}
+    return now != {name: set(some) for name, some in inputs.items()}
