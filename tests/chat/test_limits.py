@@ -1,13 +1,16 @@
 """A template that loops or builds a huge value is refused, within a cap on time and memory."""
 
 import json
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from support.talk import Ours, library, reply, user
-from tokenmill.errors import TokenmillError
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory needs Linux")
 
 
 def repeated(start, step):
@@ -47,41 +50,69 @@ TEMPLATES = [
     "{% macro f(n) %}{{ f(n - 1) ~ f(n - 1) if n }}{% endmacro %}{{ f(60) }}",
     "{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}",
 ]
-SAVE_EACH = """
+TRY_EACH = """
 import json, pathlib, resource, sys
+from support import in_process
 from tokenmill import Tokenizer
 from tokenmill.errors import TokenmillError
 
+def save():
+    tokenizer.save("saved", chat="t.jinja")
+
+def run():
+    registers = {"talk": {"files": "talk.jsonl", "kind": "chat"}}
+    settings = {"name": "n", "registers": registers, "chat": "t.jinja", "engine": "reference"}
+    settings |= {"tokenizer": {"from": "tokenizer.json", "eos": "</s>"}, "on_bad_row": "skip"}
+    in_process.run(".", settings, "bins")
+
 tokenizer = Tokenizer.load("tokenizer.json", engine="reference")
 pages = int(pathlib.Path("/proc/self/statm").read_text().split()[0])
-resource.setrlimit(resource.RLIMIT_AS, (pages * resource.getpagesize() + 10**9,) * 2)
+resource.setrlimit(resource.RLIMIT_AS, (pages * resource.getpagesize() + 2 * 10**9,) * 2)
 resource.setrlimit(resource.RLIMIT_CPU, (40, 40))
 for template in json.load(sys.stdin):
     pathlib.Path("t.jinja").write_text(template)
     try:
-        tokenizer.save("saved", chat="t.jinja")
+        {"save": save, "run": run}[sys.argv[1]]()
         print("taken")
     except TokenmillError as error:
-        print(error)
+        print(repr(str(error)))
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory needs Linux")
-def test_the_python_api_refuses_each_and_saves_nothing(tmp_path):
-    library().save(str(tmp_path / "tokenizer.json"))
+def answers_under_caps(folder, action, templates):
+    """What a process with capped time and memory says when it saves or runs with each template."""
+    library().save(str(folder / "tokenizer.json"))
+    (folder / "talk.jsonl").write_text(json.dumps({"messages": [user("Now"), reply("A")]}))
     said = subprocess.check_output(
-        [sys.executable, "-c", SAVE_EACH], input=json.dumps(TEMPLATES), cwd=tmp_path, text=True
+        [sys.executable, "-c", TRY_EACH, action],
+        input=json.dumps(templates),
+        cwd=folder,
+        env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])},
+        text=True,
+        timeout=300,
     )
-    answers = zip(TEMPLATES, said.splitlines(), strict=True)
-    assert [t for t, answer in answers if not answer.startswith("chat: the template ")] == []
+    return dict(zip(templates, said.splitlines(), strict=True))
+
+
+def test_the_python_api_refuses_each_and_saves_nothing(tmp_path):
+    answers = answers_under_caps(tmp_path, "save", TEMPLATES)
+    assert [t for t, answer in answers.items() if "chat: the template " not in answer] == []
     assert not (tmp_path / "saved").exists()
 
 
-def test_a_row_that_sets_it_off_stops_the_run():
-    bomb = "{{ 'a' * 10**8 if m.content == 'Now' }}"
-    template = "{% for m in messages %}<s>{{ m.content }}" + bomb + "</s>{% endfor %}"
-    with pytest.raises(TokenmillError, match="chat: the template builds a huge"):
-        Ours(template, [[user("Now"), reply("A")]])
+def test_a_run_stops_before_any_job_or_at_the_row_that_sets_the_template_off(tmp_path):
+    bombs = ["{{ 'a' * 10**10 }}", RANGE * 3 + "{% endfor %}" * 3]
+    turns = "{% for m in messages %}<s>{{ m.content }}</s>{% endfor %}"
+    by_row = [turns + "{% if messages[0].content == 'Now' %}" + b + "{% endif %}" for b in bombs]
+    answers = answers_under_caps(tmp_path, "run", bombs + by_row)
+    expected = [
+        f"chat: {file}the template {what}"
+        for file in ("t.jinja: ", "")
+        for what in ("builds a huge", "loops for over")
+    ]
+    for answer, words in zip(answers.values(), expected, strict=True):
+        assert words in answer
+    assert not list(tmp_path.rglob("*.parquet"))
 
 
 def test_the_limits_grow_with_the_conversation():

@@ -42,8 +42,9 @@ def saved(folder, chat, talks, definition, bos=None, marker=None):
 def test_the_saved_template_gives_our_ids_and_masks(chat, nfc, tmp_path):
     tokenizer, talks = library(), conversations(1, 300)
     tokenizer.normalizer = tokenizers.normalizers.NFC() if nfc else None
-    for engine in ("fast", "reference"):
+    for engine, backend in (("fast", "gigatoken"), ("reference", "reference")):
         ours = Ours(chat, talks, define(tokenizer), engine)
+        assert ours.bytes_by_backend[backend] > ours.bytes_by_backend.total() / 2
         assert (ours.ids, ours.masks) == saved(tmp_path, chat, talks, ours.definition)
 
 

@@ -26,6 +26,10 @@ CHATML = {
     role: {"before": f"<|im_start|>{role}\n", "after": "<|im_end|>\n"}
     for role in ("system", "user", "assistant")
 }
+TAGGED = (
+    "{% for m in messages %}<s>{% if m.role == 'assistant' %}{% generation %}{{ m.content }}END"
+    "{% else %}{{ m.content }}</s>{% endif %}{% endfor %}"
+)
 
 
 @pytest.fixture(autouse=True)
@@ -198,6 +202,17 @@ def test_roles_cannot_write_calls(project):
         (None, {"chat": "model", "template": None}, "has none"),
         (None, {"chat": "chatml"}, "expected `model`"),
         (None, {"chat": {"assistant": {"before": "<s>"}}}, "chat.assistant.after"),
+        (None, {"chat": CHATML | {"assistant": {"after": "\n\n"}}}, "chat.assistant.after"),
+        (source("prose"), {}, "t.jinja: .* never learn to stop"),
+        (source("prose", generation=False), {}, "never learn to stop"),
+        ("{{ bos_token }}" + source("prose", generation=False), {}, "never learn to stop"),
+        (source("prose", generation=False) + "{{ eos_token }}", {}, "never learn to stop"),
+        (TAGGED.replace("END", "{% endgeneration %}</s>"), {}, "inside `{% generation %}`"),
+        (
+            TAGGED.replace("END", "{{ '</s>' if loop.last }}{% endgeneration %}<|eot_id|>"),
+            {},
+            "inside `{% generation %}`",
+        ),
         (None, {"chat": {}}, "no roles"),
         (None, {}, "t.jinja: No such file"),
         ("\n{% if %}", {}, "t.jinja: line 2"),
@@ -209,7 +224,6 @@ def test_roles_cannot_write_calls(project):
         ),
         (None, {"chat": None, "template": None}, "no special token"),
         ("<|role|>" + source("chatml"), {}, "t.jinja: the template writes <.role.>"),
-        ("{{ 'a' * 10**10 }}", {}, "t.jinja: the template builds a huge"),
         ("Nothing of the messages", {}, "leaves out a message"),
         ("{{ messages | reverse | join(' ', 'content') }}", {}, "generation"),
         (

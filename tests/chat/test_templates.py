@@ -47,6 +47,7 @@ def test_ids_and_masks_are_those_of_transformers(name, tmp_path):
     for generation in (True, False):
         ours = Ours(source(name, generation=generation), given, keys=keys)
         assert not ours.refused
+        assert ours.bytes_by_backend["gigatoken"] > ours.bytes_by_backend["reference"]
         assert (ours.ids, ours.masks) == expected
 
 
@@ -123,9 +124,9 @@ def test_a_muted_reply_is_not_learned(flag, generation):
         (loop("{{ '\n<|' + m.role + '|>' + m.content }}"), "A1\n<|user|>A2\n<|user|>"),
         # Writes through a macro, where `transformers` loses track.
         (
-            "{% macro turn(m) %}<s>{% generation %}{{ m.content }}{% endgeneration %}{% endmacro %}"
-            + loop("{{ turn(m) if m.role == 'assistant' else m.content }}"),
-            "A1A2",
+            "{% macro turn(m) %}<s>{% generation %}{{ m.content }}</s>{% endgeneration %}"
+            "{% endmacro %}" + loop("{{ turn(m) if m.role == 'assistant' else m.content }}"),
+            "A1</s>A2</s>",
         ),
     ],
 )
@@ -144,6 +145,18 @@ def test_the_mask_of_unusual_templates(template, learned):
 )
 def test_a_mask_that_cannot_be_told_is_refused(template):
     assert "does not show where" in Ours(template, [TALK]).reason()
+
+
+def test_a_row_whose_end_of_turn_lies_outside_the_generation_tag_is_refused():
+    calls = "{% for c in m.tool_calls %}{{ c.function | tojson }}{% endfor %}"
+    turn = (
+        "{% generation %}{{ m.content }}" + calls + "{{ '</s>' if not m.tool_calls }}"
+        "{% endgeneration %}{{ '<|eom_id|>' if m.tool_calls }}"
+    )
+    template = loop("<s>{% if m.role == 'user' %}{{ m.content }}{% else %}" + turn + "{% endif %}")
+    ours = Ours(template, [TALK, [user("Q"), reply("", tool_calls=[call({})])]])
+    assert ours.text(learned=True) == "A1</s>A2</s>"
+    assert "inside `{% generation %}`" in ours.refused[1].fault.fix
 
 
 def test_a_template_that_raises_refuses_only_that_row():

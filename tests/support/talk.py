@@ -125,6 +125,7 @@ class Ours:
         self.definition = definition or define()
         encoder = ChatEncoder(Encoder(self.definition, engine), layout, **opening)
         encoded, self.refused = encoder.encode(batch)
+        self.bytes_by_backend = encoder.encoder.bytes_by_backend
         self.ids = [encoded.ids.row(row).tolist() for row in range(encoded.ids.rows)]
         self.masks = [encoded.masks.row(row).tolist() for row in range(encoded.ids.rows)]
         self.tokens = encoded.tokens.tolist()

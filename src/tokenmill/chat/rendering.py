@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
-from itertools import chain, product
+from itertools import chain, pairwise, product
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -32,6 +32,11 @@ DROPS_CALLS = Fault(
 )
 DROPS_MESSAGE = Fault(
     "the chat template leaves out a message", "Fix the row, or set `chat` to another template"
+)
+END_OUTSIDE_TAG = Fault(
+    UNCLEAR.reason,
+    "In a copy of it, put the token that ends each reply inside `{% generation %}`, and name that "
+    "file as `chat`",
 )
 _MARKS = re.compile(f"[{OPEN}{CLOSE}]")
 # How a template says that its model was trained on some tags spelt out, as Zephyr was.
@@ -104,6 +109,19 @@ class TemplateFormatter:
         """The tokens to add after a last reply and a last call, if the template has none."""
         return None if self._template.has_generation else self._finder.missing_stops()
 
+    def learns_each_end(self, text: bytes, learned: list[int]) -> bool:
+        """Return whether each reply of a rendered outline ends with a learned control token."""
+        is_open = False
+        for number, (start, end) in enumerate(pairwise([0, *learned, len(text)])):
+            words = text[start:end].decode()
+            slots = outlines.slots_in(words)
+            if number % 2 == 0:
+                if is_open and slots:
+                    return False
+            elif slots or is_open:
+                is_open = not self._pattern.search(words, slots[-1].end if slots else 0)
+        return not is_open
+
     def require_tokens(self, text: str, given: str = "") -> None:
         """Refuse control tokens in `text` that the tokenizer lacks, unless `given` has them."""
         plain = given + "".join(_PLAIN_TEXT.findall(self._template.source))
@@ -136,8 +154,13 @@ class TemplateFormatter:
 
     def _new_outline(self, key: tuple[str | Turn, ...], extras: Extras) -> "_Outline":
         turns = tuple(Turn(turn) if isinstance(turn, str) else turn for turn in key)
-        text = self._adapter.render(outlines.outline(turns, extras))
+        text, generated = self._text(self._adapter.adapted(outlines.outline(turns, extras)))
         self.require_tokens(text, str(json.loads(extras.variables)))
+        data = text.encode()
+        # A template with no end of turn at all is refused before the run, with other advice.
+        has_end = generated and self._pattern.search(data[generated[0] :].decode())
+        if generated and has_end and not self.learns_each_end(data, generated):
+            raise BadRow(END_OUTSIDE_TAG)
         return _Outline(turns, extras, text, self._finder, self._pattern)
 
     def _refuse_losses(self, talk: Conversation, known: "_Outline") -> None:

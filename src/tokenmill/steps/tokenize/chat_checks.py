@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from tokenmill.chat import saved
+from tokenmill.chat.quoting import control_tokens
 from tokenmill.corpus.readers.faults import BadRow
 from tokenmill.errors import TokenmillError
 from tokenmill.settings import Settings
@@ -22,11 +23,13 @@ def checked_chat(settings: Settings, definition: Definition) -> Settings:
         raise TokenmillError("chat: it has no roles. Give some, or remove the key.")
     layout = saved.resolve(definition, settings.chat)
     reply = None if isinstance(layout, str) else layout.get(ASSISTANT)
-    if reply and not reply.after and is_learned(ASSISTANT, reply):
-        raise TokenmillError(
-            "chat.assistant.after: nothing ends a reply, so the model would never learn to stop. "
-            f'Give a token, such as "{definition.eos}".'
-        )
+    if reply and is_learned(ASSISTANT, reply):
+        controls = control_tokens(definition, reply.after)
+        if not any(token in reply.after for token in controls):
+            raise TokenmillError(
+                "chat.assistant.after: no special token ends a reply, so the model would never "
+                f'learn to stop. Add one, such as "{definition.eos}".'
+            )
     try:
         source = saved.training_template(layout, definition, bos, marker)
         if isinstance(layout, str) and (has_conversations or chat != MODEL):
@@ -56,15 +59,26 @@ def _one_marker(settings: Settings) -> str | None:
 
 def _try_template(source: str, definition: Definition, *, masks: bool) -> None:
     from tokenmill.chat.messages import REPLY, USER, MessageAdapter, outline
-    from tokenmill.chat.rendering import TemplateFormatter
+    from tokenmill.chat.rendering import END_OUTSIDE_TAG, TemplateFormatter
     from tokenmill.chat.template import Template
 
     adapter = MessageAdapter(Template(source, definition.named))
     formatter = TemplateFormatter(adapter, definition)
     formatter.require_tokens(adapter.usual_text())
-    # A template that raises here may still take the register's conversations.
-    if masks and adapter.render_outline((USER, REPLY)):
+    for turns in [(USER, REPLY), (USER, REPLY, USER, REPLY)] if masks else []:
+        # A template that raises here may still take the register's conversations.
+        if not adapter.render_outline(turns):
+            continue
         try:
-            formatter.render(outline((USER, REPLY)))
+            rendered = formatter.render(outline(turns))
         except BadRow as bad:
+            # A template for a single exchange is fine until a row has more.
+            if len(turns) > 2 and bad.fault != END_OUTSIDE_TAG:
+                continue
             raise TokenmillError(f"chat: {bad.fault.reason}.\n{bad.fault.fix}.") from None
+        if not formatter.learns_each_end(rendered.text, rendered.learned):
+            raise TokenmillError(
+                "chat: the template ends a reply with no special token that is learned, so the "
+                "model would never learn to stop.\nIn a copy of it, write {{ eos_token }} after "
+                "each reply, inside any `{% generation %}`, and name that file as `chat`."
+            )
