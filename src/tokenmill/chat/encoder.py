@@ -8,10 +8,9 @@ from typing import Any
 from tokenmill.chat.messages import MessageAdapter
 from tokenmill.chat.quoting import Quotes
 from tokenmill.chat.rendering import TemplateFormatter
-from tokenmill.chat.roles import RoleFormatter
 from tokenmill.chat.saved import training_template
 from tokenmill.chat.template import Template
-from tokenmill.chat.transcript import ChatRows, TranscriptEncoder
+from tokenmill.chat.transcript import ChatRows, RoleFormatter, TranscriptEncoder
 from tokenmill.corpus.batch import DocumentBatch
 from tokenmill.corpus.conversations import Conversation
 from tokenmill.corpus.readers.faults import BadRow
@@ -29,7 +28,10 @@ _SHOWN = 6
 
 
 class ChatEncoder:
-    """`layout` is roles, or a template's source. `bos` and `marker` start each conversation."""
+    """Encodes conversations as ids and masks.
+
+    `layout` is roles, or a template's source. `bos` and `marker` start each conversation.
+    """
 
     def __init__(
         self,
@@ -50,19 +52,15 @@ class ChatEncoder:
         self._quotes = Quotes(self._adapter.template.render, self._formatter.controls)
         # The one that encodes the text, which may be made from the one given.
         self.encoder = self._transcripts.encoder
-        self.restart_audit()
+        self._due = self._audited = self._audited_ids = 0
 
     def encode(self, batch: DocumentBatch) -> tuple[ChatRows, dict[int, BadRow]]:
-        """The rows of the conversations that are taken, and by their index those that are not."""
+        """Return the rows of the accepted conversations, and the refused ones by their index."""
         transcript, refused = self._formatter.transcript(batch)
         rows = self._transcripts.encode(transcript)
         taken = [talk for index, talk in enumerate(batch.conversations) if index not in refused]
         self._audit(taken, rows.ids)
         return rows, refused
-
-    def restart_audit(self) -> None:
-        """Audit the next conversations as a shard's first."""
-        self._due = self._audited = self._audited_ids = 0
 
     def _audit(self, conversations: list[Conversation], ids: Ragged) -> None:
         """Compare the rows that are due with what a model is given at inference."""

@@ -32,12 +32,12 @@ _FIELD = re.compile(r"%(?:\([^)]*\))?[-+ #_^]*([\d.*]*)|\{[^{}:]*:?([^}]*)")
 
 
 def refusal(what: str) -> TokenmillError:
-    """The error for a template that exceeds a limit. No row is at fault, so none is skipped."""
+    """Return the error for an exceeded limit. No row is at fault, so none is skipped."""
     return TokenmillError(f"chat: the template {what}. Fix it, or set `chat` to another.")
 
 
 class LimitedSandbox(ImmutableSandboxedEnvironment):
-    """Call `start` before each rendering. One instance serves one thread."""
+    """A Jinja sandbox with limits, for one thread. Call `start` before each rendering."""
 
     intercepted_binops = frozenset(("*", "**", "%"))
 
@@ -63,7 +63,7 @@ class LimitedSandbox(ImmutableSandboxedEnvironment):
         self._steps, self._deadline = 0, 0.0
 
     def limited(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-        """The filter, with checks before and after it."""
+        """Return the filter, with checks before and after it."""
 
         @wraps(function)
         def checked(*args: Any, **kwargs: Any) -> Any:

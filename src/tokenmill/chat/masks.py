@@ -66,7 +66,7 @@ class ReplyFinder:
         self._in_window = lru_cache(4096)(self._window_reply)
 
     def find(self, turns: Turns, extras: Extras, text: str) -> dict[int, list[Reply]]:
-        """The replies in `text`, the rendered outline of these turns, by their message.
+        """Return the replies in `text`, the rendered outline of these turns, by their message.
 
         A reply has several parts where the template writes the tools' results in the middle of it.
         """
@@ -85,7 +85,7 @@ class ReplyFinder:
         return found
 
     def missing_stops(self) -> tuple[str, str] | None:
-        """The tokens that stop the model after a reply and after a call, if a last one lacks them.
+        """Return the stop tokens of a reply and of a call, if a last one is written without them.
 
         GLM's templates have no end of turn: the model stops by writing the next role's token.
         """
@@ -272,7 +272,7 @@ class Landmarks:
         del self._text, self._occurrences
 
     def places(self, text: bytes) -> list[int] | None:
-        """Starts and ends in turn, or None if this text does not bear the landmarks out."""
+        """Return the replies' starts and ends in turn, or None if the landmarks do not fit."""
         if self._marks is None:
             return None
         passed = {b"": [len(text)]}

@@ -68,7 +68,7 @@ class Slot(NamedTuple):
 
 
 def turn_of(message: Message) -> Turn:
-    """The outline of one message."""
+    """Return the outline of one message."""
     made = tuple([isinstance(call["function"]["arguments"], str) for call in calls(message)])
     content = None if message["content"] is None else bool(message["content"]) or not made
     thinks = message["role"] == ASSISTANT and THINK_END in (message["content"] or "")
@@ -76,17 +76,17 @@ def turn_of(message: Message) -> Turn:
 
 
 def placeholder(message: int, kind: int = CONTENT, call: int = 0) -> str:
-    """The text that stands for this part of that message."""
+    """Return the text that stands for this part of that message."""
     return f"97531{message:07}{kind}{call % 10_000:04}86420"
 
 
 def slots_in(text: str) -> list[Slot]:
-    """The placeholders in a text, in order."""
+    """Return the placeholders in a text, in order."""
     return [Slot(*m.span(), int(m[1]), int(m[2]), int(m[3])) for m in _PLACEHOLDER.finditer(text)]
 
 
 def outline(turns: Turns, extras: Extras = PLAIN) -> Conversation:
-    """A conversation of these turns. Each tool's result answers the next open call."""
+    """Return a conversation of these turns. Each tool's result answers the next open call."""
     messages: list[Message] = []
     unanswered: list[Message] = []
     for index, turn in enumerate(turns):
@@ -102,7 +102,7 @@ def outline(turns: Turns, extras: Extras = PLAIN) -> Conversation:
 
 
 def message_of(turn: Turn, index: int) -> Message:
-    """The message at this place of an outline."""
+    """Return the message at this place of an outline."""
     empty = None if turn.content is None else ""
     message: Message = {"role": turn.role, "content": placeholder(index) if turn.content else empty}
     if turn.thinks:
@@ -153,7 +153,7 @@ class MessageAdapter:
         )
 
     def adapted(self, talk: Conversation) -> Conversation:
-        """The conversation as the template is to get it."""
+        """Return the conversation as the template is to get it."""
         if talk.is_plain and not talk.tools and not self._parts:
             return talk
         messages = list(map(self._message, talk.messages))
@@ -164,23 +164,23 @@ class MessageAdapter:
         )
 
     def render(self, talk: Conversation, *, prompt: bool = False) -> str:
-        """The conversation's text. A template that raises gives a `BadRow`."""
+        """Return the conversation's text. A template that raises gives a `BadRow`."""
         return self.template.render(self.adapted(talk), prompt=prompt)
 
     def render_outline(self, turns: Turns, extras: Extras = PLAIN, *, prompt: bool = False) -> str:
-        """The text of an outline, or nothing if the template refuses it."""
+        """Return the text of an outline, or nothing if the template refuses it."""
         try:
             return self.render(outline(turns, extras), prompt=prompt)
         except BadRow:
             return ""
 
     def usual_text(self) -> str:
-        """The text of the first that the template takes of some ordinary outlines."""
+        """Return the text of the first that the template takes of some ordinary outlines."""
         usual = ((USER, REPLY, USER, REPLY), (SYSTEM, USER, REPLY), (USER, REPLY))
         return next(filter(None, map(self.render_outline, usual)), "")
 
     def own_words(self) -> str:
-        """The template's source and some of its output, since it may join a token from parts."""
+        """Return the template's source and some output, since it may join a token from parts."""
         with_calls = self.render_outline((SYSTEM, USER, CALL, RESULT, REPLY))
         return self.template.source + self.usual_text() + with_calls
 

@@ -29,7 +29,7 @@ _CONTROL_SHAPE = re.compile(
 
 
 def control_tokens(definition: Definition, written: str) -> dict[str, int]:
-    """The special tokens, and the other added ones with which `written` marks turns."""
+    """Return the special tokens, and the other added ones with which `written` marks turns."""
     return definition.specials | {
         token: index
         for token, index in definition.added.items()
@@ -41,7 +41,7 @@ def control_tokens(definition: Definition, written: str) -> dict[str, int]:
 
 
 def with_specials(definition: Definition, tokens: Collection[str]) -> Definition:
-    """The tokenizer with these added tokens marked special, so that no text gives their ids."""
+    """Return the tokenizer with these added tokens made special, so no text gives their ids."""
     if all(token in definition.specials for token in tokens):
         return definition
     added = definition.json["added_tokens"]
@@ -50,7 +50,7 @@ def with_specials(definition: Definition, tokens: Collection[str]) -> Definition
 
 
 def any_of(tokens: Iterable[str]) -> str:
-    """A regex for the longest of these tokens. As a trie, it stays quick with thousands."""
+    """Return a regex for the longest of these tokens. As a trie, it is quick with thousands."""
     ordered = sorted(set(tokens))
     if not ordered:
         return "(?!)"
@@ -63,7 +63,7 @@ def any_of(tokens: Iterable[str]) -> str:
 
 
 def missing_tokens(text: str, added: Collection[str]) -> list[str]:
-    """What looks like a control token in the text, and is not within one of the added tokens."""
+    """Return what looks like a control token in the text, and is within no added token."""
     shaped = dict.fromkeys(_CONTROL_SHAPE.findall(text))
     return [name for name in shaped if not any(name in t and t in text for t in added)]
 
@@ -78,12 +78,12 @@ class Quotes:
         self._in_json = re.compile(any_of(as_json).encode())
 
     def are_in(self, talk: Conversation) -> bool:
-        """Whether any string of the conversation holds a control token."""
+        """Return whether any string of the conversation holds a control token."""
         parts = talk.messages, talk.tools, talk.variables
         return self._in_json.search(msgspec.json.encode(parts)) is not None
 
     def blanked(self, talk: Conversation, text: str) -> bytes:
-        """The conversation's `text` in UTF-8, with each quoted token's bytes overwritten."""
+        """Return the conversation's `text` in UTF-8, with each quoted token's bytes overwritten."""
         stem = next(stem for number in count(8642013579) if (stem := str(number)) not in text)
         quoted = self._quoted(talk)
         numbers = {pair: f"{stem}{index:07}" for index, pair in enumerate(quoted)}

@@ -68,7 +68,7 @@ class TemplateFormatter:
         self._outline = lru_cache(1024)(self._new_outline)
 
     def transcript(self, batch: DocumentBatch) -> tuple[Transcript, dict[int, BadRow]]:
-        """The conversations that are taken as one text, and by their index the others."""
+        """Return the accepted conversations as one text, and the refused ones by their index."""
         rendered, refused = [], {}
         for index, talk in enumerate(batch.conversations):
             try:
@@ -106,7 +106,7 @@ class TemplateFormatter:
         return Rendered(data, blanked, generated, _ranges(data, texts))
 
     def missing_stops(self) -> tuple[str, str] | None:
-        """The tokens to add after a last reply and a last call, if the template has none."""
+        """Return the tokens to add after a last reply and a last call, if the template has none."""
         return None if self._template.has_generation else self._finder.missing_stops()
 
     def learns_each_end(self, text: bytes, learned: list[int]) -> bool:
@@ -228,10 +228,12 @@ class _Outline:
 
     @cached_property
     def replies(self) -> dict[int, list[Reply]]:
+        """The parts of each reply, by the index of its message."""
         return self._finder.find(self.turns, self._extras, self.text)
 
     @cached_property
     def landmarks(self) -> Landmarks:
+        """The marks by which those replies are found in a real conversation."""
         return Landmarks(self.text, list(chain(*self.replies.values())), self._controls)
 
 

@@ -20,7 +20,7 @@ _SAVED_ROLE = re.compile(
 
 
 def resolve(definition: Definition, chat: Chat) -> Roles | str:
-    """The roles, or a template's source. Without `chat`, a tokenizer's own template comes first."""
+    """Return the roles or a template's source. The default is the tokenizer's own template."""
     if chat is None:
         chat = MODEL if definition.template else default_chat()
     if not isinstance(chat, str):
@@ -37,7 +37,7 @@ def resolve(definition: Definition, chat: Chat) -> Roles | str:
 
 
 def read_file(path: str) -> str:
-    """The template in the file that `chat` names."""
+    """Return the template in the file that `chat` names."""
     try:
         return Path(path).expanduser().read_text("utf-8-sig")
     except OSError as error:
@@ -47,14 +47,14 @@ def read_file(path: str) -> str:
 
 
 def standalone_template(definition: Definition, chat: Chat) -> str:
-    """The template of a tokenizer that is saved from Python. A wrong `chat` is an error."""
+    """Return the template of a tokenizer that is saved from Python. A wrong `chat` is an error."""
     if not chat:
         return unused_template(definition, chat, definition.document_start)
     return training_template(resolve(definition, chat), definition, definition.document_start, None)
 
 
 def unused_template(definition: Definition, chat: Chat, bos: str | None) -> str:
-    """The template to save where no conversation is tokenized, so that none is needed."""
+    """Return the template to save where no conversation is tokenized, so that none is needed."""
     try:
         layout = resolve(definition, chat)
     except TokenmillError as error:
@@ -67,7 +67,7 @@ def unused_template(definition: Definition, chat: Chat, bos: str | None) -> str:
 def training_template(
     layout: Roles | str, definition: Definition, bos: str | None, marker: str | None
 ) -> str:
-    """The template that writes a conversation as the bins have it.
+    """Return the template that writes a conversation as the bins have it.
 
     It starts with the BOS and then the marker, and a last reply ends with a token that stops it.
     """
@@ -89,7 +89,7 @@ def training_template(
 
 
 def default_layout(definition: Definition, bos: str | None, marker: str | None) -> Roles | str:
-    """What `chat` is when it is not given: the tokenizer's own template, or else the default roles.
+    """Return the default of `chat`: the tokenizer's own template, or else the default roles.
 
     An earlier result's template gives back the roles that it was made from, since those also
     decide which names of roles the rows may have.
@@ -107,7 +107,7 @@ def default_layout(definition: Definition, bos: str | None, marker: str | None) 
 
 
 def role_opening(first: Wrapper, bos: str | None, marker: str | None) -> str:
-    """What precedes a conversation that starts with this role. A BOS is not doubled."""
+    """Return what precedes a conversation that starts with this role. A BOS is not doubled."""
     is_there = bos is None or (marker or first.before).startswith(bos)
     return ("" if is_there else bos or "") + (marker or "")
 

@@ -44,7 +44,7 @@ class Template:
         self.captures_generation = any(map(_has_marks, tree.find_all(_CAPTURING)))
 
     def render(self, talk: Conversation, *, prompt: bool = False, marked: bool = False) -> str:
-        """The conversation's text. Raises `BadRow` if the template fails on it.
+        """Return the conversation's text. Raises `BadRow` if the template fails on it.
 
         `prompt` is `add_generation_prompt`. `marked` puts `OPEN` and `CLOSE` in the text.
         """
@@ -81,7 +81,7 @@ class Generation(Extension):
         return nodes.Scope(self.wrapped(body)).set_lineno(line)
 
     def wrapped(self, body: list[nodes.Node]) -> list[nodes.Node]:
-        """What the tag compiles to."""
+        """Return the nodes that the tag compiles to."""
         return body
 
 
@@ -103,7 +103,7 @@ class Sandbox(LimitedSandbox):
         del self.filters["random"], self.globals["lipsum"]
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        """The same verdicts, sooner: most of a template's time would go into `message.role`."""
+        """Get an attribute as the sandbox would, but faster. Most time goes to `message.role`."""
         kind = type(obj)
         if kind is dict and attribute not in _DICT_ATTRIBUTES:
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
@@ -147,7 +147,7 @@ def _tojson(
 
 
 def strftime_now(format: str) -> str:
-    """The fixed date, in this format."""
+    """Return the fixed date, in this format."""
     return DATE.strftime(format)
 
 

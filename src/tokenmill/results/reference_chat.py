@@ -57,7 +57,7 @@ class ChatCheck:
         self._masks = MaskCheck(self._template, self._control)
 
     def matches(self, given: Conversation, ids: list[int], mask: list[int]) -> bool:
-        """Whether this row is that conversation."""
+        """Return whether this row is that conversation."""
         try:
             tagged = self._masks.tagged(self._adapter.adapted(given))
         except BadRow:
@@ -82,7 +82,7 @@ class ChatCheck:
         return ids == expected and bool(learned[must].all() and not learned[must_not].any())
 
     def without_left_out(self, documents: Documents, fates: Counter[str]) -> Documents:
-        """The documents less those that rightly have no row, which `fates` then counts."""
+        """Return the documents less those that rightly have no row, which `fates` then counts."""
         source, batch, held_out = documents
         listed = self._listed.get(source, ()) if not self._has_roles else ()
         # Releases 1 and 2 kept conversations with nothing to learn, and counted none.

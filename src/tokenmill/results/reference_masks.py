@@ -56,7 +56,7 @@ class MaskCheck:
         self._endings: dict[object, str | None] = {}
 
     def missing(self, talk: Conversation) -> set[tuple[int, int]]:
-        """The message and kind of each text that the template does not write."""
+        """Return the message and kind of each text that the template does not write."""
         tagged = [_with_tags(m, at, lambda _: True) for at, m in enumerate(talk.messages)]
         text = self._template.render(replace(talk, messages=tagged))
         lost = set(_TAG.findall(str(tagged))) - set(_TAG.findall(text))
@@ -118,7 +118,7 @@ class MaskCheck:
         return self._control.sub(tagged, value) if isinstance(value, str) else value
 
     def wanted(self, tagged: Tagged) -> Array:
-        """What the mask must be at each character."""
+        """Return what the mask must be at each character: 0, 1 or either."""
         talk, wanted = tagged.talk, np.zeros(len(tagged.text), np.int8)
         found = {span.message for span in tagged.spans}
         if self._template.has_generation:
@@ -221,7 +221,7 @@ class MaskCheck:
 
 
 def is_learned(talk: Conversation, at: int) -> bool:
-    """Whether the message at this place is a reply that is not muted."""
+    """Return whether the message at this place is a reply that is not muted."""
     is_reply = 0 <= at < len(talk.messages) and talk.messages[at]["role"] == ASSISTANT
     return is_reply and at not in talk.muted
 

@@ -1,21 +1,24 @@
 """Tokenizing one shard into its train and validation files, and counting what went where."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from typing import BinaryIO
 
+import msgspec
 from msgspec import Struct
 
+from tokenmill.corpus.batch import Rejected
+from tokenmill.corpus.source import Selection, Source
 from tokenmill.corpus.stamps import is_local
 from tokenmill.layout import Layout, ShardResult
 from tokenmill.process_pool import ProcessPool
 from tokenmill.settings.selection import kept_column
 from tokenmill.settings.types import MB, SPLITS
 from tokenmill.steps.shard_inputs import ShardSpec, removal_tasks, shard_task
-from tokenmill.steps.tokenize.bad_rows import BadRows
 from tokenmill.steps.tokenize.checks import planned_definition
-from tokenmill.steps.tokenize.rows import RowMaker, RowSpec
-from tokenmill.steps.tokenize.splits import ShardCounts, SplitEncoder
+from tokenmill.steps.tokenize.rows import Refusal, RowMaker, RowSpec, ShardCounts, SplitEncoder
 from tokenmill.storage.files import atomic, join_files
 from tokenmill.storage.tables import bin_schema, write_table
 from tokenmill.tasks import Task, TaskContext, step
@@ -29,14 +32,18 @@ _LEAST_BYTES = 1 << 20
 _TEXT, _ROLES, _TEMPLATE = (0.05, 150 * MB), (0.35, 35 * MB), (0.35, 15 * MB)
 # One thread stores the ids of so much text a second, which further processes cannot hurry.
 _STORING_RATE = 200 * MB
+_MOST_WAITING = 100_000
 
 
 class Spec(Struct, frozen=True):
+    """Which documents a task reads, and how they become rows."""
+
     shard: ShardSpec
     rows: RowSpec
 
 
 def plan(layout: Layout) -> Iterator[Task]:
+    """Plan one task for each shard, with its threads, memory and time."""
     settings = layout.settings
     definition = planned_definition(layout)
     specs = {name: RowSpec.of(settings, name, definition) for name in settings.registers}
@@ -64,6 +71,7 @@ def plan(layout: Layout) -> Iterator[Task]:
 
 @step(plan, stage="bins", version=3)
 def tokenize(context: TaskContext, spec: Spec) -> ShardResult:
+    """Write one shard's bins, statistics and list of bad rows."""
     definition = Definition.load(context.inputs("tokenizer")[0].parent)
     maker = RowMaker(Encoder(definition, context.engine), spec.rows)
     kept = map(kept_column, spec.shard.selection.options.keep)
@@ -99,7 +107,7 @@ def tokenize(context: TaskContext, spec: Spec) -> ShardResult:
 
 
 def _hash_inputs(context: TaskContext, stack: ExitStack) -> None:
-    """Now, or beside the other work. Even then, a file that is not the lock's leaves no bin."""
+    """Hash the inputs, in a thread if possible. A file that the lock refuses leaves no bin."""
     if "parts" in context.task.needs:
         return
     # A remote file is read from the copy that hashing leaves.
@@ -111,10 +119,55 @@ def _hash_inputs(context: TaskContext, stack: ExitStack) -> None:
 
 
 def plan_list(layout: Layout) -> Iterator[Task]:
+    """Plan the list of bad rows, if the run skips them."""
     if layout.settings.on_bad_row == "skip":
         yield Task(needs={"shards": [shard.task for shard in layout.all_shards]}, mem_mb=200)
 
 
 @step(plan_list, stage="bins", version=1)
 def list_rejected(context: TaskContext, spec: None) -> None:
+    """Join the shards' lists of bad rows into `rejected.jsonl`."""
     join_files(context.output("list"), context.inputs("rejected"))
+
+
+class BadRows:
+    """Writes a shard's bad rows to `files`, in the order of the corpus.
+
+    A chat template refuses a row later than a reader does, so the rows wait to be sorted.
+    """
+
+    def __init__(
+        self, selection: Selection, sources: Sequence[Source], files: list[BinaryIO]
+    ) -> None:
+        self._selection, self._sources, self._files = selection, sources, files
+        self._numbers = {source.name: number for number, source in enumerate(sources)}
+        self._waiting: list[tuple[int, Rejected]] = []
+
+    def add(self, source: str, rows: list[Rejected]) -> None:
+        """Queue bad rows whose fate has already been counted."""
+        self._waiting += ((self._numbers[source], row) for row in rows)
+        if len(self._waiting) > _MOST_WAITING:
+            self.flush()
+
+    def refuse(self, refusals: Iterable[Refusal], fates: Mapping[str, Counter[str]]) -> None:
+        """Count these conversations as unlearned or rejected, or raise if bad rows stop the run."""
+        kept = "evaluation" if self._selection.use == "evaluation" else "written"
+        for source, row, line, bad in refusals:
+            if bad is None:
+                fates[source].update({kept: -1, "unlearned": 1})
+                continue
+            if self._selection.options.on_bad_row == "fail":
+                raise bad.error(self._sources[self._numbers[source]].path, row, line)
+            fates[source].update({kept: -1, "rejected": 1})
+            self.add(source, [Rejected(row, bad.fault.reason)])
+
+    def flush(self) -> None:
+        """Write the queued rows."""
+        waiting, self._waiting = sorted(self._waiting), []
+        entries = [
+            {"register": self._selection.register, "source": self._sources[number].name}
+            | row._asdict()
+            for number, row in waiting
+        ]
+        for file in self._files:
+            file.write(msgspec.json.Encoder().encode_lines(entries))

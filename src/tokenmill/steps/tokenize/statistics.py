@@ -26,7 +26,7 @@ _TO_LAST_WORD_END = re.compile(rb".*[^\t-\r ](?= )", re.DOTALL)
 
 
 def cut(text: memoryview) -> Iterator[memoryview]:
-    """A text in passages, each ending with a word if it can, and else with a character."""
+    """Cut a text into passages that end with a word if they can, or else with a character."""
     while len(text) > PASSAGE_BYTES:
         words = _TO_LAST_WORD_END.match(text, 0, PASSAGE_BYTES + 1)
         stop = words.end() if words else PASSAGE_BYTES
@@ -60,7 +60,7 @@ class Passages:
         self.worst_rank = 2**64
 
     def offer(self, passages: Iterable[tuple[memoryview, int]]) -> None:
-        """Each comes with the hash of its document."""
+        """Consider these passages for the sample. Each comes with the hash of its document."""
         for passage, document in passages:
             rank = xxh3_64_intdigest(passage, _RANK_SEED)
             if rank <= self.worst_rank:
@@ -70,7 +70,7 @@ class Passages:
                     self._prune()
 
     def kept(self) -> tuple[Array, Ragged, Array]:
-        """The ranks, rising, the passages and their documents."""
+        """Return the sample's ranks in rising order, its passages and their documents' hashes."""
         self._prune()
         ranks, passages, documents = zip(*self._ranked, strict=True) if self._ranked else [()] * 3
         return (
@@ -97,7 +97,7 @@ class ShardStatistics:
         self._held_out = False
 
     def add(self, split: str, texts: Ragged, rows: Ragged, messages: Array | None = None) -> None:
-        """`texts` are the documents of these bin rows, or for chat so many `messages` of each."""
+        """Count bin rows. `texts` are their documents, or for chat so many `messages` of each."""
         lengths = rows.lengths
         classes = np.searchsorted(LENGTH_LIMITS, lengths)
         np.add.at(self._lengths[0], classes, 1)
@@ -128,7 +128,7 @@ class ShardStatistics:
         return held_out == self._held_out
 
     def save(self, path: Path, **more: Array) -> None:
-        """`more` are further arrays for the same file."""
+        """Write the statistics to one file, together with the arrays in `more`."""
         ids = np.flatnonzero(self._uses)
         ranks, passages, documents = self._passages.kept()
         with atomic(path) as file:
