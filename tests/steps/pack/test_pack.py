@@ -189,11 +189,16 @@ def test_fit_leaves_out_counts_and_lists_long_conversations(tmp_path, epochs):
 
 
 def test_fit_pads_little_and_leaves_rows_in_no_order_of_length(tmp_path):
-    build(tmp_path, documents("a", 1500, 100), Pack(sequence_length=64, mode="fit"))
-    assert stats(tmp_path)["train"]["padding_share"] < 0.01
-    counts = [len(row["seq_lengths"]) for row in rows(tmp_path)]
-    half = len(counts) // 2
-    assert 0.8 < sum(counts[:half]) / sum(counts[half:]) < 1.25
+    first = second = 0
+    # Best fit puts about 15% fewer pieces in the first half, give or take 4% from seed to seed.
+    for seed in range(4):
+        root, docs = tmp_path / str(seed), documents("a", 1500, 100, seed=seed)
+        build(root, docs, Pack(sequence_length=64, mode="fit"))
+        assert stats(root)["train"]["padding_share"] < 0.01
+        counts = [len(row["seq_lengths"]) for row in rows(root)]
+        half = len(counts) // 2
+        first, second = first + sum(counts[:half]), second + sum(counts[half:])
+    assert 0.8 < first / second < 1.25
 
 
 def test_best_fit_picks_the_fullest_row_that_has_room():
