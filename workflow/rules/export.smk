@@ -93,6 +93,32 @@ rule export_tiktoken:
         "{params.job} {threads} {output.record:q}"
 
 
+task = mill.tasks_of("export_gguf")
+
+
+rule export_gguf:
+    """The tokenizer and its chat template, for llama.cpp."""
+    input:
+        tokenizer=tokenizer_files(None),
+        template=f"{tokenizer_path(None)}/chat_template.jinja",
+        needs=task.needs,
+        due=task.trigger,
+    output:
+        gguf=f"{RESULT}/export/gguf/tokenizer.gguf",
+        record=f"{WORK}/done/export_gguf.json",
+    log:
+        f"{WORK}/logs/export_gguf.log",
+    priority: task.priority
+    threads: task.threads
+    resources:
+        mem_mb=task.mem_mb,
+        runtime=task.runtime,
+    params:
+        job=JOB,
+    shell:
+        "{params.job} {threads} {output.record:q}"
+
+
 task = mill.tasks_of("blend_registers")
 
 

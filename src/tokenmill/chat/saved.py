@@ -6,7 +6,8 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from tokenmill.chat.quoting import missing_tokens
+from tokenmill.chat.quoting import any_of, missing_tokens
+from tokenmill.corpus.readers.faults import BadRow
 from tokenmill.errors import TokenmillError, listing
 from tokenmill.settings.chat import ASSISTANT, MODEL, Chat, Roles, Wrapper, default_chat, is_learned
 from tokenmill.tokenizer.definition import Definition
@@ -96,14 +97,45 @@ def default_layout(definition: Definition, bos: str | None, marker: str | None) 
     """
     if definition.template is None:
         return default_chat()
-    roles = {}
-    with suppress(ValueError, SyntaxError, TokenmillError):
-        for role, before, generation, after in _SAVED_ROLE.findall(definition.template):
-            name, *sides = (str(literal_eval(text)) for text in (role, before, after))
-            roles[name] = Wrapper(before=sides[0], after=sides[1], learn=bool(generation))
+    roles = _saved_roles(definition.template)
+    with suppress(TokenmillError):
         if _roles_template(roles, bos, marker) == definition.template:
             return roles
     return MODEL
+
+
+def _saved_roles(source: str) -> Roles:
+    """The roles that `_roles_template` wrote into this template, if any."""
+    roles = {}
+    with suppress(ValueError, SyntaxError):
+        for role, before, generation, after in _SAVED_ROLE.findall(source):
+            name, *sides = (str(literal_eval(text)) for text in (role, before, after))
+            roles[name] = Wrapper(before=sides[0], after=sides[1], learn=bool(generation))
+    return roles
+
+
+def stop_ids(folder: Path) -> list[int]:
+    """Return the ids at which a model must stop, by a saved tokenizer and its chat template.
+
+    These are the eos, the end of a document, and the last control token that is learned in a reply,
+    in a tool call and in each further role of the model's own.
+    """
+    from tokenmill.chat.messages import CALL, REPLY, USER, MessageAdapter, Turn, outline
+    from tokenmill.chat.rendering import TemplateFormatter
+    from tokenmill.chat.template import Template
+
+    definition, source = Definition.load(folder), read_file(str(folder / "chat_template.jinja"))
+    stops = [definition.eos, definition.document_end]
+    roles = [Turn(role) for role, wrapper in _saved_roles(source).items() if wrapper.learn]
+    for turn in (REPLY, CALL, *roles):
+        # A template need not take every kind of turn, and one that no register uses may take none.
+        with suppress(BadRow, TokenmillError):
+            adapter = MessageAdapter(Template(source, definition.named))
+            formatter = TemplateFormatter(adapter, definition)
+            text, _, learned, _ = formatter.render(outline((turn,) if roles else (USER, turn)))
+            last = text[learned[-2] : learned[-1]].decode() if learned else ""
+            stops += re.findall(any_of(formatter.controls), last)[-1:]
+    return [definition.added[token] for token in dict.fromkeys(stops) if token]
 
 
 def role_opening(first: Wrapper, bos: str | None, marker: str | None) -> str:

@@ -9,17 +9,20 @@ from typing import IO, ClassVar
 
 import numpy as np
 
+from tokenmill.chat.saved import stop_ids
 from tokenmill.errors import TokenmillError
 from tokenmill.layout import Layout, Shard
 from tokenmill.settings.types import SPLITS, Format
 from tokenmill.steps.pack import shuffle
 from tokenmill.steps.pack.plan import BYTES_PER_TOKEN, PackPlan, for_each_pack, pack_plans, seconds
+from tokenmill.steps.tokenize.checks import planned_definition
 from tokenmill.storage import tables
 from tokenmill.storage.files import atomic, write_bytes, write_json
 from tokenmill.storage.ragged import Ragged, id_dtype, offsets_of
 from tokenmill.tasks import Task, TaskContext, step
 from tokenmill.tokenizer.definition import Definition
-from tokenmill.tokenizer.tiktoken_format import refusal, to_tiktoken
+from tokenmill.tokenizer.gguf_format import llama_split, write_vocabulary
+from tokenmill.tokenizer.tiktoken_format import to_tiktoken
 
 SHARDS_PER_FILE = 4  # Megatron blends fewer than 32,767 files
 _STEP = 1 << 20  # index entries at a time
@@ -151,7 +154,7 @@ TokenCounts = dict[str, dict[str, int]]
 def plan_registers(layout: Layout) -> Iterator[Task]:
     """Plan a task for every few shards of each text register. Chat needs masks, so it stays out."""
     settings = layout.settings
-    formats = tuple(name for name in settings.export if name != "tiktoken")
+    formats = tuple(name for name in settings.export if name not in ("tiktoken", "gguf"))
     texts = [
         name for name, (shard, *_) in layout.shards.items() if shard.has_bins and not shard.chat
     ]
@@ -297,16 +300,9 @@ def write_blends(context: TaskContext, spec: None) -> None:
 
 def plan_tiktoken(layout: Layout) -> Iterator[Task]:
     """Plan the export for tiktoken. Refuse now what the settings show, and not after training."""
-    if "tiktoken" not in layout.settings.export:
-        return
-    settings = layout.settings.tokenizer
-    allowed = {"model": ("bpe", "superword"), "normalizer": ("none",), "oov": ("split",)}
-    for key, values in allowed.items():
-        if (value := getattr(settings, key)) not in values:
-            raise refusal(f"it has `{key}: {value}`")
-    if settings.added_tokens:
-        raise refusal("it has `added_tokens`, which are not special")
-    yield Task(spec=layout.settings.name, mem_mb=1000)
+    if "tiktoken" in layout.settings.export:
+        to_tiktoken(planned_definition(layout))
+        yield Task(spec=layout.settings.name, mem_mb=1000)
 
 
 @step(plan_tiktoken, stage="export", version=1)
@@ -319,3 +315,19 @@ def export_tiktoken(context: TaskContext, spec: str) -> None:
     write_json(
         context.output("encoding"), keys | {"ranks_sha256": hashlib.sha256(ranks).hexdigest()}
     )
+
+
+def plan_gguf(layout: Layout) -> Iterator[Task]:
+    """Plan the export for llama.cpp. Refuse now what the settings show, and not after training."""
+    if "gguf" in layout.settings.export:
+        llama_split(planned_definition(layout))
+        yield Task(mem_mb=1000)
+
+
+@step(plan_gguf, stage="export", version=1)
+def export_gguf(context: TaskContext, spec: None) -> None:
+    """Write the tokenizer, with its special ids and chat template, as a GGUF file."""
+    (template,) = context.inputs("template")
+    definition, text = Definition.load(template.parent), template.read_bytes().decode()
+    with atomic(context.output("gguf")) as file:
+        write_vocabulary(Path(file.name), definition, text, stop_ids(template.parent))

@@ -6,9 +6,11 @@ only some BPE tokenizers keep their ids there. The others are refused.
 
 import base64
 import re
+from functools import partial
 from typing import NamedTuple
 
 from tokenmill.errors import TokenmillError
+from tokenmill.settings.tokenizer import UNK
 from tokenmill.tokenizer.components import BYTE_SYMBOLS, GPT2_PATTERN, Json, steps
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.loading.vocab_files import last_merge
@@ -23,6 +25,21 @@ _SHARED_SYNTAX = re.compile(
 )
 # tiktoken drops text that its pattern does not match, so that is tried on each pair of these.
 _PROBES = "aZǅʰ中1½Ⅷ\u0301\u0903 \t\r\n\xa0\u2028'.-_(<€😀\x00\u200d\ue000\U0010ffff"
+
+
+class OtherIds(TokenmillError):
+    """The library that reads this `export` cannot reproduce the tokenizer."""
+
+    def __init__(self, export: str, reason: str) -> None:
+        library = "llama.cpp" if export == "gguf" else export
+        super().__init__(
+            f"export: {library} would give other ids than this tokenizer, since {reason}.\n"
+            f"Take `{export}` out of `export`, or use a byte-level BPE without that."
+        )
+        self.reason = reason
+
+
+_refusal = partial(OtherIds, "tiktoken")
 
 
 class TiktokenEncoding(NamedTuple):
@@ -40,26 +57,34 @@ class TiktokenEncoding(NamedTuple):
 
 def to_tiktoken(definition: Definition) -> TiktokenEncoding:
     """Convert the tokenizer, or raise an error that says why tiktoken would give other ids."""
-    json = definition.json
-    if json["model"]["type"] != "BPE":
-        raise refusal(f"it is {json['model']['type']}, not BPE")
-    if json["normalizer"]:
-        raise refusal("it has a normalizer")
+    json, vocab = definition.json, byte_vocab(definition, "tiktoken")
     if ordinary := definition.added.keys() - definition.specials.keys():
-        raise refusal(f"its added token {min(ordinary)!r} is not special")
+        raise _refusal(f"its added token {min(ordinary)!r} is not special")
+    if _BYTES.keys() - vocab.keys():
+        raise _refusal("its vocabulary lacks some bytes")
     pattern = _pattern(json["pre_tokenizer"])
-    vocab = _ordinary_vocab(definition)
     _check_merges(json["model"], vocab)
     ranks = {bytes(map(_BYTES.__getitem__, token)): rank for token, rank in vocab.items()}
     return TiktokenEncoding(ranks, pattern, definition.specials)
 
 
-def refusal(reason: str) -> TokenmillError:
-    """Return the error for a tokenizer that tiktoken cannot reproduce."""
-    return TokenmillError(
-        f"export: tiktoken would give other ids than this tokenizer, since {reason}.\n"
-        "Take `tiktoken` out of `export`, or use a byte-level BPE without that."
-    )
+def byte_vocab(definition: Definition, export: str) -> dict[str, int]:
+    """Return the tokens that are not added, by their ids. Refuse all but a plain byte-level BPE."""
+    model = definition.json["model"]
+    if model["type"] != "BPE":
+        raise OtherIds(export, f"it is {model['type']}, not BPE")
+    if steps(definition.json["normalizer"]):
+        raise OtherIds(export, "it has a normalizer")
+    entries = sorted(model["vocab"].items(), key=lambda entry: entry[1])
+    vocab = {token: index for token, index in entries if token not in definition.added}
+    marked = model.get("continuing_subword_prefix") or model.get("end_of_word_suffix")
+    if marked or set("".join(vocab)) - _BYTES.keys():
+        raise OtherIds(export, "its tokens are not plain bytes")
+    # The draft for `oov: approximation` still has the bytes that training will leave out.
+    unknown = model.get("unk_token")
+    if unknown == UNK or (unknown and _BYTES.keys() - model["vocab"].keys()):
+        raise OtherIds(export, "its unknown token stands for some bytes")
+    return vocab
 
 
 def _pattern(pre_tokenizer: Json | None) -> str:
@@ -72,7 +97,7 @@ def _pattern(pre_tokenizer: Json | None) -> str:
         ]:
             _check_pattern(pattern)
             return pattern
-    raise refusal("its pre-tokenizer is not one regex over bytes")
+    raise _refusal("its pre-tokenizer is not one regex over bytes")
 
 
 def _check_pattern(pattern: str) -> None:
@@ -80,24 +105,11 @@ def _check_pattern(pattern: str) -> None:
 
     shared = _SHARED_SYNTAX.match(pattern)
     if shared and (rest := pattern[shared.end() :]):
-        raise refusal(f"the two read its pattern differently from {rest[:12]!r} on")
+        raise _refusal(f"the two read its pattern differently from {rest[:12]!r} on")
     unmatched = pre_tokenizers.Split(Regex(pattern), "removed").pre_tokenize_str
     for text in (first + second for first in ("", *_PROBES) for second in _PROBES):
         if left := unmatched(text):
-            raise refusal(f"its pattern does not match {left[0][0]!r}, which tiktoken would drop")
-
-
-def _ordinary_vocab(definition: Definition) -> dict[str, int]:
-    """The tokens that are not special, in the order of their ids."""
-    model = definition.json["model"]
-    entries = sorted(model["vocab"].items(), key=lambda entry: entry[1])
-    vocab = {token: index for token, index in entries if token not in definition.specials}
-    marked = model.get("continuing_subword_prefix") or model.get("end_of_word_suffix")
-    if marked or set("".join(vocab)) - _BYTES.keys():
-        raise refusal("its tokens are not plain bytes")
-    if _BYTES.keys() - vocab.keys():
-        raise refusal("its vocabulary lacks some bytes")
-    return vocab
+            raise _refusal(f"its pattern does not match {left[0][0]!r}, which tiktoken would drop")
 
 
 def _check_merges(model: Json, vocab: dict[str, int]) -> None:
@@ -114,5 +126,5 @@ def _check_merges(model: Json, vocab: dict[str, int]) -> None:
         if len(token) == 1 or (len(halves) > 2 and model.get("ignore_merges")):
             continue
         if places.get(halves, -1) <= before:
-            raise refusal(f"its merges do not follow from its ids, as for the token {token!r}")
+            raise _refusal(f"its merges do not follow from its ids, as for the token {token!r}")
         before = places[halves]
