@@ -14,7 +14,7 @@ Text = Annotated[str, Meta(min_length=1)]
 
 Engine = Literal["fast", "reference"]
 Format = Literal["megatron", "datatrove", "llmc", "npy"]  # of ids
-Export = Literal[Format, "tiktoken"]
+Export = Literal[Format, "tiktoken", "gguf"]
 
 MB = 10**6
 SPLITS = ("train", "validation")
