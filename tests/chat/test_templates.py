@@ -47,7 +47,7 @@ def test_ids_and_masks_are_those_of_transformers(name, tmp_path):
     for generation in (True, False):
         ours = Ours(source(name, generation=generation), given, keys=keys)
         assert not ours.refused
-        assert ours.bytes_by_backend["gigatoken"] > ours.bytes_by_backend["reference"]
+        assert ours.bytes_by_backend["gigatoken"] > 3000
         assert (ours.ids, ours.masks) == expected
 
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import pytest
 
 from support.saving import outcome, parquet, table
+from tokenmill.corpus.readers import collect
 from tokenmill.corpus.readers import parquet as reader
 from tokenmill.corpus.remote import files
 from tokenmill.corpus.remote.transfer import Response, Transfer
@@ -62,7 +63,8 @@ def test_unused_columns_are_left_out_if_that_is_worth_the_requests(serve, unused
     assert sum(taken) <= share * source.size
 
 
-def test_a_reader_that_stops_early_or_reads_a_part_fetches_little(serve):
+def test_a_reader_that_stops_early_or_reads_a_part_fetches_little(serve, monkeypatch):
+    monkeypatch.setattr(collect, "BATCH_BYTES", 500_000)
     written = rows(20_000, 10)
     source, taken = serve(parquet(table(written), row_group_size=2000))
     next(reader.read(source, ReadOptions()))

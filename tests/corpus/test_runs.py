@@ -97,7 +97,7 @@ def test_init_then_run_on_mixed_files_with_nothing_edited(tmp_path):
     mill.tokenmill(tmp_path, "init")
     [settings] = tmp_path.glob("*.yaml")
     mill.tokenmill(tmp_path, "run", settings.name, "--cores", 2)
-    [result] = tmp_path.glob("results/*")
+    [result] = tmp_path.glob("results/[!.]*")
     assert sorted(decoded(result, "bins/*/*/*.parquet")) == sorted(texts)
     assert len(mill.rows(result, "chat/*/talk/*.parquet")) == 3
     [rejected] = map(json.loads, (result / "rejected.jsonl").read_text("utf-8").splitlines())

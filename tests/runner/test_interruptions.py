@@ -136,6 +136,12 @@ def test_a_wrong_fast_encoder_fails_the_job(bin_task, monkeypatch):
     assert not list(Path("results/t").glob(f"bins/*/web/{Path(bin_task).name}*"))
 
 
+def test_a_job_that_runs_out_of_memory_names_the_flag(bin_task, monkeypatch):
+    monkeypatch.setattr(json_file, "read", lambda *_: bytes(1 << 60))
+    with pytest.raises(TokenmillError, match=r"(?s)out of memory.*--set-resources tokenize:mem_mb"):
+        Job(Path("results/t"), bin_task).run()
+
+
 def test_an_input_that_changes_while_it_is_read_fails_the_job(bin_task, monkeypatch):
     read = json_file.read
 
@@ -157,9 +163,3 @@ def test_a_killed_job_says_so_and_names_the_flag(tmp_path):
     assert run.wait()
     said = (tmp_path / "output").read_text()
     assert "was killed" in said and "--set-resources train_tokenizer:mem_mb=" in said
-
-
-def test_a_job_that_runs_out_of_memory_names_the_flag(bin_task, monkeypatch):
-    monkeypatch.setattr(json_file, "read", lambda *_: bytes(1 << 60))
-    with pytest.raises(TokenmillError, match=r"(?s)out of memory.*--set-resources tokenize:mem_mb"):
-        Job(Path("results/t"), bin_task).run()

@@ -67,7 +67,7 @@ def write_corpus(folder):
         for text in sentences(6, 120)
         for answer in rng.choices(["Yes.", "No."], [9, 1])
     ]
-    saved(folder / "talk.jsonl", untidy(rng, [{"messages": t, "history": "x"} for t in talks]))
+    saved(folder / "talk.jsonl", untidy(rng, [{"messages": t} for t in talks]))
     saved(folder / "chat.jinja", REFUSING)
 
 
@@ -83,7 +83,7 @@ def test_every_task_has_the_same_outcome(tmp_path, monkeypatch, keys):
     root = tmp_path / "results/t"
     assert not list(mismatches(root, Manifest.load(root / "manifest.json"), None))
     rejected = map(json.loads, (root / "rejected.jsonl").read_text().splitlines())
-    assert len({row["reason"] for row in rejected}) == 1 + ("chat" in keys)
+    assert len({row["reason"] for row in rejected}) == 2 + ("chat" in keys)
 
 
 @pytest.mark.parametrize("threads", [1, 3])

@@ -7,17 +7,17 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, Literal
+from typing import Any, BinaryIO
 
 
 @contextmanager
-def atomic(path: Path, mode: Literal["wb", "w+b"] = "wb") -> Iterator[BinaryIO]:
+def atomic(path: Path) -> Iterator[BinaryIO]:
     """Yield a scratch file that takes the place of `path` once the block has ended well."""
     path.parent.mkdir(parents=True, exist_ok=True)
     # Hidden and with another suffix, so that no reader's glob picks up an unfinished file.
     scratch = path.with_name(f".{os.urandom(8).hex()}.partial")
     try:
-        with scratch.open(mode) as file:
+        with scratch.open("w+b") as file:
             yield file
             # Otherwise a power cut could leave the new name on disk without the new bytes.
             file.flush()

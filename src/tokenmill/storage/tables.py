@@ -155,7 +155,7 @@ def write_table(
     # Plain values under zstd are small, and every reader that we know opens them.
     options = {"compression": "zstd", "compression_level": 1} if compress else {"compression": None}
     with (
-        atomic(path, "w+b") as file,
+        atomic(path) as file,
         pq.ParquetWriter(
             file, schema, use_dictionary=False, write_statistics=False, **options
         ) as sink,

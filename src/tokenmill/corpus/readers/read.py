@@ -85,7 +85,7 @@ class InPlaceReader(Protocol):
 def cut(source: Source, options: ReadOptions, count: int, spool_path: Path) -> list[Part]:
     """Cut a file into `count` consecutive parts. The spool stays empty if it is not needed."""
     reader = reader_of(source.path)
-    with atomic(spool_path, "w+b") as file:
+    with atomic(spool_path) as file:
         parts = reader.cut(source, options, count) if isinstance(reader, InPlaceReader) else None
         return parts or _write_spool(file, read(source, options), options, count)
 
