@@ -6,7 +6,7 @@ import json
 
 from tokenizers import Tokenizer
 
-from support import hub_stand_in, mill
+from support import hub_stand_in, in_process, mill
 from support.awkward_text import awkward_texts
 from support.saving import FORMATS, MARK, delimited, jsonl, parquet, records, saved, table
 from tokenmill import Packed
@@ -32,7 +32,7 @@ def test_one_corpus_in_every_format_gives_the_same_tokenizer_and_ids(tmp_path):
     for name in ("all", "clean"):
         register = {"files": name, "separator": MARK, "quoting": "spreadsheet", "budget": "1 MB"}
         settings = {"name": name, "registers": {"r": register}, "tokenizer": {"vocab_size": 400}}
-        mill.run(tmp_path, settings | {"validation": 0.1}, "bins")
+        in_process.run(tmp_path, settings | {"validation": 0.1}, "bins")
     mixed, clean = tmp_path / "results/all", tmp_path / "results/clean"
 
     def by_source(result, glob):

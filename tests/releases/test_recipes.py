@@ -3,6 +3,7 @@
 import pytest
 import yaml
 
+from support.in_process import run_due
 from support.observe import RELEASE_1, RELEASE_2, command, make_project, pins, read_json, run
 from support.project import changed
 
@@ -16,13 +17,14 @@ PINNED = [(RELEASE_1, name) for name in ("formats", "kinds", "imported", "stored
 PINNED += [(RELEASE_2, name) for name in ("features", "extended")]
 
 
+def recipe(folder, name):
+    return yaml.safe_load((folder / f"recipes/{name}.yaml").read_bytes())
+
+
 @pytest.mark.parametrize(("release", "name"), PINNED, ids=[name for _, name in PINNED])
 def test_the_recipe_keeps_what_models_depend_on(release, name, tmp_path):
     make_project(release, tmp_path)
-    recipe = tmp_path / f"recipes/{name}.yaml"
-    upgraded = changed(yaml.safe_load(recipe.read_bytes()), **UPGRADES.get(name, {}))
-    recipe.write_text(yaml.safe_dump(upgraded))
-    run(tmp_path, recipe, "report")
+    run_due(tmp_path, changed(recipe(tmp_path, name), **UPGRADES.get(name, {})), "report")
     assert pins(tmp_path / "results" / name) == read_json(release / "pins.json")[name]
 
 
@@ -40,7 +42,7 @@ def test_an_old_lock_is_replaced_once_it_is_reproduced(tmp_path):
 def test_an_old_lock_stays_where_a_correction_changes_the_result(tmp_path, monkeypatch):
     lock = make_project(RELEASE_2, tmp_path) / "manifests/stored.json"
     before = lock.read_bytes()
-    said = run(tmp_path, "recipes/stored.yaml", check=False)
+    said = run_due(tmp_path, recipe(tmp_path, "stored"), check=False).stdout
     assert all(word in said for word in ("0.2.0", "CHANGELOG.md", "lock --accept"))
     assert lock.read_bytes() == before
     monkeypatch.chdir(tmp_path)

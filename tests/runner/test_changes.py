@@ -95,8 +95,8 @@ def test_no_shard_is_encoded_again_if_the_tokenizer_comes_out_the_same(folder):
     mill.run(folder, changed(SETTINGS, chat=roles))
     again = {"draw_sample/web", "bins/web"} | TRAINING | CHAT
     assert kinds(planned(folder), redone(folder, before)) == again
-    mill.run(folder, SETTINGS)
-    assert "Nothing to be done" in mill.run(folder, SETTINGS).stdout
+    assert "Nothing to be done" in mill.run(folder, changed(SETTINGS, chat=roles)).stdout
+    in_process.run_due(folder, SETTINGS)
 
 
 def test_a_manifest_is_refused_while_a_task_is_out_of_date(folder):
@@ -106,7 +106,7 @@ def test_a_manifest_is_refused_while_a_task_is_out_of_date(folder):
     done = mill.run(folder, other, "report", *rules, "write_card", check=False)
     assert done.returncode and "is out of date, so no manifest is written" in done.stdout
     assert not (folder / ROOT / "manifest.json").exists()
-    mill.run(folder, SETTINGS)
+    in_process.run_due(folder, SETTINGS)
 
 
 def test_a_dry_run_changes_nothing(folder):
@@ -146,6 +146,6 @@ def test_a_growing_and_shrinking_corpus_ends_as_a_clean_run_would(folder, tmp_pa
     (folder / "data/web/a.jsonl").unlink()
     mill.run(folder, SETTINGS)
     shutil.copytree(folder / "data", tmp_path / "data")
-    mill.run(tmp_path, SETTINGS)
+    in_process.run_due(tmp_path, SETTINGS)
     assert mill.manifest(folder, "t") == mill.manifest(tmp_path, "t")
     mill.tokenmill(folder, "verify", ROOT)

@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from support import mill
+from support.in_process import run_due
 from support.project import changed, sentences
 
 SETTINGS = {
@@ -22,8 +23,8 @@ def folder(tmp_path):
     return tmp_path
 
 
-def last_words(folder, settings):
-    done = mill.run(folder, settings, check=False)
+def last_words(folder, settings, run=mill.run):
+    done = run(folder, settings, check=False)
     assert done.returncode
     _, message = done.stdout.split("tokenmill: ")
     assert len(message.splitlines()) <= 2
@@ -41,14 +42,14 @@ def last_words(folder, settings):
     ],
 )
 def test_a_wrong_setting(folder, change, words):
-    message = last_words(folder, changed(SETTINGS, **change))
+    message = last_words(folder, changed(SETTINGS, **change), run_due)
     assert all(word in message.splitlines()[0] for word in words), message
 
 
 def test_a_broken_line_fails_or_is_listed(folder):
     (folder / "b.jsonl").write_text('{"text": "a"}\n\n{"text": "b\n{"text": null}\n{"text": "c"}')
     assert last_words(folder, SETTINGS).startswith("b.jsonl, line 3: broken JSON")
-    assert "Bad rows left out: 2" in mill.run(folder, SETTINGS | {"on_bad_row": "skip"}).stdout
+    assert "Bad rows left out: 2" in run_due(folder, SETTINGS | {"on_bad_row": "skip"}).stdout
     listed = (folder / "results/t/rejected.jsonl").read_text().splitlines()
     assert list(map(json.loads, listed)) == [
         {"register": "web", "source": "b.jsonl", "row": 1, "reason": "broken JSON"},

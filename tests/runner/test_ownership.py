@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from support import mill
+from support.in_process import run_due
 from support.project import changed, sentences
 
 SETTINGS = {
@@ -26,7 +27,7 @@ def folder(tmp_path):
 def original(tmp_path_factory):
     folder = tmp_path_factory.mktemp("finished")
     mill.write_jsonl(folder / "a.jsonl", sentences(1, 40))
-    mill.run(folder, SETTINGS)
+    run_due(folder, SETTINGS)
     return folder
 
 
@@ -41,8 +42,8 @@ def write(path, text="precious"):
     return path
 
 
-def refusal(folder, settings=SETTINGS, *flags):
-    done = mill.run(folder, settings, *flags, check=False)
+def refusal(folder, settings=SETTINGS):
+    done = run_due(folder, settings, check=False)
     assert done.returncode
     return done.stdout
 
@@ -55,9 +56,9 @@ def test_a_first_run_overwrites_nothing(folder, name):
 
 
 def test_a_file_that_was_only_planned_is_not_ours(folder):
-    mill.run(folder, SETTINGS, "sample")
+    run_due(folder, SETTINGS, "sample")
     card = write(folder / "results/t/README.md")
-    mill.run(folder, SETTINGS | {"seed": 1}, "sample")
+    run_due(folder, SETTINGS | {"seed": 1}, "sample")
     tokenizer = write(folder / "results/t/tokenizer/tokenizer.json")
     assert "tokenizer.json: this run would overwrite it" in refusal(folder)
     assert card.read_text() == tokenizer.read_text() == "precious"
@@ -66,7 +67,7 @@ def test_a_file_that_was_only_planned_is_not_ours(folder):
 def test_the_records_of_a_deleted_result_give_no_right_to_a_new_file(finished):
     shutil.rmtree(finished / "results/t")
     mine = write(finished / "results/t/tokenizer/tokenizer.json")
-    assert "this run would overwrite it" in refusal(finished)
+    assert "this run would overwrite it" in mill.run(finished, SETTINGS, check=False).stdout
     assert mine.read_text() == "precious"
 
 
@@ -74,7 +75,7 @@ def test_an_edited_artefact_is_made_again_and_the_edit_is_kept(finished):
     config = finished / "results/t/tokenizer/tokenizer_config.json"
     true = config.read_text()
     write(config)
-    assert "results/.work/t/set-aside" in mill.run(finished, SETTINGS, "tokenizer").stdout
+    assert "results/.work/t/set-aside" in run_due(finished, SETTINGS, "tokenizer").stdout
     assert config.read_text() == true
     kept = finished / "results/.work/t/set-aside/tokenizer/tokenizer_config.json"
     assert kept.read_text() == "precious"
@@ -82,9 +83,9 @@ def test_an_edited_artefact_is_made_again_and_the_edit_is_kept(finished):
 
 def test_without_the_work_folder_the_manifest_says_what_is_ours(finished):
     shutil.rmtree(finished / "results/.work")
-    mill.run(finished, SETTINGS, "sample")
+    run_due(finished, SETTINGS, "sample")
     assert not (finished / "results/t/manifest.json").exists()
-    mill.run(finished, SETTINGS | {"seed": 1}, "tokenizer")
+    run_due(finished, SETTINGS | {"seed": 1}, "tokenizer")
 
 
 def test_a_corpus_behind_a_linked_stage_folder_is_safe(folder):
@@ -107,19 +108,19 @@ def test_what_a_job_wrote_is_safe_once_it_is_an_input(finished):
     assert "as an input" in refusal(finished, SETTINGS | {"registers": {"web": register}})
     template = {"chat": "results/t/tokenizer/chat_template.jinja"}
     assert "chat_template.jinja: this run reads it" in refusal(finished, SETTINGS | template)
-    mill.run(finished, SETTINGS | {"registers": {"other": register}}, "sample")
+    run_due(finished, SETTINGS | {"registers": {"other": register}}, "sample")
     assert (finished / "disk/web.parquet").read_bytes() == before
 
 
 def test_an_edited_card_and_settings_file_stay_and_are_named_once(finished):
     files = [finished / "results/t" / name for name in ("README.md", "settings.yaml")]
     edited = [write(file, file.read_text() + "# mine\n").read_text() for file in files]
-    assert "out of date" not in mill.run(finished, SETTINGS).stdout
-    assert mill.run(finished, SETTINGS | {"validation": 0.3}).stdout.count("out of date") == 2
-    assert "out of date" not in mill.run(finished, SETTINGS | {"validation": 0.2}).stdout
+    assert "out of date" not in run_due(finished, SETTINGS).stdout
+    assert run_due(finished, SETTINGS | {"validation": 0.3}).stdout.count("out of date") == 2
+    assert "out of date" not in run_due(finished, SETTINGS | {"validation": 0.2}).stdout
     assert [file.read_text() for file in files] == edited
     files[1].unlink()
-    mill.run(finished, SETTINGS | {"validation": 0.2})
+    run_due(finished, SETTINGS | {"validation": 0.2})
     assert "validation: 0.2" in files[1].read_text()
 
 

@@ -12,6 +12,7 @@ import tokenizers
 from xxhash import xxh3_64_intdigest
 
 from support import mill
+from support.in_process import run_due
 from support.project import SETTINGS, changed, finished_at, write_corpus
 from tokenmill.results.deep import mismatches
 from tokenmill.results.manifest import Manifest
@@ -187,10 +188,10 @@ def test_a_changed_line_is_caught_by_deep_verify_diff_and_locked(made, copy):
     source.write_text(source.read_text().replace(".", "!", 1))
     deep = mill.tokenmill(copy, "verify", "--deep", "results/t", check=False)
     assert (deep.returncode, deep.stdout) == (1, "changed input: a.jsonl of register web\n")
-    refused = mill.run(copy, changed(SETTINGS, locked=True), check=False)
+    refused = run_due(copy, changed(SETTINGS, locked=True), check=False)
     assert "a.jsonl of register web is not the one in the lock" in refused.stdout
     mill.tokenmill(copy, "verify", "results/t")
-    assert "input a.jsonl of register web: changed" in mill.run(copy, SETTINGS).stdout
+    assert "input a.jsonl of register web: changed" in run_due(copy, SETTINGS).stdout
     diff = mill.tokenmill(copy, "diff", made.root, "manifests/t.json", check=False)
     assert diff.stdout.startswith("input a.jsonl of register web: changed\n")
 
@@ -211,7 +212,7 @@ def test_a_lock_that_is_not_reproduced_stays_until_accepted(made):
 
 def test_locked_refuses_other_settings_before_any_job(made):
     before = finished_at(made.folder)
-    done = mill.run(made.folder, changed(SETTINGS, locked=True, seed=1), check=False)
+    done = run_due(made.folder, changed(SETTINGS, locked=True, seed=1), check=False)
     assert done.returncode and "setting seed: 42 -> 1" in done.stdout
     assert finished_at(made.folder) == before
     assert (made.root / "manifest.json").exists()

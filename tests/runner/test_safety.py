@@ -9,6 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from support import mill
+from support.in_process import run_due
 from support.project import changed, sentences
 from tokenmill import Packed, TokenmillError
 from tokenmill.corpus.stamps import has_changed, local_source
@@ -60,7 +61,7 @@ def test_locked_refuses_a_changed_input_and_leaves_the_result_untouched(linked):
 def test_a_file_of_the_users_is_not_overwritten(linked):
     path = linked[0] / "results/t/rejected.jsonl"
     path.write_text("precious")
-    refused = mill.run(linked[0], SETTINGS | {"on_bad_row": "skip"}, check=False)
+    refused = run_due(linked[0], SETTINGS | {"on_bad_row": "skip"}, check=False)
     assert refused.returncode and "rejected.jsonl: this run would overwrite it" in refused.stdout
     assert path.read_text() == "precious"
     path.unlink()
@@ -79,7 +80,7 @@ def test_the_clean_up_removes_what_runs_wrote_and_names_the_rest(linked):
     folder, mine, first = linked
     (old,) = (folder / "disk/bins/train/web").iterdir()
     shutil.move(folder / "a.jsonl", folder / "b.jsonl")
-    second = mill.run(folder, SETTINGS | {"export": [], "pack": {}}).stdout
+    second = run_due(folder, SETTINGS | {"export": [], "pack": {}}).stdout
     assert not old.exists() and not (folder / "disk/export/llmc").exists()
     assert len(list((folder / "disk/bins/train/web").iterdir())) == 1
     assert [path.read_text() for path in mine] == ["precious"] * 4

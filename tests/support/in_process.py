@@ -3,7 +3,8 @@
 The real rules are read, by Snakemake's parser, but into a stand-in for its `workflow` object.
 """
 
-from contextlib import chdir, nullcontext
+import io
+from contextlib import chdir, nullcontext, redirect_stderr, redirect_stdout
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,7 +12,8 @@ from unittest.mock import patch
 
 import msgspec
 
-from tokenmill.runner import workflow
+from tokenmill import TokenmillError
+from tokenmill.runner import guard, workflow
 from tokenmill.runner.cache import Record
 from tokenmill.runner.job import Job
 from tokenmill.runner.plan import all_steps
@@ -54,6 +56,7 @@ class _Workflow:
     snakefile = main_snakefile = "Snakefile"
     is_main_process, overwrite_configfiles, storage_provider_settings = True, (), None
     resource_settings = SimpleNamespace(nodes=None, cores=1)
+    execution_settings, dryrun, touch = (), False, False
 
     def __init__(self, config):
         self.globals = {"workflow": self, "config": config, "rules": SimpleNamespace()}
@@ -113,10 +116,39 @@ def run(folder, settings, *stages, threads=1):
     with chdir(folder):
         made = plan(settings)
         store.write(PLAN, msgspec.json.encode(made))
-        wanted = {task.id for task in made.tasks.values() if not stages or task.stage in stages}
-        for task in reversed(made.tasks.values()):
-            wanted.update(task.after if task.id in wanted else ())
-        tasks = [task for task in made.tasks.values() if task.id in wanted]
+        tasks = _needed(made, stages)
         for task in tasks:
             Job(store.root, task.id, threads).run()
         return {task.id: Record.load(store.file(task.record)).outcome for task in tasks}
+
+
+def run_due(folder, settings, *stages, check=True):
+    """Like `mill.run`, with the clean-up and the summary, but a loop stands in for Snakemake."""
+    stand_in, said, code = _Workflow(settings), io.StringIO(), 0
+    with (
+        chdir(folder),
+        redirect_stdout(said),
+        redirect_stderr(said),
+        patch.object(workflow, "_plain_errors", nullcontext),
+        patch.object(guard, "begin_run"),  # Its lock would last as long as this process.
+    ):
+        try:
+            stand_in.include("Snakefile")
+            mill = stand_in.globals["mill"]
+            for task in _needed(mill._run.plan, stages):
+                if task.id not in mill._run.cache.done:
+                    Job(mill.store.root, task.id).run()
+                    mill._run.refresh()
+            mill._run.succeed()
+        except TokenmillError as error:
+            print(f"tokenmill: {error}")
+            code = 1
+    assert not (check and code), said.getvalue()
+    return SimpleNamespace(stdout=said.getvalue(), returncode=code)
+
+
+def _needed(made, stages):
+    wanted = {task.id for task in made.tasks.values() if not stages or task.stage in stages}
+    for task in reversed(made.tasks.values()):
+        wanted.update(task.after if task.id in wanted else ())
+    return [task for task in made.tasks.values() if task.id in wanted]

@@ -57,6 +57,7 @@ def _verify_result(root: Path, deep: bool, settings: Path | None) -> None:
 def _verify_lock(root: Path, manifest: "Manifest") -> str:
     """Hold the manifest against its lock, if there is one, and say how the two stand."""
     from tokenmill.results.diff import recipe_changes
+    from tokenmill.results.lock import judge
     from tokenmill.results.manifest import Manifest
     from tokenmill.results.verify import find_lock, lock_problems
 
@@ -64,9 +65,13 @@ def _verify_lock(root: Path, manifest: "Manifest") -> str:
     if path is None:
         return ""
     lock = Manifest.load(path)
-    if changes := recipe_changes(lock, manifest):
+    if lock.version != manifest.version:
+        if not judge(lock, manifest, locked=True).reproduced:
+            return f"\n{path} is from Tokenmill {lock.version}, and has other content."
+    elif changes := recipe_changes(lock, manifest):
         return f"\nNot compared with {path}, which has another recipe ({changes[0]})."
-    _fail_on(lock_problems(manifest, lock))
+    else:
+        _fail_on(lock_problems(manifest, lock))
     return f"\nThe manifest agrees with {path}."
 
 

@@ -12,7 +12,7 @@ from tokenmill.results.manifest import Artefact, Manifest, stage_of
 
 def differences(old: Manifest, new: Manifest) -> list[str]:
     """Return a line for each difference. Artefacts come last, in the order of their stages."""
-    paths = sorted(old.artefacts.keys() ^ new.artefacts.keys() | changed_artefacts(old, new))
+    paths = sorted(old.artefacts.keys() ^ new.artefacts.keys() | _changed(old, new))
     before, after = ({"tokenmill": each.version, **each.versions} for each in (old, new))
     lines = recipe_changes(old, new)
     lines += [*_values("version of", before, after), *count_changes(old, new)]
@@ -75,8 +75,15 @@ def count_changes(old: Manifest, new: Manifest) -> Iterator[str]:
 def changed_artefacts(old: Manifest, new: Manifest) -> set[str]:
     """Return the shared artefacts that differ.
 
-    Parquet files count by content if another version of Tokenmill or pyarrow wrote them.
+    Between versions, the statistics and the list of removed rows do not count. Their formats may
+    change, and any change in what they describe shows in the bins.
     """
+    free = () if old.version == new.version else ("stats/", "removed.parquet")
+    return {path for path in _changed(old, new) if not path.startswith(free)}
+
+
+def _changed(old: Manifest, new: Manifest) -> set[str]:
+    """Parquet files count by content if another version of Tokenmill or pyarrow wrote them."""
     writers = {(each.version, each.versions.get("pyarrow")) for each in (old, new)}
 
     def identity(artefact: Artefact) -> str:

@@ -1,10 +1,10 @@
 // Answers one question of the Python tests: `node answer.mjs NAME`, with JSON in and out.
 import { readFileSync } from "node:fs";
-import { Encoder, replay } from "../../src/tokenmill/report/lab/encode.mjs";
-import { trainBpe, trainWordPiece } from "../../src/tokenmill/report/lab/merging.mjs";
-import { spell } from "../../src/tokenmill/report/lab/spelling.mjs";
-import { normalize, pretokenize } from "../../src/tokenmill/report/lab/split.mjs";
-import { trainUnigram } from "../../src/tokenmill/report/lab/unigram.mjs";
+import { Encoder, replay } from "../../../src/tokenmill/report/lab/encode.mjs";
+import { trainBpe, trainWordPiece } from "../../../src/tokenmill/report/lab/merging.mjs";
+import { spell } from "../../../src/tokenmill/report/lab/spelling.mjs";
+import { normalize, pretokenize } from "../../../src/tokenmill/report/lab/split.mjs";
+import { trainUnigram } from "../../../src/tokenmill/report/lab/unigram.mjs";
 
 const trained = (trainer) => (corpora, probe) =>
   corpora.map((corpus) =>
