@@ -1,6 +1,7 @@
 """The form in which documents leave a reader."""
 
 import json
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import compress
@@ -13,12 +14,43 @@ import pyarrow as pa
 from tokenmill.corpus.conversations import Conversation
 from tokenmill.storage.ragged import Array, Ragged, offsets_of, to_arrow
 
+_EXAMPLES, _EXAMPLE_LENGTH = 3, 200
+
 
 class Rejected(NamedTuple):
     """A bad row that was skipped."""
 
     row: int
     reason: str
+
+
+class Example(NamedTuple):
+    """A row that failed a test, with the start of its text. No result may hold that text."""
+
+    row: int
+    text: str
+
+
+@dataclass
+class Failures:
+    """The rows that `where` and `quality` left out, by the first test that each one failed."""
+
+    counts: Counter[str] = field(default_factory=Counter)
+    examples: dict[str, list[Example]] = field(default_factory=dict)  # the first rows of each
+
+    def add(self, test: str, row: int, text: object) -> None:
+        """Count one row. Its `text` may be UTF-8, or any value that its field holds."""
+        self.counts[test] += 1
+        if self.counts[test] <= _EXAMPLES:
+            if isinstance(text, bytes | memoryview):
+                text = str(text[: 4 * _EXAMPLE_LENGTH], "utf-8", "replace")
+            self.examples.setdefault(test, []).append(Example(row, str(text)[:_EXAMPLE_LENGTH]))
+
+    def update(self, later: "Failures") -> None:
+        """Add the failures of later rows."""
+        self.counts.update(later.counts)
+        for test, examples in later.examples.items():
+            self.examples[test] = (self.examples.get(test, []) + examples)[:_EXAMPLES]
 
 
 @dataclass
@@ -32,7 +64,7 @@ class DocumentBatch:
     conversations: list[Conversation] = field(default_factory=list)
     empty: int = 0
     rejected: list[Rejected] = field(default_factory=list)
-    filtered: int = 0  # rows that `where` left out
+    failed: Failures = field(default_factory=Failures)
     # By each field of `ReadOptions.keep`: a string or null for each document.
     kept: dict[str, pa.Array] = field(default_factory=dict)
 
@@ -40,6 +72,11 @@ class DocumentBatch:
     def size(self) -> int:
         """The bytes of text."""
         return len(self.texts.values)
+
+    @property
+    def filtered(self) -> int:
+        """The rows that failed a test."""
+        return self.failed.counts.total()
 
     @property
     def rows_read(self) -> int:

@@ -25,21 +25,28 @@ class RowFilter:
 
     def __init__(self, conditions: Sequence[Condition], path: str) -> None:
         self._tests = [(each.field, _test_of(each, path)) for each in conditions]
+        self._names = [f"where.{each.field}.{each.test}" for each in conditions]
 
-    def passes(self, row: Mapping[str, object]) -> bool:
-        """Test one row. It is a bad row if its fate depends on a value that cannot be compared."""
+    def failure(self, row: Mapping[str, object]) -> str | None:
+        """Name the first test that the row fails, if any.
+
+        It is a bad row if its fate depends on a value that cannot be compared.
+        """
         verdicts = [test(row.get(field)) for field, test in self._tests]
-        if None in verdicts and False not in verdicts:
+        if False in verdicts:
+            return self._names[verdicts.index(False)]
+        if None in verdicts:
             field, _ = self._tests[verdicts.index(None)]
             raise faults.BadRow(faults.INCOMPARABLE, f"({field} is {as_text(row[field])!r:.60})")
-        return all(verdicts)
+        return None
 
-    def mask(self, columns: Mapping[str, Sequence[object]]) -> list[bool] | None:
-        """Test many rows. Return None if some may be bad, so that each needs `passes`."""
+    def failures(self, columns: Mapping[str, Sequence[object]]) -> list[str | None] | None:
+        """Test many rows. Return None if some may be bad, so that each needs `failure`."""
         verdicts = [list(map(test, columns[field])) for field, test in self._tests]
         if any(None in found for found in verdicts):
             return None
-        return list(map(all, zip(*verdicts, strict=True)))
+        rows = zip(*verdicts, strict=True)
+        return [None if all(row) else self._names[row.index(False)] for row in rows]
 
 
 def _test_of(condition: Condition, path: str) -> Test:

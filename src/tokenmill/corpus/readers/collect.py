@@ -9,7 +9,7 @@ from itertools import compress, count
 
 import numpy as np
 
-from tokenmill.corpus.batch import DocumentBatch, Rejected
+from tokenmill.corpus.batch import DocumentBatch, Failures, Rejected
 from tokenmill.corpus.conversations import Conversation, conversation_of
 from tokenmill.corpus.readers import faults, fields
 from tokenmill.corpus.readers.faults import BadRow, Fault
@@ -39,7 +39,7 @@ class Collector:
 
     def _clear(self) -> None:
         self._first = self.row
-        self._size = self._filtered = 0
+        self._size, self._failed = 0, Failures()
         self._rows: list[int] = []
         self._texts: list[bytes] = []
         self._conversations: list[Conversation] = []
@@ -65,8 +65,8 @@ class Collector:
 
     def add(self, row: Row, line: int | None) -> None:
         """Take one row. If it raises `BadRow`, the caller has to `reject` that row."""
-        if self._filter and not self._filter.passes(row):
-            self._filtered += 1
+        if self._filter and (test := self._filter.failure(row)):
+            self._failed.add(test, self.row, row.get(self.options.field, ""))
         elif self._add_document(row, line):
             self._rows.append(self.row)
             for name, values in self._kept.items():
@@ -100,10 +100,12 @@ class Collector:
         """
         chosen: Sequence[object] = texts
         if self._filter:
-            if (passes := self._filter.mask(columns)) is None:
+            if (tests := self._filter.failures(columns)) is None:
                 return False
-            self._filtered += passes.count(False)
-            chosen = list(map(all, zip(passes, texts, strict=True)))
+            for index, test in enumerate(tests):
+                if test:
+                    self._failed.add(test, self.row + index, texts[index])
+            chosen = [text and not test for text, test in zip(texts, tests, strict=True)]
         documents = list(compress(texts, chosen))
         self._texts += documents
         self._size += sum(map(len, documents))
@@ -133,7 +135,7 @@ class Collector:
             offsets_of(lengths) if self.options.kind == "chat" else None,
             self._conversations,
             rejected=self._rejected,
-            filtered=self._filtered,
+            failed=self._failed,
             kept={name: fields.string_column(values) for name, values in self._kept.items()},
         )
         batch.empty = self.row - self._first - batch.rows_read

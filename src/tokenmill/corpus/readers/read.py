@@ -5,6 +5,7 @@ its record batches has a row a document, with the other rows' fates and a checks
 """
 
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from importlib import import_module
@@ -17,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_64
 
-from tokenmill.corpus.batch import DocumentBatch, Rejected
+from tokenmill.corpus.batch import DocumentBatch, Failures, Rejected
 from tokenmill.corpus.conversations import Conversation
 from tokenmill.corpus.formats import FORMATS, format_of
 from tokenmill.corpus.source import Part, ReadOptions, Source
@@ -105,7 +106,7 @@ class _Metadata(msgspec.Struct):
     stop: int  # the row after its last
     conversations: list[Conversation]
     empty: int
-    filtered: int
+    failed: dict[str, int]
     rejected: list[Rejected]
 
 
@@ -148,7 +149,7 @@ def _read_spool(path: Path, options: ReadOptions, part: Part) -> Iterator[Docume
                 rejected = [entry for entry in batch.rejected if start <= entry.row < part.stop]
                 own = batch.select((batch.rows >= start) & (batch.rows < part.stop))
                 if stop <= part.stop:
-                    own.empty, own.filtered = batch.empty, batch.filtered
+                    own.empty, own.failed = batch.empty, batch.failed
                 yield replace(own, rejected=rejected)
                 start, index = stop, index + 1
     except (pa.ArrowException, OSError, ValueError):
@@ -172,7 +173,7 @@ def _to_arrow(
     texts = pa.ListArray.from_arrays(to_arrow(turns.astype(np.int32)), batch.texts.to_strings())
     table = pa.record_batch([to_arrow(batch.rows), texts, *batch.kept.values()], schema)
     account = msgspec.json.encode(
-        _Metadata(stop, batch.conversations, batch.empty, batch.filtered, batch.rejected)
+        _Metadata(stop, batch.conversations, batch.empty, dict(batch.failed.counts), batch.rejected)
     )
     return table, {b"account": account, b"checksum": _checksum(table, account)}
 
@@ -193,7 +194,7 @@ def _load(spool: Any, index: int, options: ReadOptions) -> tuple[DocumentBatch, 
         account.conversations,
         empty=account.empty,
         rejected=account.rejected,
-        filtered=account.filtered,
+        failed=Failures(Counter(account.failed)),
         kept=dict(zip(options.keep, kept, strict=True)),
     ), account.stop
 
