@@ -95,7 +95,7 @@ def _count_words(
 def _count_grams(hashes: Array, ends: Array, scratch: Array, table: Array, own: Array) -> None:
     """Count n-grams. One can only repeat where the shorter one does, so few places stay in play."""
     keys, places, firsts, times, seen = scratch[2], scratch[3], scratch[4], scratch[5], scratch[6]
-    words = count = own["words"]
+    words = count = int(own["words"])
     for word in range(words):
         keys[word], places[word] = hashes[word], word
     for length in range(2, min(LONGEST_GRAM, words) + 1):
