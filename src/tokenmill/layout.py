@@ -75,6 +75,7 @@ class Layout:
     locked: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)  # found while planning
     task_ids: list[str] = field(default_factory=list)  # of the steps that are planned so far
+    counts_rows: bool = False  # whether `select` is among the targets
 
     @cache  # noqa: B019 - a layout lives as long as its process
     def selection(self, register: str, *, keep: bool = False) -> Selection:
@@ -113,6 +114,7 @@ class ShardResult(Struct):
     fates: dict[str, dict[str, int]]  # rows by source and fate
     engine: str  # which one encoded, and why if it was not the one asked for
     lost: int = 0  # bytes of text that the tokenizer dropped or knows no token for
+    failed: dict[str, dict[str, int]] = {}  # `filtered` rows by source and test
 
 
 def plan_shards(

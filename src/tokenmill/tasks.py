@@ -23,10 +23,11 @@ from tokenmill.store import Store
 if typing.TYPE_CHECKING:
     from tokenmill.storage.tables import TableWriter
 
-# In the order in which they run.
+# In the order in which they run. Only the target `select` has `counts`, which nothing waits for.
 Stage = Literal[
-    "select", "sample", "tokenizer", "bins", "pack", "export", "stats", "manifest", "report", "lock"
-]
+    "select", "sample", "tokenizer", "bins", "pack", "export", "stats", "manifest", "report",
+    "lock", "counts",
+]  # fmt: skip
 STAGES: tuple[Stage, ...] = typing.get_args(Stage)
 
 Result = TypeVar("Result")

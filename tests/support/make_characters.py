@@ -52,6 +52,14 @@ def unstable() -> Array:
     return table
 
 
+def sentence_ends() -> Array:
+    table = np.zeros(characters.CODE_POINTS, np.uint8)
+    matches = pre_tokenizers.Split(Regex(r"\p{Sentence_Terminal}+"), "removed", invert=True)
+    for ends, _ in matches.pre_tokenize_str("".join(map(chr, _SCALARS.tolist()))):
+        table[list(map(ord, ends))] = 1
+    return table
+
+
 def _changes(normalizer: normalizers.Normalizer, texts: list[str]) -> dict[str, str]:
     """The texts that the normalizer changes. NUL, which it leaves alone, keeps them apart."""
     changes: dict[str, str] = {}
@@ -69,7 +77,8 @@ def _section(name: str, table: Array) -> str:
 
 
 def render() -> str:
-    return _HEADER + _section("classes", classes()) + _section("unstable", unstable())
+    tables = (classes, unstable, sentence_ends)
+    return _HEADER + "".join(_section(table.__name__, table()) for table in tables)
 
 
 if __name__ == "__main__":

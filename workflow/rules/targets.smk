@@ -1,7 +1,8 @@
 rule select:
-    """The rows that `dedup` and `decontaminate` leave out, and the held-out documents' hashes."""
+    """The list of removed rows, and the counts of all rows by fate and by failed test."""
     input:
         mill.stage("select"),
+        mill.stage("counts"),
 
 
 rule sample:

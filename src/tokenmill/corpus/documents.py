@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
-from tokenmill.corpus.batch import DocumentBatch, Rejected
+from tokenmill.corpus.batch import DocumentBatch, Failures, Rejected
 from tokenmill.corpus.readers.read import Chunk, parsed, read_part, reader_of
 from tokenmill.corpus.removed import (
     DUPLICATE,
@@ -113,6 +113,7 @@ class _Account(NamedTuple):
     hashes: Array
     size: int
     copies: Sequence[pa.Array] = ()  # of held-out documents, as the columns of a list
+    failed: Failures | None = None
 
 
 class DocumentStream:
@@ -142,6 +143,7 @@ class DocumentStream:
         self._on_rejected, self._advance = on_rejected, advance
         # For each source that was opened: its rows by fate, under the manifest's names.
         self.fates: dict[str, Counter[str]] = defaultdict(Counter)
+        self.failed: dict[str, Failures] = defaultdict(Failures)  # its `filtered` rows
         self._distinct = DistinctSketch()  # of the documents so far
         self._filled: set[str] = set()
 
@@ -175,6 +177,10 @@ class DocumentStream:
                         append_rows(copy_list, account.copies)
                 yield from results
 
+    def failed_counts(self) -> dict[str, dict[str, int]]:
+        """Return by source how many rows failed each test first."""
+        return {source: dict(failed.counts) for source, failed in self.failed.items()}
+
     def sketches(self) -> dict[str, Array]:
         """Return the sketch of distinct documents, and the `keep` fields that had a value."""
         return {"distinct": self._distinct.counters, "filled": np.array(sorted(self._filled), str)}
@@ -192,6 +198,8 @@ class DocumentStream:
 
     def _add(self, account: _Account) -> None:
         self.fates[account.source].update(account.fates)
+        if account.failed:
+            self.failed[account.source].update(account.failed)
         self._filled |= account.filled
         if len(account.hashes):
             self._distinct.add(account.hashes)
@@ -245,8 +253,12 @@ def _select(
     batch: DocumentBatch,
     removed: Array,
 ) -> tuple[_Account, Documents]:
-    """Drop the removed rows and the held-out copies, and split the rest by the hold-out."""
+    """Drop the rows that are removed, fail `quality` or copy a held-out one, and split the rest."""
     staying = batch.select(~np.isin(batch.rows, removed)) if len(removed) else batch
+    if selection.quality:
+        from tokenmill.corpus.quality import passing  # which imports Numba
+
+        staying = passing(staying, selection.quality, batch.failed)
     fates = {"empty": batch.empty, "rejected": len(batch.rejected), "filtered": batch.filtered}
     copies: list[pa.Array] = []
     if index:
@@ -263,7 +275,7 @@ def _select(
     fates["evaluation" if selection.use == "evaluation" else "written"] = len(found)
     filled = {field for field, kept in batch.kept.items() if kept.null_count < len(kept)}
     account = _Account(source, fates, batch.rejected, filled, found, batch.size, copies)
-    return account, Documents(source, staying, held_out)
+    return account._replace(failed=batch.failed), Documents(source, staying, held_out)
 
 
 def _filtered_texts(keep: DocumentFilter, found: list[Documents]) -> list[Documents]:

@@ -3,9 +3,11 @@
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tokenmill.settings import Register, Settings
 from tokenmill.settings.chat import default_chat
+from tokenmill.settings.quality import TESTS
 from tokenmill.settings.registers import CHAT_FIELDS
 from tokenmill.settings.where import Value
 
@@ -20,7 +22,7 @@ class Source(Struct, frozen=True, array_like=True):
 
 
 class Condition(Struct, frozen=True, array_like=True):
-    """One test of a register's `where`."""
+    """One test of a register's `where`, or one bound of its `quality`."""
 
     field: str
     test: str
@@ -124,6 +126,14 @@ def conditions(register: Register) -> tuple[Condition, ...]:
     )
 
 
+def _quality_tests(register: Register) -> tuple[Condition, ...]:
+    return tuple(
+        Condition(test, side, (bound,))
+        for test in TESTS
+        for side, bound in register.quality.get(test, {}).items()
+    )
+
+
 def value_files(register: Register) -> list[str]:
     """Return the paths that the register's `not_in` tests read, which are inputs too."""
     return sorted({tests["not_in"] for tests in register.where.values() if "not_in" in tests})
@@ -137,13 +147,15 @@ class Selection(Struct, frozen=True):
     use: str = "train"
     validation: float = 0
     seed: int = 0
+    quality: tuple[Condition, ...] = ()
 
     @classmethod
     def of(cls, name: str, settings: Settings, keep: tuple[str, ...] = ()) -> "Selection":
         """Take them from a recipe. The documents will come with the fields under `keep`."""
         register = settings.registers[name]
         options = ReadOptions.of(register, settings, keep)
-        return cls(name, options, register.use, settings.validation, settings.seed)
+        selection = cls(name, options, register.use, settings.validation, settings.seed)
+        return replace(selection, quality=_quality_tests(register))
 
 
 def held_out_registers(settings: Settings) -> list[str]:

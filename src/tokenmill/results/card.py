@@ -113,6 +113,8 @@ def _selection_rules(settings: Settings) -> Iterator[list[str]]:
     for name, register in settings.registers.items():
         if register.where:
             yield [f"registers.{name}.where", f"tests {listing(register.where)}"]
+        if register.quality:
+            yield [f"registers.{name}.quality", f"tests {listing(register.quality)}"]
         if register.fim:
             yield [f"registers.{name}.fim", str(register.fim)]
     if settings.dedup != "none":

@@ -158,6 +158,10 @@ def _rows(
         if (found := RowCounts(read=fates.total(), **fates)) != recorded[source].rows:
             listed = recorded[source].rows
             yield f"{source} of register {name}: it has {found}, and the manifest {listed}"
+        # Releases 1 and 2 did not count rows by test.
+        tests, counted = dict(stream.failed[source].counts), recorded[source].failed
+        if tests != counted and (counted or register.quality):
+            yield f"{source} of register {name}: its rows fail {tests}, and not {counted}"
 
 
 def _first_wrong(documents: Documents, split: str, bins: "_BinRows", check: RowCheck) -> int | None:

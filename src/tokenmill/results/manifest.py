@@ -37,11 +37,12 @@ class RowCounts(Struct):
     evaluation: int = 0  # rows of a register that gets no bins
 
 
-class Input(Struct):
+class Input(Struct, omit_defaults=True):
     """One corpus file: its hash, and the fates of its rows."""
 
     sha256: str
     rows: RowCounts
+    failed: dict[str, int] = {}  # the `filtered` rows, by the first test that each one failed
 
     @property
     def is_hashed(self) -> bool:

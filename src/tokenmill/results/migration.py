@@ -17,6 +17,7 @@ _REGISTER: Json = {
     "skip_lines": 0,
     "orient": "rows",
     "where": {},
+    "quality": {},
     "fim": 0.0,
     "prompt": [],
 }

@@ -31,6 +31,11 @@ class Invocation:
         return bool(self._workflow.dag_settings.until)
 
     @property
+    def targets(self) -> frozenset[str]:
+        """The rules and files that the command asks for."""
+        return frozenset(getattr(self._workflow.dag_settings, "targets", ()))
+
+    @property
     def own_cores(self) -> int:
         """The cores that the run has to itself: none on a cluster, where others wait for them."""
         resources = self._workflow.resource_settings

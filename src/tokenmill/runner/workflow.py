@@ -175,7 +175,9 @@ class Mill:
     @cached_property
     def _layout(self) -> Layout:
         root = None if self.store.in_s3 else self.store.root
-        return resolve(self._config, root, self._invocation.settings_files)
+        layout = resolve(self._config, root, self._invocation.settings_files)
+        layout.counts_rows = "select" in self._invocation.targets
+        return layout
 
     @cached_property
     def _planned_tasks(self) -> dict[str, Task]:

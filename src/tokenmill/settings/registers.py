@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from tokenmill.errors import TokenmillError
 from tokenmill.settings.parse import refuse_keys
+from tokenmill.settings.quality import checked_quality
 from tokenmill.settings.types import Size, Text
 from tokenmill.settings.where import checked_where
 
@@ -45,6 +46,7 @@ class Register(Struct, frozen=True, kw_only=True):
     records: Text | None = None  # where the rows are in a JSON file
     orient: Literal["rows", "columns"] = "rows"
     where: dict[str, Any] = {}  # once checked: by field and test, the test's operand
+    quality: dict[str, Any] = {}  # once checked: by test, its `min` and `max`
     language: Text | None = None
     language_field: Text | None = None
     group_field: Text | None = None
@@ -65,7 +67,9 @@ def checked_register(register: Register, given: Mapping[str, Any], name: str) ->
     _check_origin(register, given, key)
     _check_reading(register, key)
     _check_kind(register, given, key)
-    register = replace(register, where=checked_where(register.where, f"{key}.where"))
+    where = checked_where(register.where, f"{key}.where")
+    quality = checked_quality(register.quality, register.language, f"{key}.quality")
+    register = replace(register, where=where, quality=quality)
     if register.language_field and not register.budget and given.get("use") is None:
         register = replace(register, use="evaluation")
     if register.use != "train":
@@ -100,6 +104,8 @@ def _check_origin(register: Register, given: Mapping[str, Any], key: str) -> Non
 def _check_reading(register: Register, key: str) -> None:
     if bool(register.language_field) != bool(register.group_field):
         raise TokenmillError(f"{key}: `language_field` and `group_field` go together.")
+    if register.language_field and register.quality:
+        raise TokenmillError(f"{key}.quality: translations must stay in whole groups. Remove it.")
     if re.fullmatch(r"(\\[nrtf])+", register.separator or ""):
         raise TokenmillError(
             f"{key}.separator: YAML reads backslashes only in double quotes. "
@@ -113,8 +119,8 @@ def _check_kind(register: Register, given: Mapping[str, Any], key: str) -> None:
     if register.kind == "text":
         refuse_keys(given, (*CHAT_FIELDS, "prompt", "response"), key, "goes with `kind: chat`")
         return
-    if register.fim:
-        raise TokenmillError(f"{key}.fim: this key is for text, not for `kind: chat`. Remove it.")
+    for_text = [name for name in ("fim", "quality") if getattr(register, name)]
+    refuse_keys(given, for_text, key, "is for text, not for `kind: chat`")
     if bool(register.prompt) != bool(register.response):
         raise TokenmillError(f"{key}: `prompt` and `response` go together.")
     if register.prompt:

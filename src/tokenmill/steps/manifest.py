@@ -83,12 +83,18 @@ def write_manifest(context: TaskContext, spec: ManifestSpec) -> list[str]:
 
 def _inputs(context: TaskContext, shards: list[tuple[str, str]]) -> dict[str, Input]:
     fates: dict[str, Counter[str]] = defaultdict(Counter)
+    failed: dict[str, Counter[str]] = defaultdict(Counter)
     hashes: dict[str, str] = {}
     for task, hashing in shards:
         hashes |= context.upstream[hashing].sha256
-        for source, counts in context.result(task, ShardResult).fates.items():
+        result = context.result(task, ShardResult)
+        for source, counts in result.fates.items():
             fates[source].update(counts)
-    return {s: Input(hashes[s], RowCounts(read=rows.total(), **rows)) for s, rows in fates.items()}
+            failed[source].update(result.failed.get(source, {}))
+    return {
+        source: Input(hashes[source], RowCounts(read=rows.total(), **rows), dict(failed[source]))
+        for source, rows in fates.items()
+    }
 
 
 def judge_manifest(context: TaskContext, *, locked: bool) -> tuple[Manifest, Verdict]:

@@ -13,6 +13,8 @@ from tokenmill.layout import Layout, Shard, stem
 from tokenmill.settings.types import MB
 from tokenmill.tasks import Task, TaskContext, step
 
+_QUALITY_MB = 200  # for Numba, and the n-grams of a long document
+
 
 class ShardSpec(Struct, frozen=True):
     """Which rows of a shard's files a task reads."""
@@ -45,6 +47,9 @@ def shard_task(layout: Layout, shard: Shard, **fields: Any) -> Task:
     task = Task(
         sources=sources_of(layout, shard.register, shard.sources), size=shard.size, **fields
     )
+    if layout.selection(shard.register).quality:
+        task.seconds += 1 + shard.size / (70 * MB)
+        task.mem_mb, task.thread_mb = task.mem_mb + _QUALITY_MB, task.thread_mb + _QUALITY_MB
     if shard.parts > 1:
         task.needs = {**task.needs, "parts": [_file_task("cut_input", shard)]}
     return task
@@ -104,7 +109,7 @@ def plan_cuts(layout: Layout) -> Iterator[Task]:
         yield Task(spec=spec, sources=sources, **fields)
 
 
-@step(plan_cuts, stage="bins", version=3)
+@step(plan_cuts, stage="bins", version=4)
 def cut_input(context: TaskContext, spec: CutSpec) -> list[Part]:
     """Find where each part of a large file starts, spooling the file if need be."""
     if not is_local(context.corpus[0]):

@@ -16,6 +16,7 @@ from tokenmill.results.manifest import REPORT, Input, lock_path
 from tokenmill.results.recipe import recipe
 from tokenmill.settings import Settings
 from tokenmill.settings.types import show_size
+from tokenmill.steps.counts import row_tables
 from tokenmill.steps.sample import SampleResult, sample_task
 from tokenmill.steps.stats import fertility
 from tokenmill.storage.files import sha256_file
@@ -28,7 +29,13 @@ def summary(done: Mapping[str, Outcome], settings: Settings, address: str, more:
     outcomes = done.values()
     counted = done.get(fertility.TASK)
     overview = msgspec.convert(counted.result, fertility.Overview) if counted else None
-    lines = ["", *_aligned(list(_rows(done, list(settings.registers), overview))), ""]
+    # Only with the overview are the bins' tasks known to be all done.
+    rules = ("tokenize", "tokenize_evaluation") if overview else ("count_rows",)
+    fates, failed = row_tables(done, *rules)
+    is_select = not overview and any(task.startswith("count_rows/") for task in done)
+    first = fates if is_select else list(_rows(done, list(settings.registers), overview))
+    lines = ["", *_aligned(first), ""]
+    lines += [*_aligned(failed), ""] if failed[1:] else []
     lines += [line for each in outcomes if each.messages for line in (*each.messages, "")]
     warnings = [*(w for each in outcomes for w in each.warnings), *more]
     lines += [f"warning: {printable(warning)}" for warning in dict.fromkeys(warnings)]

@@ -81,8 +81,10 @@ def _require_rows(registers: Mapping[str, list[ShardResult]]) -> None:
         fates = _fates(shards)
         passed = fates.total() - fates["filtered"] - fates["empty"] - fates["rejected"]
         if fates["filtered"] and not passed:
+            tests = (test for shard in shards for some in shard.failed.values() for test in some)
+            key = "quality" if any(test.startswith("quality.") for test in tests) else "where"
             raise TokenmillError(
-                f"registers.{name}.where: no row passes it. Fix the test, or remove the register."
+                f"registers.{name}.{key}: no row passes it. Fix the test, or remove the register."
             )
 
 

@@ -69,7 +69,7 @@ def plan(layout: Layout) -> Iterator[Task]:
         )
 
 
-@step(plan, stage="bins", version=3)
+@step(plan, stage="bins", version=4)
 def tokenize(context: TaskContext, spec: Spec) -> ShardResult:
     """Write one shard's bins, statistics and list of bad rows."""
     definition = Definition.load(context.inputs("tokenizer")[0].parent)
@@ -103,6 +103,7 @@ def tokenize(context: TaskContext, spec: Spec) -> ShardResult:
         {source: dict(+fates) for source, fates in stream.fates.items()},
         f"{engine} ({reason})" if reason else engine,
         whole.lost,
+        stream.failed_counts(),
     )
 
 

@@ -24,7 +24,8 @@ def table(name: str) -> NDArray[np.uint8]:
 
     `classes` holds the bits above. `unstable` is 1 where NFC may change the character or join it
     to the one before, and 0 elsewhere. `digit_classes` is `classes` as the reference's `Digits`
-    sees them, which knows a later Unicode than its regexes do.
+    sees them, which knows a later Unicode than its regexes do. `sentence_ends` is 1 for Unicode's
+    `Sentence_Terminal`.
     """
     if name == "digit_classes":
         classes = table("classes").copy()
