@@ -22,8 +22,8 @@ import xxhash
 from tokenmill.settings import settings_from, tokenizer_settings
 from tokenmill.settings.parse import load_yaml
 from tokenmill.settings.types import MB
-from tokenmill.steps.train.jobs import Sample
 from tokenmill.storage.ragged import Ragged
+from tokenmill.storage.tables import read_table
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.encoding.encoder import Encoder
 from tokenmill.tokenizer.training.run import train_texts
@@ -40,7 +40,8 @@ ENCODING_SECONDS = 3
 
 
 def texts(settings, registers, *, held_out):
-    for batch in Sample(Path("results", settings.name), registers, "none").batches():
+    files = (Path("results", settings.name, "sample", f"{name}.parquet") for name in registers)
+    for (batch,) in (group for file in files for group in read_table(file, ["text"])):
         hashes = np.fromiter(map(xxhash.xxh3_64_intdigest, batch.views()), np.uint64)
         yield batch.take(np.flatnonzero((hashes % 20 == 0) == held_out))
 

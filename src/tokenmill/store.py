@@ -70,6 +70,7 @@ class S3Folder(Folder):
         self._etags: dict[str, str] = {}  # as last listed
 
     def listing(self, below: str = "") -> dict[str, str]:
+        """Return every object with this prefix, and its ETag."""
         from tokenmill.corpus.remote import s3
 
         items = s3.listing(self._bucket, self._prefix + below) or ()
@@ -78,9 +79,11 @@ class S3Folder(Folder):
         return found
 
     def stamp(self, path: str) -> str:
+        """Return the object's ETag, or "" if there is no object."""
         return self.listing(path).get(path, "")
 
     def fetch(self, path: str) -> Path:
+        """Download the object, unless the local copy has its content."""
         file = self.local / path
         # A run reads every record several times, and a small object's ETag is its MD5.
         if file.is_file() and file.stat().st_size < 1 << 20:
@@ -93,10 +96,12 @@ class S3Folder(Folder):
         return file
 
     def publish(self, path: str) -> None:
+        """Upload the local file."""
         with self._client(path) as client:
             client.upload_file(str(self.local / path), self._bucket, self._prefix + path)
 
     def remove(self, path: str, *, with_empty_folders: bool = False) -> None:
+        """Remove the object and its local copy."""
         with self._client(path) as client:
             client.delete_object(Bucket=self._bucket, Key=self._prefix + path)
         super().remove(path, with_empty_folders=with_empty_folders)

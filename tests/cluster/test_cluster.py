@@ -122,9 +122,7 @@ def test_deduplication_and_phases_on_slurm(reference, tmp_path):
     assert mill.manifest(tmp_path, "t") == manifest
 
 
-def test_deduplication_and_phases_in_an_unreliable_s3(
-    server, reference, tmp_path, monkeypatch
-):
+def test_deduplication_and_phases_in_an_unreliable_s3(server, reference, tmp_path, monkeypatch):
     corpus, manifest = reference
     bucket = server.bucket("team")
     for path in corpus.glob("*/*"):

@@ -11,7 +11,7 @@ from support.mill import write_jsonl
 from tokenmill.corpus.discovery import find
 from tokenmill.corpus.readers import collect
 from tokenmill.corpus.source import ReadOptions, Selection
-from tokenmill.steps.sample import Spec, draw_sample
+from tokenmill.steps.sample import SampleSpec, draw_sample
 from tokenmill.store import Store
 from tokenmill.tasks import Task, TaskContext
 
@@ -33,7 +33,7 @@ def draw(folder, rows, files, budget, order, reading=None):
     Store(folder).work.local.mkdir(parents=True, exist_ok=True)
     context = TaskContext(Store(folder), task)
     selection = Selection("r", reading or ReadOptions(), "train", VALIDATION, SEED)
-    result = draw_sample.run(context, Spec(selection, budget, order == "hashed"))
+    result = draw_sample.run(context, SampleSpec(selection, budget, order == "hashed"))
     table = pq.read_table(folder / "s").to_pylist()
     assert result.bytes == sum(len(row["text"].encode()) for row in table)
     return table, context

@@ -31,6 +31,7 @@ from tokenmill.cli.shared import (
     write_json,
 )
 from tokenmill.errors import TokenmillError
+from tokenmill.terminal import table
 
 if TYPE_CHECKING:
     from tokenmill.api import Tokenizer
@@ -153,9 +154,7 @@ _ROWS: dict[str, tuple[str, Callable[[Any], str]]] = {
 def _table(results: list[Metrics]) -> str:
     """Return a column for each tokenizer."""
     rows = [[label, *(show(one[key]) for one in results)] for key, (label, show) in _ROWS.items()]
-    first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
-    lines = ([label.ljust(first), *map(str.rjust, cells, others)] for label, *cells in rows)
-    return "".join("  ".join(line) + "\n" for line in lines)
+    return "".join(f"{line}\n" for line in table(rows))
 
 
 def machine() -> Metrics:

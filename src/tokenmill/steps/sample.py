@@ -109,7 +109,7 @@ class ConversationFilter(Struct, frozen=True, dict=True):
 _MOST_PROCESSES = {"text": 8, "chat": 16}
 
 
-class Spec(Struct, frozen=True):
+class SampleSpec(Struct, frozen=True):
     """The register, its bytes in the sample, and whether `sample.order` is `hashed`."""
 
     selection: Selection
@@ -137,9 +137,10 @@ def plan(layout: Layout) -> Iterator[Task]:
     for name, budget in settings.sampled.items():
         kept = min(budget, layout.size(name))
         size = layout.size(name) if hashed else kept
+        chat_filter = ConversationFilter.of(layout, name)
         yield Task(
             wildcards={"register": name},
-            spec=Spec(layout.selection(name), budget, hashed, ConversationFilter.of(layout, name)),
+            spec=SampleSpec(layout.selection(name), budget, hashed, chat_filter),
             sources=sources_of(layout, name),
             needs={"removals": removal_tasks(layout, layout.shards[name])},
             most_threads=min(1 + size // (16 * MB), _MOST_PROCESSES[settings.registers[name].kind]),
@@ -151,7 +152,7 @@ def plan(layout: Layout) -> Iterator[Task]:
 
 
 @step(plan, stage="sample", version=2)
-def draw_sample(context: TaskContext, spec: Spec) -> SampleResult:
+def draw_sample(context: TaskContext, spec: SampleSpec) -> SampleResult:
     """Write a register's training texts in the chosen order, up to its budget."""
     path = context.output("sample")
     stream = DocumentStream(

@@ -22,6 +22,7 @@ from tokenmill.steps.stats import fertility
 from tokenmill.storage.files import sha256_file
 from tokenmill.store import WORK, Store
 from tokenmill.tasks import Outcome, Task
+from tokenmill.terminal import table
 
 
 def summary(done: Mapping[str, Outcome], settings: Settings, address: str, more: list[str]) -> str:
@@ -34,8 +35,8 @@ def summary(done: Mapping[str, Outcome], settings: Settings, address: str, more:
     fates, failed = row_tables(done, *rules)
     is_select = not overview and any(task.startswith("count_rows/") for task in done)
     first = fates if is_select else list(_rows(done, list(settings.registers), overview))
-    lines = ["", *_aligned(first), ""]
-    lines += [*_aligned(failed), ""] if failed[1:] else []
+    lines = ["", *table(first), ""]
+    lines += [*table(failed), ""] if failed[1:] else []
     lines += [line for each in outcomes if each.messages for line in (*each.messages, "")]
     warnings = [*(w for each in outcomes for w in each.warnings), *more]
     lines += [f"warning: {printable(warning)}" for warning in dict.fromkeys(warnings)]
@@ -69,12 +70,6 @@ def _figures(figures: dict[str, Any]) -> list[str]:
     ratios = (figures["bytes_per_token"], figures["characters_per_token"])
     counts = [f"{figures['documents']:,}", f"{figures['tokens']:,}"]
     return counts + ["-" if ratio is None else f"{ratio:.2f}" for ratio in ratios]
-
-
-def _aligned(rows: list[list[str]]) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for name, *cells in rows:
-        yield "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
 
 
 _COPY = f"{WORK}/locked-tokenizer"

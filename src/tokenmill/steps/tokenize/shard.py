@@ -35,7 +35,7 @@ _STORING_RATE = 200 * MB
 _MOST_WAITING = 100_000
 
 
-class Spec(Struct, frozen=True):
+class TokenizeSpec(Struct, frozen=True):
     """Which documents a task reads, and how they become rows."""
 
     shard: ShardSpec
@@ -60,7 +60,7 @@ def plan(layout: Layout) -> Iterator[Task]:
             shard,
             rule=shard.task.partition("/")[0],
             wildcards=shard.wildcards,
-            spec=Spec(ShardSpec.of(layout, shard, keep=True), specs[shard.register]),
+            spec=TokenizeSpec(ShardSpec.of(layout, shard, keep=True), specs[shard.register]),
             needs={"removals": removal_tasks(layout, [shard])},
             most_threads=1 + int(seconds / max(cost.start_seconds, shard.size / _STORING_RATE)),
             thread_mb=cost.mem_mb,
@@ -70,7 +70,7 @@ def plan(layout: Layout) -> Iterator[Task]:
 
 
 @step(plan, stage="bins", version=4)
-def tokenize(context: TaskContext, spec: Spec) -> ShardResult:
+def tokenize(context: TaskContext, spec: TokenizeSpec) -> ShardResult:
     """Write one shard's bins, statistics and list of bad rows."""
     definition = Definition.load(context.inputs("tokenizer")[0].parent)
     maker = RowMaker(Encoder(definition, context.engine), spec.rows)
