@@ -48,33 +48,25 @@ rule index_benchmarks:
         "{params.job} {threads} {output.record:q}"
 
 
+SCAN = f"{WORK}/select/scans/{{rows}}/{{register}}/{{shard}}"
 task = mill.tasks_of("scan_shard")
 
 
 rule scan_shard:
-    """The hash of each document of a shard, and which of them match a benchmark or a held-out one."""
+    """The hashes of a shard's documents: with `rows`, of all or of those that `takedown` names."""
     input:
         corpus=task.corpus,
         spool=task.each("cut_input", f"{WORK}/spools/{{register}}/{{file}}.spool"),
         index=task.each("index_benchmarks", f"{WORK}/select/benchmarks.npz"),
-        held_out=task.each("hash_held_out", f"{WORK}/select/held_out.arrow"),
         needs=task.needs,
         due=task.trigger,
     output:
-        hashes=(
-            f"{WORK}/select/hashes/{{register}}/{{shard}}.bin" if settings.dedup != "none" else []
-        ),
-        overlaps=(
-            f"{WORK}/select/overlaps/{{register}}/{{shard}}.bin" if settings.decontaminate else []
-        ),
-        copies=(
-            f"{WORK}/select/copies/{{register}}/{{shard}}.bin"
-            if held_out_registers(settings)
-            else []
-        ),
-        record=f"{WORK}/done/scan_shard/{{register}}/{{shard}}.json",
+        hashes=f"{SCAN}.hashes",
+        signatures=f"{SCAN}.signatures" if settings.dedup == "near" else [],
+        overlaps=f"{SCAN}.overlaps" if settings.decontaminate else [],
+        record=f"{WORK}/done/scan_shard/{{rows}}/{{register}}/{{shard}}.json",
     log:
-        f"{WORK}/logs/scan_shard/{{register}}/{{shard}}.log",
+        f"{WORK}/logs/scan_shard/{{rows}}/{{register}}/{{shard}}.log",
     priority: task.priority
     threads: task.threads
     resources:
@@ -90,17 +82,43 @@ task = mill.tasks_of("find_duplicates")
 
 
 rule find_duplicates:
-    """The later copies among the documents of one partition of the hashes."""
+    """In one partition of the hashes, a link from each document to the first with its hash."""
     input:
-        hashes=task.each("scan_shard", f"{WORK}/select/hashes/{{register}}/{{shard}}.bin"),
+        hashes=task.each("scan_shard", f"{SCAN}.hashes"),
         needs=task.needs,
         due=task.trigger,
     output:
-        duplicates=f"{WORK}/select/duplicates/{{partition}}.bin",
+        links=f"{WORK}/select/links/{{partition}}.bin",
         sources=f"{WORK}/select/sources/{{partition}}.json",
         record=f"{WORK}/done/find_duplicates/{{partition}}.json",
     log:
         f"{WORK}/logs/find_duplicates/{{partition}}.log",
+    priority: task.priority
+    threads: task.threads
+    resources:
+        mem_mb=task.mem_mb,
+        runtime=task.runtime,
+    params:
+        job=JOB,
+    shell:
+        "{params.job} {threads} {output.record:q}"
+
+
+task = mill.tasks_of("confirm_duplicates")
+
+
+rule confirm_duplicates:
+    """For `dedup: near`: the links to a document that stays and is alike enough."""
+    input:
+        links=task.each("find_duplicates", f"{WORK}/select/links/{{partition}}.bin"),
+        signatures=task.each("scan_shard", f"{SCAN}.signatures"),
+        needs=task.needs,
+        due=task.trigger,
+    output:
+        confirmed=f"{WORK}/select/confirmed.bin",
+        record=f"{WORK}/done/confirm_duplicates.json",
+    log:
+        f"{WORK}/logs/confirm_duplicates.log",
     priority: task.priority
     threads: task.threads
     resources:
@@ -118,18 +136,11 @@ task = mill.tasks_of("list_removed")
 rule list_removed:
     """One shard's rows that the sample and the bins leave out."""
     input:
-        duplicates=task.each("find_duplicates", f"{WORK}/select/duplicates/{{partition}}.bin"),
+        links=task.each("find_duplicates", f"{WORK}/select/links/{{partition}}.bin"),
         sources=task.each("find_duplicates", f"{WORK}/select/sources/{{partition}}.json"),
-        overlaps=(
-            f"{WORK}/select/overlaps/{{register}}/{{shard}}.bin" if settings.decontaminate else []
-        ),
-        copies=(
-            f"{WORK}/select/copies/{{register}}/{{shard}}.bin"
-            if held_out_registers(settings)
-            else []
-        ),
+        confirmed=task.each("confirm_duplicates", f"{WORK}/select/confirmed.bin"),
+        overlaps=task.each("scan_shard", f"{SCAN}.overlaps") if settings.decontaminate else [],
         index=task.each("index_benchmarks", f"{WORK}/select/benchmarks.npz"),
-        held_out=task.each("hash_held_out", f"{WORK}/select/held_out.arrow"),
         needs=task.needs,
         due=task.trigger,
     output:
@@ -157,7 +168,7 @@ if settings.selects:
             removed=task.each(
                 "list_removed", f"{WORK}/select/removed/{{register}}/{{shard}}.parquet"
             ),
-            overlaps=task.each("scan_shard", f"{WORK}/select/overlaps/{{register}}/{{shard}}.bin"),
+            overlaps=task.each("scan_shard", f"{SCAN}.overlaps") if settings.decontaminate else [],
             index=task.each("index_benchmarks", f"{WORK}/select/benchmarks.npz"),
             needs=task.needs,
             due=task.trigger,

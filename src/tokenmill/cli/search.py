@@ -10,6 +10,8 @@ import typer
 from tokenmill.cli.shared import AsJson, Result, result_folder, visible, write, write_json
 from tokenmill.errors import TokenmillError
 
+_COPIES_SHOWN = 3
+
 
 def find(
     result: Result,
@@ -38,6 +40,11 @@ def find(
             place = "{register} ({split}), {source}, row {row}".format_map(found) + kept
             lines = (visible(line).replace("\n", "\\n") for line in (place, found["excerpt"]))
             write("\n    | ".join(lines) + "\n")
+            for copy in found["copies"][:_COPIES_SHOWN]:
+                line = "removed as {reason}: {register}, {source}, row {row}".format_map(copy)
+                write("    " + visible(line).replace("\n", "\\n") + "\n")
+            if (more := len(found["copies"]) - _COPIES_SHOWN) > 0:
+                write(f"    and {more:,} more, which --json lists\n")
         if count == limit:
             print(f"Stopped at {limit:,}. --limit 0 lists all.", file=sys.stderr)
     if not count:

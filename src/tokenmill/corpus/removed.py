@@ -1,8 +1,8 @@
 """The rows that are left out for matching another row, and the lists that name them.
 
-With `dedup` or `decontaminate`, a pass over the corpus makes those lists ahead of the bins, and
-`RemovedRows` reads them. Copies of held-out documents need no such pass: `HeldOutIndex` knows one
-by its hash.
+If the recipe `selects`, a pass over the corpus makes those lists ahead of the bins, and
+`RemovedRows` reads them. Otherwise only the copies of held-out registers' documents go. They need
+no such pass, since `HeldOutIndex` knows one by its hash.
 """
 
 from collections import Counter
@@ -33,9 +33,11 @@ SCHEMA = pa.schema(
         "match_register": pa.string(),
         "match_source": pa.string(),
         "match_row": pa.int64(),
+        "similarity": pa.float32(),
     }
 )
-DUPLICATE, CONTAMINATED = "duplicate", "contaminated"
+REASONS = ("duplicate", "near_duplicate", "contaminated", "taken_down")
+DUPLICATE, NEAR_DUPLICATE, CONTAMINATED, TAKEN_DOWN = REASONS
 DIGEST = np.dtype("S16")
 
 
@@ -56,12 +58,6 @@ def append_rows(table: TableWriter, columns: Sequence[pa.Array]) -> None:
     table.write(Ragged.from_arrow(register), *others)
 
 
-def match_columns(names: Sequence[Sequence[str]], numbers: Array, rows: Array) -> list[pa.Array]:
-    """Return a list's three `match_` columns. `numbers` pick (register, source) from `names`."""
-    columns = (Ragged.from_texts(column).to_strings() for column in zip(*names, strict=True))
-    return [*(column.take(to_arrow(numbers)) for column in columns), to_arrow(rows)]
-
-
 class HeldOutIndex:
     """The sorted digests of all validation and evaluation documents, with the position of each.
 
@@ -77,7 +73,10 @@ class HeldOutIndex:
     def save(
         self, hashes: Array, names: Sequence[Sequence[str]], numbers: Array, rows: Array
     ) -> None:
-        """Write the index. Of equal documents the first is kept. See `match_columns`."""
+        """Write the index. Of equal documents the first is kept.
+
+        `numbers` pick each document's register and source from `names`.
+        """
         hashes, firsts = np.unique(hashes, return_index=True)
         buffers = [None, pa.py_buffer(hashes.view(np.uint8))]
         columns = {"digest": pa.Array.from_buffers(pa.binary(16), len(hashes), buffers)}
@@ -97,9 +96,10 @@ class HeldOutIndex:
         return copies, entries[copies]
 
     def positions(self, entries: Array) -> list[pa.Array]:
-        """Return the three `match_` columns of a list for these entries."""
+        """Return the last four columns of a list, for copies of these entries."""
         _, registers, sources, rows = self._batch.take(to_arrow(entries)).columns
-        return [registers.dictionary_decode(), sources.dictionary_decode(), rows]
+        similarity = to_arrow(np.ones(len(entries), np.float32))
+        return [registers.dictionary_decode(), sources.dictionary_decode(), rows, similarity]
 
     @cached_property
     def _batch(self) -> pa.RecordBatch:
@@ -111,7 +111,7 @@ class _SourceRows(NamedTuple):
 
     source: str
     rows: Array
-    is_duplicate: Array
+    reasons: Array
 
 
 class RemovedRows:
@@ -132,13 +132,11 @@ class RemovedRows:
             if group.source == source:
                 start, stop = np.searchsorted(group.rows, [rows[0], rows[-1] + 1])
                 listed |= np.isin(rows, group.rows[start:stop])
-                duplicates = int(np.count_nonzero(group.is_duplicate[start:stop]))
-                reasons[DUPLICATE] += duplicates
-                reasons[CONTAMINATED] += int(stop - start) - duplicates
+                reasons.update(group.reasons[start:stop].tolist())
                 if stop < len(group.rows):
                     break
             self._group = next(self._groups, None)
-        return rows[listed], +reasons
+        return rows[listed], reasons
 
 
 def _read_list(path: Path, register: str) -> Iterator[_SourceRows]:
@@ -147,8 +145,8 @@ def _read_list(path: Path, register: str) -> Iterator[_SourceRows]:
         for table in file.iter_batches(columns=[*names, "row"], use_threads=False):
             registers, sources, reasons = (table.column(name) for name in names)
             changes = np.diff(to_numpy(registers.indices)) | np.diff(to_numpy(sources.indices))
-            is_duplicate = np.array([name == DUPLICATE for name in reasons.dictionary.to_pylist()])
-            rows, flags = to_numpy(table.column("row")), is_duplicate[to_numpy(reasons.indices)]
+            rows = to_numpy(table.column("row"))
+            why = np.array(reasons.dictionary.to_pylist(), object)[to_numpy(reasons.indices)]
             for start, stop in pairwise([0, *(np.flatnonzero(changes) + 1).tolist(), len(rows)]):
                 if registers[start].as_py() == register:
-                    yield _SourceRows(sources[start].as_py(), rows[start:stop], flags[start:stop])
+                    yield _SourceRows(sources[start].as_py(), rows[start:stop], why[start:stop])

@@ -2,18 +2,21 @@
 
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from tokenmill.corpus.removed import DUPLICATE, NEAR_DUPLICATE, REMOVED, SCHEMA
 from tokenmill.errors import TokenmillError
 from tokenmill.results.manifest import Manifest
 from tokenmill.settings import Settings
-from tokenmill.storage.ragged import Ragged
+from tokenmill.storage.ragged import Array, Ragged
 from tokenmill.tokenizer import fim
 from tokenmill.tokenizer.arrays import utf8, without
 from tokenmill.tokenizer.definition import Definition
@@ -33,7 +36,7 @@ class Search:
         self._encoder = Encoder(Definition.load(root / "tokenizer"))
 
     def find(self, wanted: str | int) -> Iterator[dict[str, Any]]:
-        """Yield the place, the kept columns and an excerpt of each document that matches."""
+        """Yield the place, kept columns, excerpt and removed copies of each matching document."""
         if isinstance(wanted, int):
             check_range(np.array([wanted]), self._encoder.definition.vocab_size)
         else:
@@ -54,7 +57,27 @@ class Search:
                     found = {name: table[name][index].as_py() for name in columns}
                     source, row = found.pop("source"), found.pop("row")
                     place = {"register": register, "split": split, "source": source, "row": row}
-                    yield place | {"kept": found, "excerpt": excerpt}
+                    copies = self._copies(register, source, row)
+                    yield place | {"kept": found, "excerpt": excerpt, "copies": copies}
+
+    def _copies(self, register: str, source: str, row: int) -> list[dict[str, Any]]:
+        """Return the rows that were removed as copies of this one."""
+        if REMOVED not in self._manifest.artefacts:
+            return []
+        table, rows = self._removed
+        entries = table[slice(*np.searchsorted(rows, [row, row + 1]).tolist())]
+        entries = entries.filter(
+            (pc.field("match_register") == register) & (pc.field("match_source") == source)
+        )
+        return list(entries.select(["register", "source", "row", "reason"]).to_pylist())
+
+    @cached_property
+    def _removed(self) -> tuple[pa.Table, Array]:
+        """The list's copies in the order of their `match_row`, and that column."""
+        is_copy = pc.field("reason").isin([DUPLICATE, NEAR_DUPLICATE])
+        groups = [group.filter(is_copy) for group in _row_groups(self._root / REMOVED)]
+        table = pa.concat_tables(groups or [SCHEMA.empty_table()]).sort_by("match_row")
+        return table, table["match_row"].to_numpy()
 
     def _pattern(self, phrase: str) -> re.Pattern[bytes]:
         """Match the phrase as typed, and as a lossy tokenizer would give it back."""

@@ -26,6 +26,8 @@ UNSPACED_SCRIPTS = {
     "half-width kana": (0xFF66, 0xFF9F),
     "rare Han": (0x20000, 0x3FFFF),
 }
+# For `dedup: near`. Texts that agree in all values of a band are compared by all of their values.
+SHINGLE_WORDS, BANDS, BAND_VALUES, SIGNATURE_VALUES = 5, 14, 8, 256
 
 
 class Decontamination(Struct, frozen=True, kw_only=True):

@@ -18,7 +18,7 @@ from tokenmill.results.deep import mismatches
 from tokenmill.results.find import Search
 from tokenmill.results.manifest import Manifest
 from tokenmill.settings import settings_from
-from tokenmill.steps.select import duplicates, lists, runs, words
+from tokenmill.steps.select import duplicates, runs, scan, words
 
 WORDS = ["ab", "Straße", "ΟΔΟΣ", "x1", "नेपाल", "é", "中", "文", "の", "ไ", "zu", "7"]
 SETTINGS = {
@@ -136,9 +136,9 @@ def listed(folder):
 @pytest.mark.parametrize(("seed", "shard_size"), [(0, "1 MB"), (1, 1500), (2, 4000), (3, 1500)])
 def test_the_removed_rows_are_the_twins(tmp_path, monkeypatch, seed, shard_size):
     for module, name, size in [
-        (runs, "RUN", 37),
+        (runs, "RUN_BYTES", 1100),
         (duplicates, "SLICE", 50),
-        (lists, "_WINDOW", 29),
+        (scan, "WINDOW", 29),
     ]:
         monkeypatch.setattr(module, name, size)
     write(tmp_path, made := corpus(seed))

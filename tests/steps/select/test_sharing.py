@@ -1,7 +1,5 @@
 """A result's folder holds no evaluation text, and no text of a row that was left out."""
 
-import html
-import json
 import re
 
 import pyarrow.parquet as pq
@@ -9,6 +7,7 @@ import pytest
 from tokenizers import Tokenizer
 
 from support import in_process, mill
+from support.readings import readings
 
 TEMPLATE = """{% for m in messages %}{% if 'refuse' in m.content %}\
 {{ raise_exception('Cannot write ' ~ m.content) }}{% elif m.role == 'assistant' %}<|assistant|>\
@@ -45,18 +44,6 @@ def planted(name):
 def talk(question, answer="So it is.", role="user"):
     turns = [(role, question), ("assistant", answer)]
     return {"messages": [{"role": role, "content": content} for role, content in turns]}
-
-
-def readings(path, decode):
-    """A file's text, in every way in which a file of a result spells text."""
-    if path.suffix == ".parquet":
-        for row in pq.read_table(path).to_pylist():
-            yield decode(row.pop("input_ids", []))
-            yield json.dumps(row)
-    else:
-        text = path.read_bytes().decode(errors="ignore")
-        # The report gives each token a tag of its own. Its scripts' data is plain JSON.
-        yield from (text, html.unescape(re.sub(r"<[^>]*>", "", text)))
 
 
 @pytest.mark.parametrize(

@@ -121,6 +121,11 @@ def index_mb(layout: Layout) -> int:
     return min(8 * sum(map(layout.size, against)), 40 * MOST_WORDS) // MB
 
 
+def index_tasks(layout: Layout) -> list[str]:
+    """Return the task that writes the index, if there is one."""
+    return ["index_benchmarks"] if layout.settings.decontaminate else []
+
+
 def plan(layout: Layout) -> Iterator[Task]:
     """Plan one task, if the recipe has `decontaminate`."""
     if settings := layout.settings.decontaminate:

@@ -10,6 +10,7 @@ from tokenmill.corpus.documents import DocumentStream
 from tokenmill.corpus.removed import DIGEST, HeldOutIndex, digests
 from tokenmill.corpus.source import Selection, Source, held_out_registers
 from tokenmill.layout import Layout
+from tokenmill.settings import Settings
 from tokenmill.settings.types import MB
 from tokenmill.tasks import Task, TaskContext, step
 
@@ -45,9 +46,15 @@ def read_registers(
             yield numbers[selection.register, source], batch
 
 
+def lists_copies(settings: Settings) -> bool:
+    """Tell whether the bins' tasks drop held-out copies, as no pass ahead of them finds those."""
+    return not settings.selects and bool(held_out_registers(settings))
+
+
 def plan(layout: Layout) -> Iterator[Task]:
-    """Plan one task, if the recipe has both training and held-out registers."""
-    if names := held_out_registers(layout.settings):
+    """Plan one task, if the bins' own tasks drop the copies of held-out documents."""
+    if lists_copies(layout.settings):
+        names = held_out_registers(layout.settings)
         registers, sources = registers_and_sources(layout, names)
         size = sum(map(layout.size, names))
         yield Task(

@@ -6,123 +6,122 @@ those, the shard is not encoded again.
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from msgspec import Struct
 
 from tokenmill.corpus import removed
-from tokenmill.corpus.source import held_out_registers
 from tokenmill.layout import Layout
-from tokenmill.settings import Settings
 from tokenmill.steps.select import runs
-from tokenmill.steps.select.benchmarks import Index, Indexed, index_mb
-from tokenmill.steps.select.duplicates import partitions
-from tokenmill.steps.select.scan import index_tasks, scan_task, scanned_shards
-from tokenmill.steps.shard_inputs import removal_tasks
+from tokenmill.steps.select.benchmarks import Index, Indexed, index_mb, index_tasks
+from tokenmill.steps.select.duplicates import partition_tasks
+from tokenmill.steps.select.held_out import lists_copies
+from tokenmill.steps.select.scan import Scanned, scans
+from tokenmill.steps.shard_inputs import loses_rows, removal_tasks
 from tokenmill.storage.files import write_json
-from tokenmill.storage.ragged import Array, Ragged, to_arrow, to_numpy
-from tokenmill.storage.tables import repeated, write_table
+from tokenmill.storage.ragged import Array, Ragged, to_arrow
+from tokenmill.storage.tables import write_table
 from tokenmill.tasks import Task, TaskContext, step
 
-_WINDOW = 1 << 18  # documents at a time
 _PASSAGES_KEPT, _PASSAGES_SHOWN = 20, 3
 
 
-class Spec(Struct, frozen=True):
-    """The shard whose removed rows a task lists."""
-
-    register: str
-    sources: list[str]
-    number: int  # among the scanned shards
-
-
 def plan(layout: Layout) -> Iterator[Task]:
-    """Plan a task for each shard that was scanned."""
-    compared = [f"find_duplicates/{partition}" for partition in partitions(layout)]
-    for number, shard in enumerate(scanned_shards(layout)):
-        yield Task(
-            wildcards={"register": shard.register, "shard": shard.name},
-            spec=Spec(shard.register, [source.name for source in shard.sources], number),
-            needs={"documents": [scan_task(shard)], "duplicates": compared, **index_tasks(layout)},
-            mem_mb=500 + index_mb(layout),
-            seconds=0.05,
-        )
+    """Plan a task for each shard that can lose rows. Its spec is the number of its first source."""
+    partitions = partition_tasks(layout)
+    # With `dedup: near` a partition gives only the names, which every one of them has.
+    compared = [*partitions[:1], "confirm_duplicates"]
+    for scan in scans(layout):
+        if not scan.named and loses_rows(layout.settings, scan.shard):
+            yield Task(
+                wildcards={"register": scan.shard.register, "shard": scan.shard.name},
+                spec=scan.first_source,
+                needs={
+                    "scans": [scan.task],
+                    "duplicates": compared if layout.settings.dedup == "near" else partitions,
+                    "benchmarks": index_tasks(layout),
+                },
+                mem_mb=500 + index_mb(layout),
+                seconds=0.05,
+            )
 
 
-@step(plan, stage="select", version=2)
-def list_removed(context: TaskContext, spec: Spec) -> None:
-    """Merge a shard's duplicates, held-out copies and contaminated rows into one sorted list."""
-    sources = Ragged.from_texts(spec.sources).to_strings()
+@step(plan, stage="select", version=3)
+def list_removed(context: TaskContext, spec: int) -> None:
+    """Merge a shard's copies and contaminated rows into one sorted list."""
+    (scanned,), first = context.results("scans", Scanned), runs.place(0, spec)
+    paths = context.inputs("confirmed") or context.inputs("links")
+    names = msgspec.json.decode(context.inputs("sources")[0].read_bytes())
+    benchmarks = [name for each in context.results("benchmarks", Indexed) for name in each.sources]
+    registers, sources = (
+        Ragged.from_texts(column).to_strings() for column in zip(*names, *benchmarks, strict=True)
+    )
+    reasons = Ragged.from_texts(removed.REASONS).to_strings()
     with write_table(context.output("removed"), removed.SCHEMA) as table:
-        for start in range(0, context.results("documents", int)[0], _WINDOW):
-            parts = []
-            for entries, reason, matches in _found_in_window(context, spec.number, start):
-                registers, reasons = (
-                    repeated(text, len(entries)).to_strings() for text in (spec.register, reason)
-                )
-                places, numbers, rows = (to_arrow(entries[f]) for f in ("place", "source", "row"))
-                parts.append([places, registers, sources.take(numbers), rows, reasons, *matches])
-            if parts:
-                places, *columns = map(pa.concat_arrays, zip(*parts, strict=True))
-                order = to_arrow(np.argsort(to_numpy(places) % np.uint64(1 << runs.PLACE_BITS)))
-                removed.append_rows(table, [column.take(order) for column in columns])
+        for start, stop in pairwise(scanned.windows):
+            bases = (runs.place(rank) + first for rank in runs.RANKS[1:])
+            parts = [runs.gather(paths, runs.LINK, base + start, base + stop) for base in bases]
+            overlaps = runs.gather(context.inputs("overlaps"), runs.CONTAMINATED, start, stop)
+            if len(overlaps):
+                numbers, rows, _ = Index.load(context).locate(overlaps["start"])
+                match = runs.place(runs.EVALUATION, len(names) + numbers, rows)
+                parts.append(runs.entries(runs.LINK, first + overlaps["place"], match, 0, np.nan))
+            links = np.concatenate(parts)
+            links = links[np.argsort(links["place"] % runs.place(1))]
+            own, match = (
+                [registers.take(to_arrow(numbers)), sources.take(to_arrow(numbers)), to_arrow(rows)]
+                for _, numbers, rows in map(runs.unpacked, (links["place"], links["match"]))
+            )
+            why = reasons.take(to_arrow(_reasons(links)))
+            removed.append_rows(table, [*own, why, *match, _without_nan(links["similarity"])])
 
 
-def _found_in_window(
-    context: TaskContext, shard: int, start: int
-) -> Iterator[tuple[Array, str, list[pa.Array]]]:
-    """Yield the entries of each kind from document `start` on, with their reason and matches."""
-    first = (shard << runs.PLACE_BITS) + start
-    if len(found := _window(context.inputs("duplicates"), runs.DUPLICATE, first)):
-        names = msgspec.json.decode(context.inputs("sources")[0].read_bytes())
-        matches = removed.match_columns(names, found["match_source"], found["match_row"])
-        yield found, removed.DUPLICATE, matches
-    if len(found := _window(context.inputs("copies"), runs.HELD_OUT_COPY, start)):
-        held_out = removed.HeldOutIndex(context.inputs("held_out")[0])
-        yield found, removed.DUPLICATE, held_out.positions(found["entry"])
-    if len(found := _window(context.inputs("overlaps"), runs.CONTAMINATED, start)):
-        numbers, rows, _ = Index.load(context).locate(found["start"])
-        names = context.results("benchmarks", Indexed)[0].sources
-        yield found, removed.CONTAMINATED, removed.match_columns(names, numbers, rows)
+def _reasons(links: Array) -> Array:
+    """Return for each link an index into `REASONS`."""
+    cases = {
+        removed.CONTAMINATED: np.isnan(links["similarity"]),
+        removed.TAKEN_DOWN: links["match"] >> runs.RANK_SHIFT == runs.NAMED,
+        removed.NEAR_DUPLICATE: links["band"] != runs.EXACT,
+    }
+    indices = list(map(removed.REASONS.index, cases))
+    return np.select(list(cases.values()), indices, removed.REASONS.index(removed.DUPLICATE))
 
 
-def _window(paths: list[Path], kind: np.dtype[Any], start: int) -> Array:
-    found = (part for path in paths for part in runs.read_range(path, kind, start, start + _WINDOW))
-    return np.concatenate([np.empty(0, kind), *found])
+def _without_nan(values: Array) -> pa.Array:
+    """Make NaN null, since SQL takes NaN for the greatest number."""
+    valid = pa.py_buffer(np.packbits(~np.isnan(values), bitorder="little"))
+    return pa.Array.from_buffers(pa.float32(), len(values), [valid, to_arrow(values).buffers()[1]])
 
 
 def plan_whole(layout: Layout) -> Iterator[Task]:
-    """Plan one task, if the recipe has `dedup` or `decontaminate`."""
+    """Plan one task, if the recipe has a pass ahead of the bins."""
     settings = layout.settings
     if settings.selects:
-        shards = [shard for shard in layout.all_shards if shard.has_bins]
         yield Task(
             spec=settings.decontaminate.words if settings.decontaminate else 0,
             needs={
-                "lists": removal_tasks(layout, shards),
-                "scans": list(map(scan_task, shards)) if settings.decontaminate else [],
-                "benchmarks": index_tasks(layout)["benchmarks"],
+                "lists": removal_tasks(layout, layout.all_shards),
+                "scans": [s.task for s in scans(layout) if s.named or settings.decontaminate],
+                "benchmarks": index_tasks(layout),
             },
             mem_mb=500 + index_mb(layout),
         )
 
 
-@step(plan_whole, stage="select", version=2)
+@step(plan_whole, stage="select", version=3)
 def write_removed(context: TaskContext, spec: int) -> None:
-    """Join the shards' lists, and report on the benchmarks. `spec` is `decontaminate.words`."""
+    """Join the shards' lists, and report on what matched. `spec` is `decontaminate.words`."""
     _join_lists(context.inputs("removed"), context.output("list"))
     for indexed in context.results("benchmarks", Indexed):
         _report_passages(context, indexed, spec)
-
-
-def lists_copies(settings: Settings) -> bool:
-    """With `dedup` or `decontaminate`, the pass ahead of the bins has found those copies."""
-    return not settings.selects and bool(held_out_registers(settings))
+    named = [each.named for each in context.results("scans", Scanned) if each.named]
+    for field, (listed, _) in named[0].items() if named else ():
+        found = {value for each in named for value in each[field][1]}
+        context.messages.append(f"takedown.{field}: {len(found):,} of {listed:,} values name a row")
 
 
 def plan_copies(layout: Layout) -> Iterator[Task]:
@@ -132,7 +131,7 @@ def plan_copies(layout: Layout) -> Iterator[Task]:
         yield Task(needs={"shards": shards}, seconds=0.1)
 
 
-@step(plan_copies, stage="bins", version=1)
+@step(plan_copies, stage="bins", version=2)
 def list_copies(context: TaskContext, spec: None) -> None:
     """Join the lists that the bins' tasks wrote."""
     _join_lists(context.inputs("copies"), context.output("list"))
@@ -152,7 +151,7 @@ def _report_passages(context: TaskContext, indexed: Indexed, words: int) -> None
     """
     counts: Counter[tuple[int, int]] = Counter()
     for path in context.inputs("overlaps"):
-        for entries in runs.read_range(path, runs.CONTAMINATED, 0, 1 << runs.PLACE_BITS):
+        for entries in runs.read_range(path, runs.CONTAMINATED, 0, runs.place(1)):
             counts.update(entries[["start", "length"]].tolist())
     if indexed.short_rows or indexed.ignored_rows:
         context.messages.append(

@@ -38,9 +38,6 @@ def words_of(batch: DocumentBatch, *, beyond_messages: bool) -> HashedWords:
     spells a line end as a backslash and an `n`. With `beyond_messages`, all else that a template
     may write of a conversation counts too, such as its tools.
     """
-    from tokenmill.tokenizer.kernels.ngrams import hash_words
-    from tokenmill.tokenizer.training.count import to_nfc
-
     texts, documents = _joined_messages(batch), np.arange(len(batch.rows))
     if beyond_messages and batch.turns is not None:
         others = Ragged.from_bytes(list(map(_beyond_messages, batch.conversations)))
@@ -48,14 +45,22 @@ def words_of(batch: DocumentBatch, *, beyond_messages: bool) -> HashedWords:
     levels = [(texts, documents)]
     while len(levels) <= ESCAPE_LEVELS and levels[-1][0].rows:
         levels.append(_unescaped(*levels[-1]))
-    texts = to_nfc(Ragged.concatenate([texts for texts, _ in levels if texts.rows]))
+    texts = Ragged.concatenate([texts for texts, _ in levels if texts.rows])
+    return split_words(texts, np.concatenate([documents for _, documents in levels]))
+
+
+def split_words(texts: Ragged, documents: Array) -> HashedWords:
+    """Split the texts of these documents into words, after NFC."""
+    from tokenmill.tokenizer.kernels.ngrams import hash_words
+    from tokenmill.tokenizer.training.count import to_nfc
+
+    texts = to_nfc(texts)
     # A word and what follows it take two bytes, but for the last of a text.
     room = len(texts.values) // 2 + len(texts.offsets)
     hashes, spans = np.empty(room, np.int64), np.empty((room, 2), np.int32)
     ends = np.zeros(len(texts.offsets), np.int64)
     values, offsets = map(_read_only, texts)
     hash_words(values, offsets, _folding(), hashes, spans, ends)
-    documents = np.concatenate([documents for _, documents in levels])
     return HashedWords(texts, documents, hashes[: ends[-1]], spans[: ends[-1]], ends)
 
 
