@@ -57,18 +57,18 @@ class _EarlierDocuments:
     """The linked documents so far, numbered in order. Their signatures are in a scratch file."""
 
     def __init__(self, scratch: IO[bytes], most: int) -> None:
-        from tokenmill.tokenizer.kernels.minhash import ABSENT, Buckets, SignatureFile
+        from tokenmill.tokenizer.kernels.minhash import Buckets, SignatureFile
 
         self._scratch, self._count, self._members = scratch, 0, 0
         # Empty arrays take memory only as far as they are filled.
         self._places, heads = np.empty((2, most), np.int64)
         self._buckets = Buckets(np.empty(most, bool), heads, np.empty((0, 2), np.int64))
         cache = np.empty((CACHED, SIGNATURE_VALUES), np.uint8)
-        self._file = SignatureFile(scratch.fileno(), cache, np.full(CACHED, ABSENT))
+        self._file = SignatureFile(scratch.fileno(), cache, np.full(CACHED, most))
 
     def add(self, rank: int, links: Array, starts: Array, signatures: Array) -> Array:
         """Take what `_linked` yields, and return a link for each of those documents that goes."""
-        from tokenmill.tokenizer.kernels.minhash import ABSENT, settle
+        from tokenmill.tokenizer.kernels.minhash import settle
 
         self._scratch.write(signatures.data)
         self._scratch.flush()
@@ -79,13 +79,13 @@ class _EarlierDocuments:
         numbers = [np.searchsorted(places, links[field]) for field in ("place", "match")]
         first_of_rank = np.searchsorted(places, list(map(runs.place, runs.RANKS))).tolist()
         # An evaluation row is only ever taken down, and training rows meet only in their scope.
-        ceiling = {runs.NAMED: 0, runs.EVALUATION: first_of_rank[runs.VALIDATION]}
-        bounds = ceiling.get(rank, new.stop), first_of_rank[rank] if rank == runs.TRAIN else 0
+        ceiling = {runs.NAMED: 0, runs.EVALUATION: first_of_rank[1]}.get(rank, new.stop)
+        floor = first_of_rank[rank] if rank == runs.TRAIN else 0
         table = np.column_stack([*numbers, links["band"]])
         found = np.empty((len(signatures), 2), np.int64)
         state = self._buckets, self._members, self._file, _pread
-        self._members = settle(table, starts, signatures, *bounds, *state, found)
-        gone = found[:, 1] != ABSENT
+        self._members = settle(table, starts, signatures, ceiling, floor, *state, found)
+        gone = ~self._buckets.stays[new]
         matches, agreeing = found[gone].T
         bands = np.where(agreeing, 0, runs.EXACT)
         similarity = np.where(agreeing, agreeing / SIGNATURE_VALUES, 1)

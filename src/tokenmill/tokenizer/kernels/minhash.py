@@ -55,11 +55,11 @@ def sign(
                 second = min(_permuted(c, factor), _permuted(d, factor))
                 least[index] = min(least[index], first, second)
         for index in range(SIGNATURE_VALUES):
-            signatures[text, index] = _mixed(np.int64(least[index])) & 0xFF
+            signatures[text, index] = _mixed(int(least[index])) & 0xFF
         for band in range(BANDS):
             key = 0
             for index in range(band * BAND_VALUES, (band + 1) * BAND_VALUES):
-                key = _mixed(key + np.int64(least[index]))
+                key = _mixed(key + int(least[index]))
             keys[text, band] = key
 
 
