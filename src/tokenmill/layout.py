@@ -68,6 +68,7 @@ class Layout:
     settings_files: list[str] = field(default_factory=list)  # that they were read from
     imported: dict[str | None, Imported] = field(default_factory=dict)  # as `settings.tokenizers`
     lists: dict[str, list[Source]] = field(default_factory=dict)  # that `where` names, by register
+    takedown: list[Source] = field(default_factory=list)  # the files that this key names
     # For the manifest: the libraries that shape bytes, and the files that settings name.
     libraries: dict[str, str] = field(default_factory=dict)
     file_hashes: dict[str, dict[str, str]] = field(default_factory=dict)

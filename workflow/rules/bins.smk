@@ -100,6 +100,9 @@ rule tokenize_evaluation:
         corpus=task.corpus,
         tokenizer=ancient(tokenizer_files(None)),
         spool=ancient(task.each("cut_input", f"{WORK}/spools/{{register}}/{{file}}.spool")),
+        removed=ancient(
+            task.each("list_removed", f"{WORK}/select/removed/{{register}}/{{shard}}.parquet")
+        ),
         needs=task.needs,
         due=task.trigger,
     output:

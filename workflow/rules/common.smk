@@ -7,13 +7,12 @@
 #   record=...            what the job read and wrote, by hash
 #
 # The job finds its paths under the same names, in the plan that the run saves from these rules.
-from tokenmill.corpus.source import held_out_registers
 from tokenmill.layout import tokenizer_folder
 from tokenmill.runner.workflow import JOB
 from tokenmill.steps.export import SUFFIXES
 from tokenmill.steps.import_tokenizer import import_rules
 from tokenmill.steps.pack.plan import drops_conversations
-from tokenmill.steps.select.lists import lists_copies
+from tokenmill.steps.select.held_out import lists_copies
 from tokenmill.steps.train.plan import training_rules
 
 settings = mill.settings

@@ -7,6 +7,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from itertools import chain, pairwise, repeat
 from pathlib import Path
@@ -54,6 +55,13 @@ def text_hashes(batch: DocumentBatch, seed: int) -> Array:
     if batch.turns is not None:
         views = [memoryview(b"\n".join(views[a:b])) for a, b in pairwise(batch.turns.tolist())]
     return np.fromiter(map(xxh3_64_intdigest, views, repeat(seed)), np.uint64, len(views))
+
+
+def value_hashes(values: pa.Array, seed: int, otherwise: Array) -> Array:
+    """Hash the values of a kept field. Where one is missing or empty, take it from `otherwise`."""
+    pairs = zip(values.to_pylist(), otherwise.tolist(), strict=True)
+    hashes = [xxh3_64_intdigest(value.encode(), seed) if value else other for value, other in pairs]
+    return np.array(hashes, np.uint64)
 
 
 def is_held_out(hashes: Array, validation: float) -> Array:
@@ -271,7 +279,11 @@ def _select(
             staying, fates[DUPLICATE] = staying.select(~np.isin(staying.rows, rows)), count
     found = text_hashes(staying, selection.seed)
     is_train = selection.use == "train"
-    held_out = is_held_out(found, selection.validation) if is_train else np.ones(len(found), bool)
+    sides = found
+    if selection.holdout_by:
+        sides = value_hashes(staying.kept[selection.holdout_by], selection.seed, found)
+        staying = replace(staying, kept={field: staying.kept[field] for field in selection.keep})
+    held_out = is_held_out(sides, selection.validation) if is_train else np.ones(len(found), bool)
     fates["evaluation" if selection.use == "evaluation" else "written"] = len(found)
     filled = {field for field, kept in batch.kept.items() if kept.null_count < len(kept)}
     account = _Account(source, fates, batch.rejected, filled, found, batch.size, copies)

@@ -148,14 +148,17 @@ class Selection(Struct, frozen=True):
     validation: float = 0
     seed: int = 0
     quality: tuple[Condition, ...] = ()
+    holdout_by: str | None = None
+    keep: tuple[str, ...] = ()  # `options.keep` has `holdout_by` besides
 
     @classmethod
     def of(cls, name: str, settings: Settings, keep: tuple[str, ...] = ()) -> "Selection":
         """Take them from a recipe. The documents will come with the fields under `keep`."""
         register = settings.registers[name]
-        options = ReadOptions.of(register, settings, keep)
+        by = register.holdout_by
+        options = ReadOptions.of(register, settings, (*keep, by) if by and by not in keep else keep)
         selection = cls(name, options, register.use, settings.validation, settings.seed)
-        return replace(selection, quality=_quality_tests(register))
+        return replace(selection, quality=_quality_tests(register), holdout_by=by, keep=keep)
 
 
 def held_out_registers(settings: Settings) -> list[str]:

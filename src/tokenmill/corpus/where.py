@@ -104,12 +104,16 @@ def _as_date(value: object) -> str | None:
 
 
 def _listed_in(path: str) -> Test:
-    try:
-        listed = _lines(path, stamp(Path(path).expanduser().stat()))
-    except OSError as error:
-        raise TokenmillError(f"{path}: cannot be read for `not_in` ({error.strerror}).") from None
-
+    listed = listed_values(path)
     return lambda value: (as_text(value) or "").strip() in listed
+
+
+def listed_values(path: str) -> frozenset[str]:
+    """Return the values in a file that `not_in` or `takedown` names."""
+    try:
+        return _lines(path, stamp(Path(path).expanduser().stat()))
+    except OSError as error:
+        raise TokenmillError(f"{path}: this list cannot be read ({error.strerror}).") from None
 
 
 @lru_cache(8)
@@ -120,9 +124,7 @@ def _lines(path: str, _stamp: str) -> frozenset[str]:
             # Lists that were joined with `cat` have byte-order marks inside.
             return frozenset(filter(None, (line.lstrip("\ufeff").strip() for line in file)))
     except UnicodeDecodeError:
-        raise TokenmillError(
-            f"{path}: not UTF-8 text, as `not_in` needs. Save it as UTF-8."
-        ) from None
+        raise TokenmillError(f"{path}: this list is not UTF-8 text. Save it as UTF-8.") from None
 
 
 # For each test, what makes a matcher of single values from the operands in the settings.

@@ -118,7 +118,12 @@ def _selection_rules(settings: Settings) -> Iterator[list[str]]:
         if register.fim:
             yield [f"registers.{name}.fim", str(register.fim)]
     if settings.dedup != "none":
-        yield ["dedup", settings.dedup]
+        within = f", within each {settings.dedup_within}" if settings.dedup_within else ""
+        yield ["dedup", settings.dedup + within]
+    if settings.takedown:
+        yield ["takedown", f"by {listing(settings.takedown)}"]
+    for name, field in settings.holdout_by.items():
+        yield [f"registers.{name}.holdout_by", field]
     if settings.decontaminate:
         yield ["decontaminate", json.dumps(msgspec.to_builtins(settings.decontaminate))]
 

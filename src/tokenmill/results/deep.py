@@ -70,12 +70,18 @@ def _find_input_paths(root: Path) -> Path:
     raise TokenmillError(f"{root} has no {SETTINGS} to name the inputs. Add --settings FILE.")
 
 
-def _read_registers(file: Path) -> dict[str, Register]:
-    """Return the registers of a run's plan or of a settings file."""
+class _Paths(msgspec.Struct):
+    """The settings that hold the paths of inputs."""
+
+    registers: dict[str, Register]
+    takedown: dict[str, str] = {}
+
+
+def _read_paths(file: Path) -> _Paths:
+    """Return those keys of a run's plan or of a settings file."""
     if file.name == Path(PLAN).name:
         try:
-            given = json.loads(file.read_bytes())["settings"]["registers"]
-            return msgspec.convert(given, dict[str, Register])
+            return msgspec.convert(json.loads(file.read_bytes())["settings"], _Paths)
         except (ValueError, LookupError, TypeError):
             raise TokenmillError(f"{file} is damaged. Delete it, or add --settings FILE.") from None
     if PLACEHOLDER in str(given := load_yaml(file)):
@@ -83,23 +89,25 @@ def _read_registers(file: Path) -> dict[str, Register]:
             f"{file}: it does not name the inputs outside the working directory.\n"
             "Fill in the paths in a copy, and add --settings COPY."
         )
-    registers = given.get("registers") if isinstance(given, dict) else None
-    return parse(registers, dict[str, Register], "registers")
+    keys = given if isinstance(given, dict) else {}
+    return parse({key: keys.get(key) for key in _Paths.__struct_fields__}, _Paths)
 
 
 def _with_paths(manifest: Manifest, origin: Path) -> Settings:
     """Return the manifest's settings, with the keys that it lacks because they hold paths."""
-    located, registers = _read_registers(origin), {}
+    located, registers = _read_paths(origin), {}
     try:
         settings = msgspec.convert(manifest.settings, Settings)
     except msgspec.ValidationError as error:
         raise TokenmillError(f"The manifest's settings are damaged ({error}).") from None
     for name, register in settings.registers.items():
-        if (now := located.get(name)) is None:
+        if (now := located.registers.get(name)) is None:
             raise TokenmillError(f"{origin}: there is no register {name} in this file.")
         where = checked_where(now.where, f"registers.{name}.where")
         registers[name] = replace(register, files=now.files, exclude=now.exclude, where=where)
-    return replace(settings, registers=registers)
+    if located.takedown.keys() != settings.takedown.keys():
+        raise TokenmillError(f"{origin}: its `takedown` has other fields than the result's.")
+    return replace(settings, registers=registers, takedown=located.takedown)
 
 
 def _inputs(register: str, sources: list[Source], recorded: dict[str, Input]) -> Iterator[str]:

@@ -32,7 +32,9 @@ class RowCounts(Struct):
     rejected: int = 0
     filtered: int = 0
     duplicate: int = 0
+    near_duplicate: int = 0
     contaminated: int = 0
+    taken_down: int = 0
     unlearned: int = 0  # conversations with nothing to learn
     evaluation: int = 0  # rows of a register that gets no bins
 

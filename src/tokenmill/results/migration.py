@@ -8,11 +8,17 @@ Json = dict[str, Any]
 VERSION = "0.2.0 or earlier"
 
 # Format 1 leaves these keys out while they have the defaults of its time, which are these.
-_TOP: Json = {"keep": [], "dedup": "none", "decontaminate": None}
+_TOP: Json = {
+    **dict.fromkeys(["dedup_within", "decontaminate"]),
+    "keep": [],
+    "dedup": "none",
+    "takedown": {},
+}
 _DECONTAMINATE: Json = {"words": 13}
 _REGISTER: Json = {
     **dict.fromkeys(["limit", "records", "language", "system", "tools", "response"]),
     "use": "train",
+    "holdout_by": None,
     "quoting": "spreadsheet",
     "skip_lines": 0,
     "orient": "rows",

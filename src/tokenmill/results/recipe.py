@@ -49,6 +49,8 @@ def _file_settings(recorded: dict[str, Any]) -> Iterator[tuple[str, dict[str, An
     """Yield each setting that names a file: its place, the mapping that holds it, and its key."""
     if isinstance(recorded["chat"], str) and recorded["chat"] != "model":
         yield "settings", recorded, "chat"
+    for field in recorded["takedown"]:
+        yield f"takedown.{field}", recorded["takedown"], field
     for name, register in recorded["registers"].items():
         for field, tests in register["where"].items():
             if "not_in" in tests:

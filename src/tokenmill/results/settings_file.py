@@ -35,6 +35,8 @@ def settings_file(given: Mapping[str, Any], pinned: Settings) -> str:
         for field, tests in register.where.items():
             if "not_in" in tests:
                 _hide_paths(own["where"][field], ["not_in"], f"the list for {name}.{field}")
+    for field in pinned.takedown:
+        _hide_paths(keys["takedown"], [field], f"the take-down list for {field}")
     tokenizers = {None: keys.get("tokenizer"), **(keys.get("compare") or {})}
     for compared, own in tokenizers.items():
         if not (own and own.get("from")):

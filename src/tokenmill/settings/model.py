@@ -52,7 +52,9 @@ class Settings(Struct, frozen=True, kw_only=True):
     on_bad_row: Literal["fail", "skip"] = "fail"
     max_document_size: Size = 256 * MB
     keep: tuple[Text, ...] = ()
-    dedup: Literal["none", "exact"] = "none"
+    dedup: Literal["none", "exact", "near"] = "none"
+    dedup_within: Text | None = None
+    takedown: dict[str, Text] = {}  # by field, the file that lists its values
     decontaminate: Decontamination | None = None
     sample: SampleSettings = SampleSettings()
     tokenizer: TokenizerSettings = TokenizerSettings()
@@ -71,7 +73,12 @@ class Settings(Struct, frozen=True, kw_only=True):
     @property
     def selects(self) -> bool:
         """Whether rows are removed by comparing them with other rows."""
-        return self.dedup != "none" or self.decontaminate is not None
+        return bool(self.dedup != "none" or self.decontaminate or self.takedown or self.holdout_by)
+
+    @property
+    def holdout_by(self) -> dict[str, str]:
+        """That key's field, for each register that has it."""
+        return {name: each.holdout_by for name, each in self.registers.items() if each.holdout_by}
 
     @property
     def has_validation(self) -> bool:
@@ -111,6 +118,8 @@ def settings_from(given: Mapping[str, Any]) -> Settings:
         _check_names(getattr(settings, key), key)
     _check_limits(settings)
     check_keep(settings.keep)
+    if settings.dedup_within and settings.dedup == "none":
+        raise TokenmillError("dedup_within: this key goes with `dedup: exact` or `dedup: near`.")
     raw = _by_name(given, "registers")
     # Sorted, so that the order in which things are written cannot change a byte.
     registers = {n: checked_register(r, raw[n], n) for n, r in sorted(settings.registers.items())}
@@ -124,6 +133,7 @@ def settings_from(given: Mapping[str, Any]) -> Settings:
         compare={n: tokenizer_settings(keys, f"compare.{n}", fim=fim) for n, keys in compared},
         pack=checked_packs(settings.pack, registers, settings.seed),
         decontaminate=checked_decontamination(settings.decontaminate, registers),
+        takedown=dict(sorted(settings.takedown.items())),
         export=tuple(sorted(set(settings.export))),
     )
     _check_budgets(settings)

@@ -35,6 +35,7 @@ class Register(Struct, frozen=True, kw_only=True):
     split: Text = "train"
     revision: Text | None = None
     use: Literal["train", "validation", "evaluation"] = "train"
+    holdout_by: Text | None = None
     budget: Size | None = None
     kind: Literal["text", "chat"] = "text"
     field: Text = "text"
@@ -77,6 +78,7 @@ def checked_register(register: Register, given: Mapping[str, Any], name: str) ->
             raise TokenmillError(
                 f"{key}.budget: a register with `use: {register.use}` is never sampled. Remove it."
             )
+        refuse_keys(given, ["holdout_by"], key, "goes with `use: train`")
         register = replace(register, budget=0)
     if register.kind == "chat":
         usual = {name: fields[0] for name, fields in CHAT_FIELDS.items() if name not in given}

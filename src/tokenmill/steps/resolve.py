@@ -39,9 +39,11 @@ def resolve(
     registers = dict(settings.registers)
     for name, register in settings.registers.items():
         registers[name], sources = locate(name, register)
-        layout.lists[name] = [_list_file(name, path) for path in value_files(register)]
+        key = f"registers.{name}.where"
+        layout.lists[name] = [_list_file(key, path) for path in value_files(register)]
         layout.sources[name], layout.shards[name] = sources, shards_of(name, sources, settings)
     layout.settings = replace(layout.settings, registers=registers)
+    layout.takedown = [_list_file(f"takedown.{f}", path) for f, path in settings.takedown.items()]
     layout.file_hashes |= local_file_hashes(settings)
     if root:
         _keep_inputs_safe(layout, root)
@@ -56,9 +58,9 @@ def shards_of(name: str, sources: list[Source], settings: Settings) -> list[Shar
     return [shard._replace(has_bins=register.use != "evaluation") for shard in shards]
 
 
-def _list_file(register: str, name: str) -> Source:
+def _list_file(key: str, name: str) -> Source:
     if not (path := Path(name).expanduser()).is_file():
-        raise TokenmillError(f"registers.{register}.where: there is no file {name}.")
+        raise TokenmillError(f"{key}: there is no file {name}.")
     return local_source(name, path)
 
 

@@ -10,6 +10,7 @@ from tokenmill.corpus.readers.read import cut
 from tokenmill.corpus.source import Part, ReadOptions, Selection, Source, held_out_registers
 from tokenmill.corpus.stamps import is_local
 from tokenmill.layout import Layout, Shard, stem
+from tokenmill.settings import Settings
 from tokenmill.settings.types import MB
 from tokenmill.tasks import Task, TaskContext, step
 
@@ -65,14 +66,19 @@ def sources_of(
 def removal_tasks(layout: Layout, shards: Sequence[Shard]) -> list[str]:
     """Return the tasks that tell a reader of these shards which rows to leave out.
 
-    With `dedup` or `decontaminate` those are the shards' lists of removed rows. Without, the
+    If the recipe `selects`, those are the shards' lists of removed rows. Otherwise the
     reader itself drops the copies of held-out documents, and needs only their hashes.
     """
     settings = layout.settings
     if settings.selects:
-        return [f"list_removed/{s.register}/{s.name}" for s in shards if s.has_bins]
+        return [f"list_removed/{s.register}/{s.name}" for s in shards if loses_rows(settings, s)]
     trains = any(settings.registers[shard.register].use == "train" for shard in shards)
     return ["hash_held_out"] if trains and held_out_registers(settings) else []
+
+
+def loses_rows(settings: Settings, shard: Shard) -> bool:
+    """Tell whether a shard gets a list of removed rows. Evaluation rows are only taken down."""
+    return settings.selects and (shard.has_bins or bool(settings.takedown))
 
 
 def hashing_task(shard: Shard) -> str:
@@ -103,8 +109,10 @@ def _large_files(layout: Layout) -> Iterator[tuple[Shard, dict[str, Any]]]:
 
 def plan_cuts(layout: Layout) -> Iterator[Task]:
     """Plan a task for each file that makes several shards."""
+    settings = layout.settings
     for shard, fields in _large_files(layout):
-        spec = CutSpec(layout.selection(shard.register, keep=True).options, shard.parts)
+        keep = tuple(dict.fromkeys(filter(None, (*settings.keep, settings.dedup_within))))
+        spec = CutSpec(Selection.of(shard.register, settings, keep).options, shard.parts)
         sources = sources_of(layout, shard.register, shard.sources)
         yield Task(spec=spec, sources=sources, **fields)
 

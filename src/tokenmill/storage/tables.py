@@ -23,7 +23,7 @@ from tokenmill.storage.ragged import Array, Ragged, to_arrow, to_numpy
 GROUP_VALUES = 4 << 20
 GROUP_ROWS = 1 << 16
 
-# Strings and lists are `Ragged`, numbers are plain arrays, and strings with nulls stay in Arrow.
+# Strings and lists are `Ragged`, and integers plain arrays. Floats and nulls stay in Arrow.
 Column: TypeAlias = Ragged | Array | pa.Array
 GroupHook = Callable[[Sequence[Column]], None]  # is shown the columns of each row group
 
@@ -55,7 +55,8 @@ class ContentHash:
         """Hash further rows."""
         for (_, lengths, values), column in zip(self._columns, columns, strict=True):
             if isinstance(column, pa.Array):
-                present, sizes = Ragged.from_arrow(column.drop_null()), np.full(len(column), -1)
+                present = Ragged.from_arrow(column.drop_null().cast(pa.string()))
+                sizes = np.full(len(column), -1)
                 sizes[to_numpy(column.is_valid().cast(pa.uint8())) > 0] = present.lengths
                 lengths.update(sizes.data)
                 column = present.values
@@ -207,6 +208,6 @@ def _to_arrow(column: Column, kind: pa.DataType) -> pa.Array:
 
 
 def _from_arrow(array: pa.Array) -> Column:
-    if array.null_count:
+    if array.null_count or pa.types.is_floating(array.type):
         return array
     return to_numpy(array) if pa.types.is_integer(array.type) else Ragged.from_arrow(array)

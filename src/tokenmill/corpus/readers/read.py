@@ -186,7 +186,7 @@ def _load(spool: Any, index: int, options: ReadOptions) -> tuple[DocumentBatch, 
     if not stored or metadata.get(b"checksum") != _checksum(table, stored):
         raise OSError("wrong checksum")
     account = msgspec.json.decode(stored, type=_Metadata)
-    rows, texts, *kept = table.columns
+    rows, texts = table.columns[:2]
     return DocumentBatch(
         to_numpy(rows),
         Ragged.from_arrow(texts.values),
@@ -195,7 +195,7 @@ def _load(spool: Any, index: int, options: ReadOptions) -> tuple[DocumentBatch, 
         empty=account.empty,
         rejected=account.rejected,
         failed=Failures(Counter(account.failed)),
-        kept=dict(zip(options.keep, kept, strict=True)),
+        kept={name: table[f"kept.{name}"] for name in options.keep},
     ), account.stop
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from msgspec import Struct
 
 from tokenmill.corpus.documents import DistinctSketch
+from tokenmill.corpus.removed import REASONS
 from tokenmill.errors import TokenmillError
 from tokenmill.layout import ShardResult, Totals
 from tokenmill.results.manifest import RowCounts
@@ -104,7 +105,7 @@ def _row_warnings(
     if rejected := _fates(shards)["rejected"]:
         yield f"Bad rows left out: {rejected:,}. To keep them, fix those in rejected.jsonl."
     for name, fates in ((name, _fates(some)) for name, some in registers.items()):
-        if not fates["written"] and (fates["duplicate"] or fates["contaminated"]):
+        if not fates["written"] and any(fates[reason] for reason in REASONS):
             yield f"No row of {name} is left: all match rows of other registers. Check its `files`."
     distinct, filled = DistinctSketch(), set()
     for path in statistics:

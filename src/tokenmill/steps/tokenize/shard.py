@@ -69,12 +69,12 @@ def plan(layout: Layout) -> Iterator[Task]:
         )
 
 
-@step(plan, stage="bins", version=4)
+@step(plan, stage="bins", version=5)
 def tokenize(context: TaskContext, spec: TokenizeSpec) -> ShardResult:
     """Write one shard's bins, statistics and list of bad rows."""
     definition = Definition.load(context.inputs("tokenizer")[0].parent)
     maker = RowMaker(Encoder(definition, context.engine), spec.rows)
-    kept = map(kept_column, spec.shard.selection.options.keep)
+    kept = map(kept_column, spec.shard.selection.keep)
     schema = bin_schema(maker.encoder.dtype, masks=spec.rows.chat is not None, kept=list(kept))
     paths = {split: path for split in SPLITS for path in context.outputs(split)}
     with ExitStack() as stack:
