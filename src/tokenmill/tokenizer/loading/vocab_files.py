@@ -5,6 +5,7 @@ import itertools
 import json
 import re
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -95,7 +96,7 @@ def _read_ranks(path: Path) -> dict[str, int]:
     return vocab
 
 
-def last_merge(token: str, ranks: dict[str, int]) -> list[str]:
+def last_merge(token: str, ranks: Mapping[str, float]) -> list[str]:
     """Merge as tiktoken does, down to two parts if it gets that far.
 
     Wherever a token forms in a text, its bytes take the same steps as they do alone.
