@@ -100,12 +100,16 @@ def _pattern(pre_tokenizer: Json | None) -> str:
     raise _refusal("its pre-tokenizer is not one regex over bytes")
 
 
+def unshared_syntax(pattern: str) -> str:
+    """Return the first part of a regex that tiktoken and `tokenizers` may read differently."""
+    return _SHARED_SYNTAX.sub("", pattern, count=1)[:12]
+
+
 def _check_pattern(pattern: str) -> None:
     from tokenizers import Regex, pre_tokenizers
 
-    shared = _SHARED_SYNTAX.match(pattern)
-    if shared and (rest := pattern[shared.end() :]):
-        raise _refusal(f"the two read its pattern differently from {rest[:12]!r} on")
+    if rest := unshared_syntax(pattern):
+        raise _refusal(f"the two read its pattern differently from {rest!r} on")
     unmatched = pre_tokenizers.Split(Regex(pattern), "removed").pre_tokenize_str
     for text in (first + second for first in ("", *_PROBES) for second in _PROBES):
         if left := unmatched(text):

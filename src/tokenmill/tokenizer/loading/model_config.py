@@ -48,9 +48,9 @@ _CLASS_DEFAULTS = {
 
 
 class ModelConfig:
-    """The config files among `files`, merged."""
+    """The config files among `files`, merged. `names` are those of the vocabulary's own file."""
 
-    def __init__(self, files: dict[str, Path]) -> None:
+    def __init__(self, files: dict[str, Path], names: dict[str, str]) -> None:
         read = {name: read_json(files[name]) if name in files else {} for name in CONFIG_FILES}
         config, token_map = read[CONFIG], read[_TOKEN_MAP]
         decoder = config.get("added_tokens_decoder")
@@ -59,7 +59,7 @@ class ModelConfig:
         # Unlike `transformers`, take the eos from the older file if nothing else names one.
         self._spare_eos = _content(token_map.get("eos_token"))
         layers = [config] if self._is_complete else [config, token_map]
-        self.values: Json = _class_defaults(config, read[MODEL_CONFIG])
+        self.values: Json = names | _class_defaults(config, read[MODEL_CONFIG])
         for layer in layers:
             self.values |= layer
         self._named = _named_entries(self.values)

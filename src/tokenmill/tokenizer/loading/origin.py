@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +16,7 @@ from tokenmill.settings.tokenizer import EOS, FIM, TokenizerSettings, kind_of
 from tokenmill.tokenizer.boundaries import infer_document_end, with_boundaries
 from tokenmill.tokenizer.components import Json, risky_regexes, splitter
 from tokenmill.tokenizer.definition import DOCUMENTS, Definition
-from tokenmill.tokenizer.loading import model_config, vocab_files
+from tokenmill.tokenizer.loading import model_config, sentencepiece_model, tekken, vocab_files
 from tokenmill.tokenizer.loading.model_config import CONFIG, ModelConfig
 from tokenmill.tokenizer.loading.vocab_files import read_json
 
@@ -23,7 +25,7 @@ class Origin(NamedTuple):
     """The files that `from` stands for."""
 
     commit: str | None
-    # By the part that each plays: tokenizer.json, vocab.json, merges.txt, ranks, or a config.
+    # By the part that each plays: a standard file's name, `ranks` or `sentencepiece`.
     files: dict[str, Path]
 
 
@@ -34,8 +36,8 @@ def locate(settings: TokenizerSettings) -> Origin:
     if kind == "hub":
         return _download(origin, settings.revision)
     path = Path(origin).expanduser()
-    if kind == "ranks":
-        return Origin(None, {"ranks": path})
+    if kind in ("ranks", "sentencepiece"):
+        return Origin(None, {kind: path})
     folder = path if path.is_dir() else path.parent
     if kind == "json":
         files = {"tokenizer.json": folder / "tokenizer.json" if path.is_dir() else path}
@@ -96,10 +98,17 @@ def old_pieces(base: Definition, grown: Definition) -> dict[str, list[int]]:
 
 def load_published(settings: TokenizerSettings, files: dict[str, Path]) -> Definition:
     """Read the tokenizer as its own files describe it, with the chat template beside them."""
-    config = ModelConfig(files)
+    config = ModelConfig(files, {})
     if "tokenizer.json" in files:
         path = files["tokenizer.json"]
         found = read_json(path)
+        if found.keys() >= {"config", "vocab"} and isinstance(found["vocab"], list):
+            found, names = tekken.convert(found, path)
+            config = ModelConfig({}, names)
+    elif "sentencepiece" in files:
+        path = files["sentencepiece"]
+        found, names = sentencepiece_model.convert(path)
+        config = ModelConfig({}, names)
     elif "ranks" in files:
         path = files["ranks"]
         found = vocab_files.from_ranks(path, settings)
@@ -205,10 +214,21 @@ def _download(name: str, revision: str | None) -> Origin:
     from huggingface_hub.utils import httpx
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
+    from tokenmill.corpus.remote.hub import retried
+
     patterns = ["tokenizer.json", *model_config.CONFIG_FILES, *model_config.TEMPLATE_FILES]
+    download = partial(snapshot_download, name, revision=revision, allow_patterns=patterns)
+    cached = None
+    # This is looked up first, so that it is never what a failed try left behind.
+    with suppress(OSError, ValueError):
+        cached = download(local_files_only=True)
     try:
         with disable_progress_bars():
-            folder = Path(snapshot_download(name, revision=revision, allow_patterns=patterns))
+            folder = Path(retried(name, download, first=True))
+    except TokenmillError:
+        if cached is None:
+            raise
+        folder = Path(cached)
     except (OSError, ValueError, httpx.HTTPError) as error:
         cause = next((line for line in str(error).splitlines() if line), type(error).__name__)
         raise TokenmillError(
@@ -218,7 +238,7 @@ def _download(name: str, revision: str | None) -> Origin:
     if not (folder / "tokenizer.json").is_file():
         raise TokenmillError(
             f"{name}: this Hub repository has no tokenizer.json. "
-            "Download its vocab.json and merges.txt, or its ranks file, and name that."
+            "Download the file that has its vocabulary, such as tokenizer.model, and name that."
         )
     # The cache keeps each commit's files in a folder of its name.
     return Origin(

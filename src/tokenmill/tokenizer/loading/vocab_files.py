@@ -38,16 +38,21 @@ def from_merges(vocab: Json, merges: Path, settings: TokenizerSettings, listed: 
     has_own = any(token["content"] not in vocab for token in listed)
     if has_own and settings.special_tokens == SPECIAL_TOKENS:
         settings = replace(settings, special_tokens=())
-    return _tokenizer_json(vocab, pairs, settings, listed, whole_words=False)
+    return _tokenizer_json({"type": "BPE", "vocab": vocab, "merges": pairs}, settings, listed)
 
 
 def from_ranks(path: Path, settings: TokenizerSettings) -> Json:
-    """Return the `tokenizer.json` of a tiktoken file, with the merges that its ranks imply."""
-    vocab = _read_ranks(path)
+    """Return the `tokenizer.json` of a tiktoken file."""
+    return _tokenizer_json(model_of_ranks(_read_ranks(path)), settings, [])
+
+
+def model_of_ranks(vocab: dict[str, int]) -> Json:
+    """Return the BPE model with the merges that these ranks imply."""
     halves = [last_merge(token, vocab) for token in vocab if len(token) > 1]
     merges = [parts for parts in halves if len(parts) == 2]
     # tiktoken looks a whole pre-token up first, which shows only where no merge leads to it.
-    return _tokenizer_json(vocab, merges, settings, [], whole_words=len(merges) < len(halves))
+    whole_words = len(merges) < len(halves)
+    return {"type": "BPE", "ignore_merges": whole_words, "vocab": vocab, "merges": merges}
 
 
 def read_json(path: Path) -> Json:
@@ -70,7 +75,7 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError:
         raise TokenmillError(
             f"{path}: not UTF-8 text. Expected a tokenizer.json, a vocab.json with merges.txt, "
-            "or a tiktoken ranks file."
+            "a tiktoken ranks file or a SentencePiece model."
         ) from None
 
 
@@ -129,14 +134,8 @@ def _check_split(vocab: dict[str, int], settings: TokenizerSettings) -> None:
         )
 
 
-def _tokenizer_json(
-    vocab: dict[str, int],
-    merges: list[list[str]],
-    settings: TokenizerSettings,
-    listed: list[Json],
-    *,
-    whole_words: bool,
-) -> Json:
+def _tokenizer_json(model: Json, settings: TokenizerSettings, listed: list[Json]) -> Json:
+    vocab = model["vocab"]
     _check_split(vocab, settings)
     free = itertools.count(max(vocab.values(), default=-1) + 1)
     flags = {token["content"]: token for token in listed}
@@ -154,5 +153,5 @@ def _tokenizer_json(
         "normalizer": components.normalizer(settings.normalizer),
         "pre_tokenizer": components.Split.of(settings).pre_tokenizer(),
         "decoder": components.byte_level(use_regex=True),
-        "model": {"type": "BPE", "ignore_merges": whole_words, "vocab": vocab, "merges": merges},
+        "model": model | {"vocab": vocab},
     }
