@@ -99,7 +99,7 @@ def _load(source: str, engine: EngineChoice, pretokenizer: str | None) -> "Token
     from tokenmill.tokenizer.loading.origin import within_result
 
     settings: dict[str, Any] = {"engine": engine.value}
-    if pretokenizer and kind_of(within_result(source)) not in ("hub", "json"):
+    if pretokenizer and kind_of(within_result(source)) in ("vocab", "ranks"):
         settings["pretokenizer"] = pretokenizer
     return Tokenizer.load(source, **settings)
 

@@ -1,8 +1,10 @@
 """Whether bin rows are their documents, by `tokenizers` alone and none of our encoding code."""
 
+import glob
 import json
 import re
 from collections import Counter
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +39,7 @@ class RowCheck:
         model = saved["model"]
         unknown = {model.get("unk_id"), specials.get(model.get("unk_token"))}
         self._controls = sorted(set(specials.values()) - unknown)
+        self._unknown = next((token for token in specials if specials[token] in unknown), None)
         self._before = self._start_ids(settings.tokenizer.bos, specials)
         # An imported tokenizer's settings name its document end, where that is not its eos.
         self._after = [specials[settings.tokenizer.eos or config["eos_token"]]]
@@ -138,8 +141,10 @@ class RowCheck:
         if set(expected).isdisjoint(self._controls):
             return ids == expected
         # The library made a control id out of text. The bins must spell the same text otherwise.
-        found, wanted = self._tokenizer.decode_batch([ids, expected], False)
-        return "".join(found.split()) == "".join(wanted.split())
+        found, wanted = ("".join(self._decode(each).split()) for each in (ids, expected))
+        # An unknown token may then stand for a part of it, as T5's does for the < of </s>.
+        known = found.split(self._unknown) if self._unknown else [found]
+        return fnmatchcase(wanted, "?*".join(map(glob.escape, known)))
 
     def _fim_parts(self, rows: Ragged, texts: Ragged) -> tuple[Array, Ragged, Ragged, Array]:
         """For each part of each row: its document, ids and text, and whether text precedes it."""

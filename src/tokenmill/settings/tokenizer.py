@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -225,7 +226,7 @@ def _check_size(settings: TokenizerSettings, key: str) -> None:
         )
 
 
-def kind_of(origin: str) -> Literal["hub", "json", "vocab", "ranks"]:
+def kind_of(origin: str) -> Literal["hub", "json", "vocab", "ranks", "sentencepiece"]:
     """Tell what `from` names, which decides the keys that may stand beside it.
 
     `json` is a tokenizer.json and `vocab` a vocab.json with merges.txt, or their folder.
@@ -240,7 +241,13 @@ def kind_of(origin: str) -> Literal["hub", "json", "vocab", "ranks"]:
     if path.exists():
         if path.name.lower() in ("vocab.json", "merges.txt"):
             return "vocab"
-        return "json" if path.suffix.lower() == ".json" else "ranks"
+        if path.suffix.lower() == ".json":
+            return "json"
+        # Llama 3's tokenizer.model holds ranks, so only the first bytes tell the two apart.
+        with suppress(OSError), path.open("rb") as file:
+            if file.read(3)[::2] == b"\n\n":
+                return "sentencepiece"
+        return "ranks"
     is_file_name = path.suffix.lower() in (".json", ".txt", ".tiktoken", ".model")
     if is_file_name or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", origin):
         raise TokenmillError(f"{origin}: no such file or folder, and not a Hub id (owner/name).")

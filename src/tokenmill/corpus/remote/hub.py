@@ -270,7 +270,7 @@ def _is_hash(stamp: str) -> bool:
     return bool(SHA256_STAMP.fullmatch(stamp) or re.fullmatch("git:[0-9a-f]{40,64}", stamp))
 
 
-def _ask(dataset: str, question: Callable[[], Result], *, first: bool = False) -> Result:
+def retried(name: str, question: Callable[[], Result], *, first: bool = False) -> Result:
     """Call the Hub's libraries, and again if a request of theirs met a transient failure."""
 
     def attempt() -> Result:
@@ -278,8 +278,12 @@ def _ask(dataset: str, question: Callable[[], Result], *, first: bool = False) -
         with _failures_raised(_TRIES_TO_CONNECT if first else TRIES):
             return question()
 
+    return with_retries(f"the Hub's {name}", attempt)
+
+
+def _ask(dataset: str, question: Callable[[], Result], *, first: bool = False) -> Result:
     try:
-        return with_retries(f"the Hub's {dataset}", attempt)
+        return retried(dataset, question, first=first)
     except TokenmillError:
         raise
     # The errors of `datasets`, the Hub client and its HTTP library share no narrower base.
