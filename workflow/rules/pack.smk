@@ -1,3 +1,47 @@
+def small_files(pack):
+    """The files that describe a pack of this recipe."""
+    names = ("pack", "sources", "checksums", "history")
+    names += ("tokenizer/tokenizer", "tokenizer/tokenizer_config")
+    return [f"{RESULT}/packed/{pack}/{name}.json" for name in names]
+
+
+def earlier_files(wildcards):
+    """Those of the pack that this one comes `after`, unless that is a stored one."""
+    earlier = settings.pack[wildcards.pack].follows.pack
+    if earlier not in settings.pack:
+        return []
+    seen = [f"{RESULT}/packed/{earlier}/seen.parquet"] if settings.pack[earlier].after else []
+    return small_files(earlier) + seen
+
+
+task = mill.tasks_of("list_seen")
+
+
+rule list_seen:
+    """With `after`: the documents that came before a pack."""
+    input:
+        corpus=task.corpus,
+        tokenizer=ancient(tokenizer_files(None)),
+        earlier=earlier_files,
+        rows=task.each("write_pack", f"{RESULT}/packed/{{pack}}/{{split}}/{{bucket}}.parquet"),
+        needs=task.needs,
+        due=task.trigger,
+    output:
+        seen=f"{RESULT}/packed/{{pack}}/seen.parquet",
+        record=f"{WORK}/done/list_seen/{{pack}}.json",
+    log:
+        f"{WORK}/logs/list_seen/{{pack}}.log",
+    priority: task.priority
+    threads: task.threads
+    resources:
+        mem_mb=task.mem_mb,
+        runtime=task.runtime,
+    params:
+        job=JOB,
+    shell:
+        "{params.job} {threads} {output.record:q}"
+
+
 task = mill.tasks_of("measure_for_pack")
 
 
@@ -5,6 +49,7 @@ rule measure_for_pack:
     """The hash and length of each training document in some shards."""
     input:
         train=task.each("tokenize", f"{RESULT}/{{folder}}/train/{{register}}/{{shard}}.parquet"),
+        seen=task.each("list_seen", f"{RESULT}/packed/{{pack}}/seen.parquet"),
         needs=task.needs,
         due=task.trigger,
     output:
@@ -60,6 +105,7 @@ for pack in settings.pack:
             validation=task.each(
                 "tokenize", f"{RESULT}/{{folder}}/validation/{{register}}/{{shard}}.parquet"
             ),
+            lengths=task.each("measure_for_pack", f"{WORK}/pack/{pack}/lengths/{{group}}.lengths"),
             needs=task.needs,
             due=task.trigger,
         output:
@@ -136,16 +182,7 @@ for pack in settings.pack:
             needs=task.needs,
             due=task.trigger,
         output:
-            description=[
-                f"{RESULT}/packed/{pack}/{file}.json"
-                for file in (
-                    "pack",
-                    "sources",
-                    "checksums",
-                    "tokenizer/tokenizer",
-                    "tokenizer/tokenizer_config",
-                )
-            ],
+            description=small_files(pack),
             stats=f"{RESULT}/stats/pack/{pack}.json",
             left_out=f"{RESULT}/stats/pack/{pack}.left_out.jsonl" if drops else [],
             record=f"{WORK}/done/{name}.json",

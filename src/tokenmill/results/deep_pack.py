@@ -20,7 +20,9 @@ import numpy as np
 import pyarrow.parquet as pq
 from xxhash import xxh3_64
 
+from tokenmill.results.history import HISTORY, SEEN
 from tokenmill.settings import Settings
+from tokenmill.settings.packs import chain
 from tokenmill.storage.ragged import Array, id_dtype
 from tokenmill.tokenizer.definition import Definition
 
@@ -29,8 +31,12 @@ _PIECES_OF_DOCUMENT = """
     SELECT pack, start, stop, hash, count(*), min(pack_row) FROM pieces
     WHERE split = ? AND register = ? AND source = ? AND row = ? GROUP BY pack, start, stop, hash
 """
-# The stats round `earlier_epochs` to six decimals.
-_ROUNDING = 5.1e-7
+# How often a pack's first rows have a document: as often as the commonest of its pieces that count.
+_TIMES_IN_ROWS = """
+    SELECT count(*) FROM pieces
+    WHERE split = 'train' AND register = ? AND source = ? AND row = ? AND pack = ? AND pack_row < ?
+    AND counts_as IS NOT NULL GROUP BY counts_as ORDER BY 1 DESC LIMIT 1
+"""
 # The suffix of each format's files of ids, and the bytes of their header.
 _ID_FILES = {
     "datatrove": ("ds", 0),
@@ -61,11 +67,10 @@ class _RegisterTotals:
     available: int = 0  # the tokens of the documents that the pack could draw
     tokens: int = 0
     left_out: int = 0
-    # The documents that were drawn least and most often, as the times and a name. The last also
-    # counts the packs that this one comes `after`.
+    # The rarest document and the commonest one that it drew, as the times and a name. The times
+    # include what came before the pack.
     rarest: tuple[float, str] = (math.inf, "")
     commonest: tuple[int, str] = (0, "")
-    commonest_in_chain: tuple[int, str] = (0, "")
 
 
 def wrong_pack_rows(root: Path, settings: Settings) -> Iterator[str]:
@@ -79,16 +84,15 @@ def wrong_pack_rows(root: Path, settings: Settings) -> Iterator[str]:
 
 
 def _check_packs(root: Path, settings: Settings, database: sqlite3.Connection) -> None:
-    database.execute(
-        "CREATE TABLE pieces (split, register, source, row, pack, start, stop, hash, pack_row)"
-    )
+    columns = "split, register, source, row, pack, start, stop, hash, pack_row, counts_as"
+    database.execute(f"CREATE TABLE pieces ({columns})")
     packs = [
         _PackSplit(root, settings, name, split)
         for name in settings.pack
         for split in (("train", "validation") if settings.has_validation else ("train",))
     ]
     for pack in packs:
-        database.executemany("INSERT INTO pieces VALUES (?,?,?,?,?,?,?,?,?)", pack.pieces())
+        database.executemany("INSERT INTO pieces VALUES (?,?,?,?,?,?,?,?,?,?)", pack.pieces())
     database.execute("CREATE INDEX by_document ON pieces (split, register, source, row)")
     for split, register in sorted({(pack.split, name) for pack in packs for name in pack.found}):
         drawing = [pack for pack in packs if pack.split == split and register in pack.found]
@@ -99,7 +103,10 @@ def _check_packs(root: Path, settings: Settings, database: sqlite3.Connection) -
             for name, *piece in database.execute(_PIECES_OF_DOCUMENT, origin):
                 pieces[name].append(_Piece(*piece))
             for pack in drawing:
-                pack.check_document(register, document, pieces)
+                asked = ((*origin[1:], *rows) for rows in pack.earlier_rows)
+                counts = (database.execute(_TIMES_IN_ROWS, each).fetchone() for each in asked)
+                earlier = sum(count[0] for count in counts if count)
+                pack.check_document(register, document, pieces[pack.name], earlier)
     for pack in packs:
         pack.check_totals()
 
@@ -141,7 +148,7 @@ def _wrong_counts(root: Path, table: Path, folders: dict[Any, str], extra: int) 
 
 def _rows(paths: list[Path]) -> Iterator[dict[str, Any]]:
     """The rows of Parquet files, read a row group at a time. Lists come as arrays."""
-    wanted = {"input_ids", "assistant_masks", "source", "row", *_PIECE_COLUMNS}
+    wanted = {"input_ids", "assistant_masks", "source", "row", "source_id", *_PIECE_COLUMNS}
     for path in paths:
         with pq.ParquetFile(path) as file:
             names = [name for name in file.schema_arrow.names if name in wanted]
@@ -176,11 +183,19 @@ class _PackSplit:
         both = trained + [key for key, each in registers.items() if each.use == "validation"]
         self._masks = self._pack.masks and any(registers[key].kind == "chat" for key in both)
         self.found = {key: _RegisterTotals() for key in (trained if split == "train" else both)}
-        self._earlier_packs: list[str] = []
-        pack = self._pack
-        while split == "train" and pack.after and pack.after not in self._earlier_packs:
-            self._earlier_packs.append(pack.after)
-            pack = settings.pack[pack.after]
+        names = chain(name, settings.pack) if split == "train" else []
+        links = {key: after for key in names if (after := settings.pack[key].follows)}
+        # The packs before this one, and how many rows of each. What came up to a stored pack's rows
+        # is in the `seen.parquet` of the pack after it, and goes into the table under that name.
+        self.earlier_rows = [
+            (after.pack, math.inf if after.rows is None else after.rows)
+            if after.pack in settings.pack
+            else (f"{key}/{SEEN}", math.inf)
+            for key, after in links.items()
+        ]
+        # After whole packs of the recipe, a document that one of them dropped counts as drawn.
+        whole = all(isinstance(settings.pack[key].after, str) for key in links)
+        self._passed_over = [_PackSplit(root, settings, key, split) for key in names[1:2] if whole]
         self._rows = self._tokens = 0
 
     def _require(self, condition: object, problem: str) -> None:
@@ -189,11 +204,17 @@ class _PackSplit:
 
     def pieces(self) -> Iterator[tuple[Any, ...]]:
         """Check the shape and padding of each row, and give its pieces as rows of the table."""
+        if self.earlier_rows and self.earlier_rows[0][0] == f"{self.name}/{SEEN}":
+            known = json.loads((self._folder / HISTORY).read_bytes())["sources"]
+            for entry in _rows([self._folder / SEEN]):
+                origin = known[entry["source_id"]]["register"], known[entry["source_id"]]["source"]
+                for row in entry["source_rows"].tolist():
+                    yield "train", *origin, row, f"{self.name}/{SEEN}", 0, 0, b"", 0, 0
         sources = json.loads((self._folder / "sources.json").read_bytes())
         files = self._description["splits"].get(self.split, ())
         # In `concat`, a piece that does not start its document goes on from the piece before it.
         whole_stream = not self._fit and not self._stats.get("unlabelled_rows")
-        before, padded = None, False
+        before, padded = (-1, -1, 0), False
         for number, row in enumerate(_rows([self._folder / self.split / f["name"] for f in files])):
             self._require(self._fit or not padded, f"row {number - 1} is padded, and not the last")
             ids, masks, at = row["input_ids"], row.get("assistant_masks"), 0
@@ -206,8 +227,11 @@ class _PackSplit:
                     self._require(follows, f"row {number} does not go on from the row before it")
                 part = slice(at, at + length)
                 hashed = _hash(ids[part], None if masks is None else masks[part])
-                origin = sources[source]["register"], sources[source]["source"], source_row
-                yield self.split, *origin, self.name, start, start + length, hashed, number
+                origin = sources[source]["register"], sources[source]["source"]
+                goes_on = before[:2] == (source, source_row) and before[2] <= start
+                counts_as = start if self._fit else None if goes_on else 0
+                piece = start, start + length, hashed, number, counts_as
+                yield self.split, *origin, source_row, self.name, *piece
                 before, at = (source, source_row, start + length), at + length
             self._rows, self._tokens = number + 1, self._tokens + at
 
@@ -229,16 +253,17 @@ class _PackSplit:
         return used
 
     def check_document(
-        self, register: str, document: dict[str, Any], pieces: dict[str, list[_Piece]]
+        self, register: str, document: dict[str, Any], own: list[_Piece], earlier: int
     ) -> None:
-        """Hold a row of the bins against its `pieces`, which are by pack."""
+        """Hold a row of the bins against its `own` pieces. The model had it `earlier` times."""
         ids, masks = document["input_ids"], document.get("assistant_masks")
-        found, own = self.found[register], pieces[self.name]
+        found = self.found[register]
         name = f"row {document['row']} of {document['source']} in {register}"
         if self._fit and masks is not None and len(ids) > self._length:
             self._require(not own, f"{name} is longer than a row, and was not left out")
             found.left_out += 1
             return
+        may_lack = self._may_drop(len(ids), masks)
         if masks is None or not self._masks:
             masks = np.ones(len(ids), np.uint8)
         for start, stop, hashed, times, pack_row in own:
@@ -252,12 +277,17 @@ class _PackSplit:
             found.tokens += times * (stop - start)
         found.available += len(ids)
         times = self._times_drawn(name, own, masks)
-        if not self._may_vanish(masks):
-            found.rarest = min(found.rarest, (times, name))
+        if not may_lack:
+            found.rarest = min(found.rarest, (earlier + times, name))
         if times:
-            earlier = (p.times for key in self._earlier_packs for p in pieces[key] if not p.start)
-            found.commonest = max(found.commonest, (times, name))
-            found.commonest_in_chain = max(found.commonest_in_chain, (times + sum(earlier), name))
+            found.commonest = max(found.commonest, (earlier + times, name))
+
+    def _may_drop(self, length: int, masks: Array | None) -> bool:
+        """Whether a document can have had its turn, here or before, and be in no row."""
+        too_long = self._fit and masks is not None and length > self._length
+        labels = masks if masks is not None and self._masks else np.ones(length, np.uint8)
+        before = any(pack._may_drop(length, masks) for pack in self._passed_over)
+        return too_long or before or self._may_vanish(labels)
 
     def _times_drawn(self, name: str, pieces: list[_Piece], masks: Array) -> int:
         """How often the pack has a document. It must have each token that often, or no label."""
@@ -298,19 +328,11 @@ class _PackSplit:
         drawn = found.tokens + stated.get("unlabelled_tokens", 0)
         pack = self._pack
         once = self.split != "train" or not (pack.tokens or pack.after or len(pack.mix) > 1)
-        size = max(found.available, 1)
-        # The fewest and the most tokens that the packs before this one can have drawn.
-        earlier = stated.get("earlier_epochs", 0)
-        low = max(0, math.ceil((earlier - _ROUNDING) * size))
-        high = math.floor((earlier + _ROUNDING) * size) if self._earlier_packs else 0
-        # A document comes once in each whole epoch, and at most once in a part of one.
-        epochs_begun = -(-(high + drawn) // size)
-        fewest = 1 if once else (low + drawn) // size + -high // size
-        most = 1 if once else epochs_begun - low // size
-        self._require(found.rarest[0] >= fewest, f"{found.rarest[1]} is lost")
-        self._require(found.commonest[0] <= most, f"{found.commonest[1]} is doubled")
-        times, document = found.commonest_in_chain
-        self._require(times <= epochs_begun, f"{document} was in an earlier pack already")
+        (fewest, rarest), (most, commonest) = found.rarest, found.commonest
+        self._require(fewest or not once, f"{rarest} is lost")
+        repeats = self.split == "train" and pack.tokens
+        self._require(most <= 1 or repeats, f"{commonest} is doubled, or was in an earlier pack")
+        self._require(most <= fewest + 1, f"{commonest} comes again before {rarest} has its turn")
         self._require(not once or drawn == found.available, f"tokens of {name} are lost")
         for key in ("tokens", "left_out"):
             count = getattr(found, key)

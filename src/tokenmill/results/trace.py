@@ -13,10 +13,9 @@ from msgspec import Struct
 from tokenmill.corpus.source import Source
 from tokenmill.errors import TokenmillError
 from tokenmill.layout import stem
-from tokenmill.results.manifest import MANIFEST, Manifest
-from tokenmill.results.pack import DESCRIPTION, SMALL_FILES, SplitReader
+from tokenmill.results.history import manifest_of
+from tokenmill.results.pack import SMALL_FILES, SplitReader
 from tokenmill.settings.selection import kept_column
-from tokenmill.storage.files import sha256_file
 from tokenmill.storage.ragged import Ragged, offsets_of
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.encoding.decoder import Decoder
@@ -106,7 +105,7 @@ class KeptColumns:
 
     def __init__(self, pack: Path, split: str) -> None:
         self._root, self._split = pack.parent.parent, split
-        self._manifest = _manifest_of(pack)
+        self._manifest = manifest_of(pack)
         fields = self._manifest.settings.get("keep", ()) if self._manifest else ()
         self._names = [kept_column(field) for field in fields]
         self._files = cache(self._files_by_source)
@@ -133,12 +132,3 @@ class KeptColumns:
         for source in sorted(self._manifest.inputs[register], key=str.encode):
             files[source] = current = shards.get(stem(Source(source, "", 0, "")), current)
         return files
-
-
-def _manifest_of(pack: Path) -> Manifest | None:
-    root = pack.parent.parent
-    if not (root / MANIFEST).is_file():
-        return None
-    manifest = Manifest.load(root)
-    listed = manifest.artefacts.get(f"packed/{pack.name}/{DESCRIPTION}")
-    return manifest if listed and listed.sha256 == sha256_file(pack / DESCRIPTION) else None

@@ -2,18 +2,26 @@
 
 import math
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from tokenmill.errors import TokenmillError
-from tokenmill.settings.parse import nearest
+from tokenmill.settings.parse import suggestion
 from tokenmill.settings.registers import Register
 from tokenmill.settings.types import SPLITS, Count, Format, Seed, Text
 
 Mode = Literal["concat", "fit"]
 MAX_SEQUENCE_LENGTH = 1 << 22
+
+
+class After(Struct, frozen=True, kw_only=True):
+    """The pack that a model has trained on: one of this recipe, or the folder of a stored one."""
+
+    pack: Text
+    rows: Annotated[int, Meta(ge=0, title="count")] | None = None  # by default all
 
 
 class Pack(Struct, frozen=True, kw_only=True):
@@ -26,13 +34,19 @@ class Pack(Struct, frozen=True, kw_only=True):
     tokens: Count | None = None
     seed: Seed | None = None
     export: tuple[Format, ...] = ()
-    after: Text | None = None
+    after: Text | After | None = None  # once checked, text names a pack of this recipe
+
+    @property
+    def follows(self) -> After | None:
+        """The pack that this one comes `after`, in either spelling."""
+        return After(pack=self.after) if isinstance(self.after, str) else self.after
 
 
 def checked_packs(
     packs: Mapping[str, Pack], registers: Mapping[str, Register], seed: int
 ) -> dict[str, Pack]:
     """Return the packs in the order of their names, each with its mode and seed."""
+    packs = {name: replace(pack, after=_checked_after(name, packs)) for name, pack in packs.items()}
     checked = {}
     for name, pack in sorted(packs.items()):
         _check_mix(name, pack, registers)
@@ -45,15 +59,28 @@ def checked_packs(
     return checked
 
 
+def _checked_after(name: str, packs: Mapping[str, Pack]) -> str | After | None:
+    after = packs[name].follows
+    if after and after.pack in packs:
+        return after.pack if after.rows is None else after
+    if after and "/" not in after.pack and not Path(after.pack).is_dir():
+        raise TokenmillError(
+            f"pack.{name}.after: there is no pack or folder {after.pack!r}. "
+            f"{suggestion(after.pack, packs)}"
+        )
+    return after
+
+
+def stored_pack(name: str, packs: Mapping[str, Pack]) -> Path | None:
+    """Return the folder of the stored pack that this one comes right `after`, if it does."""
+    after = packs[name].follows
+    return Path(after.pack).expanduser() if after and after.pack not in packs else None
+
+
 def chain(name: str, packs: Mapping[str, Pack]) -> list[str]:
-    """Return this pack, the one that it comes `after`, and so on back to the first."""
+    """Return this pack, the one that it comes `after`, and so on back to the recipe's first."""
     names = [name]
-    while (earlier := packs[names[-1]].after) is not None:
-        if earlier not in packs:
-            raise TokenmillError(
-                f"pack.{names[-1]}.after: there is no pack {earlier!r}. "
-                f"Did you mean `{nearest(earlier, packs)}`?"
-            )
+    while (after := packs[names[-1]].follows) and (earlier := after.pack) in packs:
         if earlier in names:
             circle = " after ".join([*names[names.index(earlier) :], earlier])
             raise TokenmillError(f"pack.{name}.after: {circle} is a circle. One must come first.")
@@ -107,7 +134,7 @@ def _check_mix(name: str, pack: Pack, registers: Mapping[str, Register]) -> None
         if register not in registers:
             raise TokenmillError(
                 f"pack.{name}.mix: there is no register {register!r}. "
-                f"Did you mean `{nearest(register, registers)}`?"
+                f"{suggestion(register, registers)}"
             )
         if (use := registers[register].use) != "train":
             raise TokenmillError(

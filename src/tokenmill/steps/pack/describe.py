@@ -7,11 +7,13 @@ from typing import Any
 import msgspec
 
 from tokenmill.errors import TokenmillError
+from tokenmill.results.history import HISTORY, History
 from tokenmill.results.pack import DESCRIPTION, FORMAT, Description, write_checksums
 from tokenmill.settings.types import SPLITS
 from tokenmill.steps.pack.draw import Draw
 from tokenmill.steps.pack.plan import DescribeSpec, PackPlan, for_each_pack
 from tokenmill.steps.pack.rows import WriteResult, eos_id, pad_id
+from tokenmill.steps.pack.seen import known_sources
 from tokenmill.steps.pack.shuffle import ScatterResult
 from tokenmill.storage.files import join_files, sha256_file, write_bytes, write_json
 from tokenmill.tasks import TaskContext, step
@@ -20,7 +22,7 @@ from tokenmill.tokenizer.definition import Definition
 MANY_EPOCHS = 4
 
 
-@step(for_each_pack(PackPlan.describers), stage="pack", version=2, describes=True)
+@step(for_each_pack(PackPlan.describers), stage="pack", version=3, describes=True)
 def describe_pack(context: TaskContext, spec: DescribeSpec) -> None:
     """Write the pack's small files and stats. A pack without a training row is an error."""
     written = {s: context.results(s, WriteResult) for s in SPLITS if s in context.task.needs}
@@ -67,6 +69,10 @@ def _complete_folder(
     write_json(folder / DESCRIPTION, msgspec.to_builtins(description))
     groups = {f"{s}/{r.file.name}": r.row_groups for s, results in written.items() for r in results}
     write_checksums(folder, groups)
+    first = History("", known_sources(context, spec.trained))
+    history = next(iter(context.results("seen", History)), first)
+    history.pack_sha256 = sha256_file(folder / DESCRIPTION)
+    write_json(folder / HISTORY, msgspec.to_builtins(history))
 
 
 def _counts(context: TaskContext, split: str) -> dict[str, Counter[str]]:

@@ -4,14 +4,18 @@ Each register has an endless order: epoch by epoch, and within an epoch by a has
 follows from the seed, the epoch and the document's register, source and row, and not from its ids
 or its shard. So two tokenizers put the same documents in the same order. The hashes are part of
 the pack's format.
+
+A pack draws a range of that order. After some rows of another pack it starts from the beginning,
+and a document that was seen `n` times sits out the first `n` epochs.
 """
 
 import json
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, nullcontext
 from fractions import Fraction
+from itertools import accumulate
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -22,6 +26,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from tokenmill.errors import TokenmillError
+from tokenmill.results.history import History
 from tokenmill.steps.pack import limits
 from tokenmill.steps.pack.plan import (
     BinShard,
@@ -31,6 +36,7 @@ from tokenmill.steps.pack.plan import (
     ShardGroup,
     for_each_pack,
 )
+from tokenmill.steps.pack.seen import count_seen, document_keys
 from tokenmill.steps.pack.shuffle import (
     TAG,
     Partitioner,
@@ -44,6 +50,8 @@ from tokenmill.storage.ragged import Array, Ragged, to_numpy
 from tokenmill.tasks import TaskContext, step
 
 Keys = NDArray[np.uint64]
+# By register: a number of times, and the tokens of the documents that were seen so often.
+Sizes = dict[str, list[tuple[int, int]]]
 _STEP = np.uint64(0x9E3779B97F4A7C15)
 
 # The search for a cut first counts the tokens by so many leading bits of their key.
@@ -62,7 +70,9 @@ class Draw(Struct, frozen=True):
 
     start: Cursor = Cursor()
     stop: Cursor = Cursor(epoch=1)
-    earlier: int = 0  # the tokens before `start`
+    earlier: int = 0  # the tokens that came before this pack
+    # Where seen documents sit out: the tokens given when each epoch starts, and in all.
+    edges: list[int] = []
 
 
 def splitmix(states: Keys, counts: Array) -> Keys:
@@ -83,6 +93,11 @@ def positions(keys: Keys, epoch: int, draw: Draw) -> NDArray[np.float64]:
 
     Each step is exact or one IEEE operation, so every processor rounds it alike.
     """
+    if draw.edges:
+        # The keys that are left lie unevenly, so each pack hashes them again in its own way.
+        again = splitmix(keys, np.array([draw.earlier])) >> np.uint64(11)
+        low, high = draw.edges[epoch : epoch + 2]
+        return (low + again.astype(np.float64) / 2.0**53 * (high - low)) / draw.edges[-1]
     start, stop = draw.start, draw.stop
     within = ((keys >> np.uint64(11)).astype(np.float64) - (start.key >> 11)) / 2.0**53
     span = stop.epoch - start.epoch + (stop.key - start.key) / 2**64
@@ -134,40 +149,67 @@ def _read_bins(path: Path, group: ShardGroup, shard: BinShard) -> Iterator[BinCh
             yield BinChunk(TaggedIds(ids, masks, tags).take(kept), identities[kept], left_out)
 
 
-@step(for_each_pack(PackPlan.measures), stage="pack", version=1)
-def measure_for_pack(context: TaskContext, spec: ShardGroup) -> dict[str, int]:
-    """Note each training document's hash and length; return the tokens of each register."""
-    tokens = dict.fromkeys((shard.register for shard in spec.shards), 0)
+@step(for_each_pack(PackPlan.measures), stage="pack", version=2)
+def measure_for_pack(context: TaskContext, spec: ShardGroup) -> Sizes:
+    """Note each training document's hash and length, and how often the model has seen it."""
+    chunks: Iterable[tuple[str, Keys, Array, Array]] = (
+        (shard.register, identities, documents.ids.lengths.astype(np.int32), _keys_of(documents))
+        for shard, path in _bin_files(context, spec, "train")
+        for documents, identities, _ in _read_bins(path, spec, shard)
+    )
+    seen = context.input("seen")
+    if seen and (chunks := list(chunks)):
+        (history,) = context.results("seen", History)
+        own = {(s.register, name): n for s in spec.shards for name, n in s.sources.items()}
+        numbers = np.array([own.get((s.register, s.source), -1) for s in history.sources])
+        counted = count_seen(seen, numbers, np.concatenate([keys for *_, keys in chunks]))
+    sizes, at = {shard.register: Counter[int]() for shard in spec.shards}, 0
     with atomic(context.output("lengths")) as file:
-        for shard, path in _bin_files(context, spec, "train"):
-            for documents, identities, _ in _read_bins(path, spec, shard):
-                lengths = documents.ids.lengths.astype(np.int32)
-                write_arrays(file, np.array(shard.register), identities, lengths)
-                tokens[shard.register] += documents.tokens
-    return tokens
+        for register, identities, lengths, _ in chunks:
+            times = counted[at : at + len(lengths)] if seen else np.zeros(len(lengths), np.uint16)
+            at += len(lengths)
+            write_arrays(file, np.array(register), identities, lengths, times)
+            for count in np.unique(times).tolist():
+                sizes[register][count] += int(lengths[times == count].sum())
+    return {register: sorted(tokens.items()) for register, tokens in sizes.items()}
 
 
-@step(for_each_pack(PackPlan.mixes), stage="pack", version=1)
+def _keys_of(documents: TaggedIds) -> Array:
+    return document_keys(documents.tags["source"], documents.tags["row"])
+
+
+def _measured(path: Path) -> Iterator[list[Array]]:
+    """Yield what `measure_for_pack` noted of each chunk: register, hashes, lengths and times."""
+    with path.open("rb") as file:
+        yield from read_arrays(file, 4)
+
+
+@step(for_each_pack(PackPlan.mixes), stage="pack", version=2)
 def mix_pack(context: TaskContext, spec: MixSpec) -> dict[str, Draw]:
     """Find where in its order each register starts and stops."""
     pack, paths = context.task.wildcards["pack"], context.inputs("lengths")
-    measured = list(zip(paths, context.results("sizes", dict[str, int]), strict=True))
+    measured = list(zip(paths, context.results("sizes", Sizes), strict=True))
     names = dict.fromkeys(name for _, sizes in measured for name in sizes)
     orders = {name: _Order(name, measured) for name in names}
     starts = {name: _start(context, spec, name) for name in orders}
-    earlier = {name: order.tokens_before(starts[name]) for name, order in orders.items()}
-    quotas = _quotas(pack, spec, {name: order.size for name, order in orders.items()}, earlier)
+    passed = {name: order.tokens_before(starts[name]) for name, order in orders.items()}
+    sizes = {name: order.size for name, order in orders.items()}
+    unseen = {name: order.tokens_in(0) - passed[name] for name, order in orders.items()}
+    quotas = _quotas(pack, spec, sizes, unseen)
+    earlier = {name: order.seen + passed[name] for name, order in orders.items()}
     for name, quota in quotas.items():
-        limits.check_epochs(pack, name, earlier[name] + quota, orders[name].size)
+        limits.check_epochs(pack, name, earlier[name] + quota, sizes[name])
     # A result in S3 has no limit, and each job keeps only its own files on a disk.
     if not context.store.in_s3:
         folders = [paths[0].parents[1], context.store.root / "packed" / pack]
         needed = spec.footprint.bytes(sum(quotas.values()))
         limits.check_disk(pack, needed, limits.room_to_write(folders))
-    draws = {}
-    for name, order in orders.items():
-        stop = order.cursor_after(earlier[name] + quotas[name]) if name in quotas else starts[name]
-        draws[name] = Draw(starts[name], stop, earlier[name])
+    draws = {name: Draw(start, start, earlier[name]) for name, start in starts.items()}
+    for name, quota in quotas.items():
+        stop = orders[name].cursor_after(passed[name] + quota)
+        epochs = map(orders[name].tokens_in, range(stop.epoch + 1))
+        edges = [min(tokens, quota) for tokens in accumulate(epochs, initial=0)]
+        draws[name] = Draw(starts[name], stop, earlier[name], edges if spec.skips_seen else [])
     return draws
 
 
@@ -179,9 +221,9 @@ def _start(context: TaskContext, spec: MixSpec, register: str) -> Cursor:
 
 
 def _quotas(
-    pack: str, spec: MixSpec, sizes: dict[str, int], earlier: dict[str, int]
+    pack: str, spec: MixSpec, sizes: dict[str, int], left: dict[str, int]
 ) -> dict[str, int]:
-    """The tokens that each register is to give."""
+    """The tokens that each register is to give. It has `left` tokens that are unseen."""
     named = spec.weights or {register: size for register, size in sizes.items() if size}
     for register in named or sizes:
         if not sizes[register]:
@@ -195,7 +237,7 @@ def _quotas(
     if spec.tokens is not None:
         unit = Fraction(spec.tokens) / sum(weights.values())
     else:
-        unseen = {name: left for name in weights if (left := sizes[name] - earlier[name]) > 0}
+        unseen = {name: left[name] for name in weights if left[name] > 0}
         if unseen and not spec.weights:
             return unseen
         if spent := weights.keys() - unseen.keys():
@@ -210,20 +252,29 @@ def _quotas(
 class _Order:
     """One register's endless order of documents, read from the files of their lengths."""
 
-    def __init__(self, register: str, measured: list[tuple[Path, dict[str, int]]]) -> None:
+    def __init__(self, register: str, measured: list[tuple[Path, Sizes]]) -> None:
         self._register = register
         self._paths = [path for path, sizes in measured if register in sizes]
-        self.size = sum(sizes.get(register, 0) for _, sizes in measured)  # the tokens of one epoch
+        parts = (Counter(dict(sizes.get(register, ()))) for _, sizes in measured)
+        self._tokens = sum(parts, Counter[int]())
+        self.size = self._tokens.total()  # the tokens of a whole epoch
+        self.seen = sum(times * tokens for times, tokens in self._tokens.items())
+
+    def tokens_in(self, epoch: int) -> int:
+        """Count an epoch's tokens, without the documents that sit it out."""
+        return sum(tokens for times, tokens in self._tokens.items() if times <= epoch)
 
     def tokens_before(self, place: Cursor) -> int:
         """Count the tokens of the documents before this place."""
         keys = self._keys(place.epoch) if place.key else ()
         within = sum(int(lengths[some < np.uint64(place.key)].sum()) for some, lengths in keys)
-        return place.epoch * self.size + within
+        return sum(map(self.tokens_in, range(place.epoch))) + within
 
     def cursor_after(self, tokens: int) -> Cursor:
         """Find the first place that has at least so many tokens before it."""
-        epoch, rest = divmod(tokens, self.size)
+        epoch, rest = 0, tokens
+        while rest >= self.tokens_in(epoch):
+            epoch, rest = epoch + 1, rest - self.tokens_in(epoch)
         if not rest:
             return Cursor(epoch)
         shift = np.uint64(64 - _BITS)
@@ -246,10 +297,10 @@ class _Order:
 
     def _keys(self, epoch: int) -> Iterator[tuple[Keys, Array]]:
         for path in self._paths:
-            with path.open("rb") as file:
-                for name, identities, lengths in read_arrays(file, 3):
-                    if name == self._register:
-                        yield splitmix(identities, np.array([epoch])), lengths
+            for name, identities, lengths, times in _measured(path):
+                if name == self._register:
+                    due = times <= epoch
+                    yield splitmix(identities[due], np.array([epoch])), lengths[due]
 
 
 @step(for_each_pack(PackPlan.scatters), stage="pack", version=2)
@@ -265,6 +316,9 @@ def _scatter(
 ) -> ScatterResult:
     mixes = context.results("mix", dict[str, Draw])
     draws = mixes[0] if mixes and split == "train" else {}
+    # The measuring task read the same chunks in the same order.
+    noted = context.inputs("lengths") if split == "train" else []
+    seen = (times for path in noted for *_, times in _measured(path))
     registers: dict[str, Counter[str]] = {}
     with ExitStack() as stack:
         # A rule that was made before the inputs' sizes were known has spare files.
@@ -280,7 +334,7 @@ def _scatter(
                 counts.update(available=chunk.documents.tokens, left_out=len(chunk.left_out))
                 if left_out:
                     left_out.writelines(_lines(chunk, shard.register, split))
-                for drawn in _draw(chunk, draws.get(shard.register, Draw())):
+                for drawn in _draw(chunk, draws.get(shard.register, Draw()), next(seen, 0)):
                     counts.update(documents=drawn.rows, tokens=drawn.tokens)
                     partitioner.add(
                         _with_masks(drawn) if spec.masks else drawn._replace(masks=None)
@@ -297,11 +351,12 @@ def _lines(chunk: BinChunk, register: str, split: str) -> Iterator[bytes]:
         yield json.dumps(entry | {"tokens": tokens}, ensure_ascii=False).encode() + b"\n"
 
 
-def _draw(chunk: BinChunk, draw: Draw) -> Iterator[TaggedIds]:
+def _draw(chunk: BinChunk, draw: Draw, times: Array | int) -> Iterator[TaggedIds]:
     """Yield each document once for every epoch that it is in, with its position."""
     for epoch in range(draw.start.epoch, draw.stop.epoch + (1 if draw.stop.key else 0)):
         keys = splitmix(chunk.identities, np.array([epoch]))
         kept = _reached(keys, epoch, draw.start) & ~_reached(keys, epoch, draw.stop)
+        kept &= times <= epoch
         drawn = chunk.documents.take(np.flatnonzero(kept))
         drawn.tags["epoch"] = epoch
         drawn.tags["position"] = positions(keys[kept], epoch, draw)

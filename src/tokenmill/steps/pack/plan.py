@@ -1,5 +1,6 @@
 """A pack's tasks. They sort its documents on disk, by a hash, in two passes.
 
+list           only with `after`: the documents that the model has seen before
 measure, mix   only where a register may give part of an epoch: find where it starts and stops
 scatter        each job reads some shards and partitions their documents into the buckets
 write          each job sorts one bucket, a part of the stream, and writes it as one file
@@ -14,18 +15,24 @@ from itertools import combinations
 
 from msgspec import Struct
 
+from tokenmill.corpus.stamps import local_source
 from tokenmill.errors import listing
 from tokenmill.layout import Layout, Shard, unpacked_size
+from tokenmill.results.history import reading
+from tokenmill.results.pack import DESCRIPTION
 from tokenmill.settings import Settings
 from tokenmill.settings.packs import (
+    After,
     Mode,
     Pack,
     chain,
     pack_mode,
     packed_registers,
+    stored_pack,
     trained_registers,
 )
 from tokenmill.steps.pack import limits
+from tokenmill.steps.shard_inputs import hashing_task
 from tokenmill.storage.ragged import id_dtype
 from tokenmill.tasks import Task
 
@@ -55,6 +62,22 @@ class ShardGroup(Struct, frozen=True):
     longest_chat: int | None  # a longer conversation is left out
 
 
+class TrainedRegister(Struct, frozen=True):
+    """What identifies the sources of a register."""
+
+    reading: str
+    hashed_by: dict[str, str]  # the task that finds each source's sha256
+
+
+class SeenSpec(Struct, frozen=True):
+    """Where the model stands before a pack."""
+
+    stored: str | None  # the earlier pack's folder, unless the recipe makes that pack
+    rows: int | None
+    trained: dict[str, TrainedRegister]
+    resting: list[str]  # the recipe's other registers
+
+
 class MixSpec(Struct, frozen=True):
     """What decides how much each register gives."""
 
@@ -63,6 +86,7 @@ class MixSpec(Struct, frozen=True):
     # For each register that the chain has drawn from: the task that says how far, or None if
     # that pack took all of it once.
     continues: dict[str, str | None]
+    skips_seen: bool  # whether the list of seen documents takes the place of `continues`
     footprint: limits.Footprint
 
 
@@ -89,6 +113,7 @@ class DescribeSpec(Struct, frozen=True):
     pack: str
     rows: RowSpec  # of the training split
     sources: list[tuple[str, str]]  # register and source
+    trained: dict[str, TrainedRegister]
     in_chain: bool  # whether it has an `after`
 
 
@@ -165,6 +190,22 @@ class PackPlan:
         long_rows = self.footprint.buckets * self.footprint.lookahead > limits.PARTITION_MEMORY
         self._mixes = _needs_mixing(self.pack) or long_rows
         self._mixing_tasks = [f"mix_pack/{name}"] if self._mixes else []
+        self._listing_tasks = [f"list_seen/{name}"] if self.pack.after else []
+        # After whole packs of this recipe, a place in each register's order says what was seen.
+        packs = layout.settings.pack
+        self._skips_seen = any(isinstance(packs[each].after, After) for each in chain(name, packs))
+        self._trained = {
+            key: TrainedRegister(
+                reading(registers[key]),
+                {
+                    s.name: hashing_task(shard)
+                    for shard in layout.shards[key]
+                    for s in shard.sources
+                },
+            )
+            for key in self.registers
+        }
+        self._hashing_tasks = list(dict.fromkeys(map(hashing_task, trained)))
         self._check_epochs()
 
     def _check_epochs(self) -> None:
@@ -203,8 +244,31 @@ class PackPlan:
             register: f"mix_pack/{name}" if _needs_mixing(settings.pack[name]) else None
             for name in reversed(chain(self.name, settings.pack)[1:])
             for register in trained_registers(settings.pack[name], settings.registers)
-            if register in self.registers
+            if register in self.registers and not self._skips_seen
         }
+
+    def _files(self, split: str) -> list[str]:
+        """The tasks that write a split's rows."""
+        return [f"write_pack/{self.name}/{split}/{n:05d}" for n in range(self.buckets[split])]
+
+    def listers(self) -> Iterator[Task]:
+        """Plan the task that lists the documents which came before this pack."""
+        if not (after := self.pack.follows):
+            return
+        settings = self.layout.settings
+        stored = stored_pack(self.name, settings.pack)
+        resting = [key for key in settings.registers if key not in self.registers]
+        task = Task(
+            wildcards={"pack": self.name},
+            spec=SeenSpec(str(stored) if stored else None, after.rows, self._trained, resting),
+            needs={"hashes": self._hashing_tasks},
+            seconds=seconds(sum(map(_tokens, self._groups.values())) // 100),
+        )
+        if stored:
+            task.sources["stored"] = [local_source(DESCRIPTION, stored / DESCRIPTION)]
+        else:
+            task.needs["rows"] = PackPlan(self.layout, after.pack)._files("train")
+        yield task
 
     def measures(self) -> Iterator[Task]:
         """Plan a task for each group of shards, to note its documents' keys and lengths."""
@@ -213,7 +277,9 @@ class PackPlan:
             yield Task(
                 wildcards={"pack": self.name, "group": number},
                 spec=group,
-                needs={"bins": tasks},
+                needs={"bins": tasks, "seen": self._listing_tasks if self._skips_seen else []},
+                # It holds about 60 bytes for each of its documents, if it counts the seen ones.
+                mem_mb=500 + (_tokens(shards) // 5_000_000 if self._skips_seen else 0),
                 seconds=seconds(_tokens(shards)),
             )
 
@@ -223,7 +289,9 @@ class PackPlan:
             continues = self._continues()
             yield Task(
                 wildcards={"pack": self.name},
-                spec=MixSpec(self.pack.mix, self.pack.tokens, continues, self.footprint),
+                spec=MixSpec(
+                    self.pack.mix, self.pack.tokens, continues, self._skips_seen, self.footprint
+                ),
                 needs={
                     "sizes": [f"measure_for_pack/{self.name}/{g}" for g in self._groups],
                     "earlier": sorted(set(filter(None, continues.values()))),
@@ -235,11 +303,12 @@ class PackPlan:
         """Plan a task for each group of shards, to partition its documents into the buckets."""
         for number, shards in self._groups.items():
             group, tasks = self._group(shards, list(self.buckets))
+            seen = [f"measure_for_pack/{self.name}/{number}"] if self._skips_seen else []
             yield Task(
                 rule=f"scatter_pack_{self.name}",
                 wildcards={"group": number},
                 spec=ScatterSpec(group, self._masks, self.footprint.lookahead, self.buckets),
-                needs={"bins": tasks, "mix": self._mixing_tasks},
+                needs={"bins": tasks, "mix": self._mixing_tasks, "seen": seen},
                 mem_mb=MEM_MB,
                 seconds=seconds(max(_tokens(shards), self.tokens["train"] // len(self._groups))),
             )
@@ -267,15 +336,13 @@ class PackPlan:
 
     def describers(self) -> Iterator[Task]:
         """Plan the task that writes the pack's small files and stats."""
-        files = {
-            split: [f"write_pack/{self.name}/{split}/{number:05d}" for number in range(count)]
-            for split, count in self.buckets.items()
-        }
-        in_chain = self.pack.after is not None
+        rows, in_chain = self._row_spec("train"), self.pack.after is not None
+        needs = {"counts": self._scatters, "mix": self._mixing_tasks, "seen": self._listing_tasks}
+        files = {split: self._files(split) for split in self.buckets}
         yield Task(
             rule=f"describe_pack_{self.name}",
-            spec=DescribeSpec(self.name, self._row_spec("train"), self._sources, in_chain),
-            needs={"counts": self._scatters, "mix": self._mixing_tasks, **files},
+            spec=DescribeSpec(self.name, rows, self._sources, self._trained, in_chain),
+            needs={**needs, **files, "hashes": self._hashing_tasks},
         )
 
 
@@ -335,6 +402,9 @@ def replay_warnings(settings: Settings) -> Iterator[str]:
 
 def _started_registers(name: str, settings: Settings) -> set[str]:
     """The registers that this pack is the first of its chain to draw from."""
-    packs = (settings.pack[each] for each in chain(name, settings.pack))
+    names = chain(name, settings.pack)
+    if stored_pack(names[-1], settings.pack):
+        return set()
+    packs = (settings.pack[each] for each in names)
     own, *earlier = (set(trained_registers(pack, settings.registers)) for pack in packs)
     return own.difference(*earlier)
