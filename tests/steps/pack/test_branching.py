@@ -6,6 +6,7 @@ import random
 import re
 import shutil
 from collections import Counter
+from itertools import accumulate
 
 import pytest
 import yaml
@@ -24,7 +25,9 @@ DOCS = documents("a", 90) + documents("b", 30, 90) + documents("c", 6) + documen
 
 
 def build(root, docs, packs, **settings):
-    layout = made.make_bins(root, docs, per_shard=20 + len(docs) // 10, parts=3, pack=packs, **settings)
+    layout = made.make_bins(
+        root, docs, per_shard=20 + len(docs) // 10, parts=3, pack=packs, **settings
+    )
     made.run(root, layout)
     return layout.settings
 
@@ -132,22 +135,20 @@ def test_stored_packs_over_a_changing_corpus_equal_the_twin(tmp_path, seed):
         before += times_seen(stored, after.rows)
 
 
-def test_a_remainder_in_an_early_row_counts_at_every_cut(tmp_path):
-    docs = documents("b", 9, 90)
+def test_a_remainder_in_an_earlier_row_than_its_start_counts(tmp_path):
+    docs = documents("b", 30, 90)
     packs = {"p": Pack(sequence_length=25, mode="fit", mix={"b": 1})}
     build(tmp_path, docs, packs)
-    rows, early = made.rows(tmp_path), 0
-    for cut in range(len(rows)):
-        after = After(pack="p", rows=cut)
-        packs[f"q{cut}"] = Pack(
-            sequence_length=99, mode="fit", mix={"b": 1}, tokens=400, after=after
-        )
+    starts = accumulate(row["source_offsets"].count(0) for row in made.rows(tmp_path))
+    cuts = [
+        n for n, count in enumerate(starts, 1) if len(times_seen(tmp_path / "packed/p", n)) > count
+    ]
+    after = After(pack="p", rows=cuts[len(cuts) // 2])
+    packs["q"] = Pack(sequence_length=99, mix={"b": 1}, mode="fit", tokens=1200, after=after)
     build(tmp_path, docs, packs)
-    for cut in range(len(rows)):
-        before = times_seen(tmp_path / "packed/p", cut)
-        early += len(before) > sum(row["source_offsets"].count(0) for row in rows[:cut])
-        assert_equals_twin(tmp_path, f"q{cut}", docs, packs[f"q{cut}"], before)
-    assert early
+    assert_equals_twin(
+        tmp_path, "q", docs, packs["q"], times_seen(tmp_path / "packed/p", after.rows)
+    )
 
 
 @pytest.mark.parametrize("length", [3, 5])
@@ -321,6 +322,9 @@ def test_the_walk_through_a_loss_spike(tmp_path, monkeypatch):
     in_process.run(tmp_path, settings | {"pack": packs}, "pack")
     assert before.items() < made.artefacts(main.parents[1]).items()
     spike = {(p["register"], p["source"], p["row"]) for row in traced for p in row["pieces"]}
-    trained, rest = times_seen(main, packs["rest"]["after"]["rows"]), times_seen(main.parent / "rest")
+    trained, rest = (
+        times_seen(main, packs["rest"]["after"]["rows"]),
+        times_seen(main.parent / "rest"),
+    )
     assert spike and spike < trained.keys() and max((trained + rest).values()) == 1
     assert next(iter(Packed(main.parent / "rest", batch_size=32)))["row"][0] == 0

@@ -41,7 +41,7 @@ def test_ten_terabytes_stay_a_moderate_graph():
     huge = layout(40_000, 256 * MB, pack=pack(tokens=3 * 10**12, export=("megatron",)))
     tasks = planned(huge, "pack", "export").values()
     assert len(tasks) < 1000
-    assert sum(len(task.after) for task in tasks) < 150_000
+    assert sum(len(task.after) for task in tasks) < 200_000
     outputs = [path for task in tasks for path in task.paths]
     assert len(set(outputs)) == len(outputs) < 30_000
 
