@@ -152,4 +152,4 @@ def test_a_later_phase_that_replays_the_first_is_found(original, tmp_path):
     register["earlier_epochs"] = register["epochs"]
     (root / "stats/pack/rest.json").write_text(json.dumps(stats))
     (line,) = wrong_pack_rows(root, original[1])
-    assert "was in an earlier pack already" in line
+    assert "was in an earlier pack" in line

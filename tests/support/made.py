@@ -16,10 +16,11 @@ from tokenmill.settings.model import BinSettings, Settings
 from tokenmill.settings.packs import pack_mode
 from tokenmill.settings.registers import Register
 from tokenmill.settings.types import SPLITS
+from tokenmill.steps.shard_inputs import hashing_task
 from tokenmill.storage import tables
 from tokenmill.storage.ragged import Ragged, id_dtype, offsets_of
 from tokenmill.store import Store
-from tokenmill.tasks import flatten
+from tokenmill.tasks import Outcome, flatten
 from tokenmill.tokenizer.components import BYTE_SYMBOLS
 from tokenmill.tokenizer.definition import Definition
 
@@ -116,7 +117,8 @@ def make_bins(root, docs, *, per_shard=50, vocab_size=258, pad="<|pad|>", parts=
 
 def run(root, layout):
     """Run both stages, with specs and results through JSON as in a job; return the warnings."""
-    upstream, warnings = {}, []
+    hashes = {source.name: source.name for source in flatten(layout.sources)}
+    upstream, warnings = {hashing_task(s): Outcome(sha256=hashes) for s in layout.all_shards}, []
     for task in in_process.planned(layout, "pack", "export").values():
         warnings += in_process.call(root, task, upstream).warnings
         paths = (*task.paths, *flatten(task.inputs))

@@ -161,7 +161,9 @@ def _packs(settings: Settings, packs: dict[str, Json]) -> Iterator[str]:
     for name, pack in settings.pack.items():
         train = packs[name]["train"]
         mix = ", ".join(f"{key} {part['share']:.1%}" for key, part in train["registers"].items())
-        after = pack.after or ""
+        after = pack.follows.pack if pack.follows else ""
+        if pack.follows and pack.follows.rows is not None:
+            after = f"{pack.follows.rows:,} rows of {after}"
         rows.append([name, after, pack.sequence_length, train["rows"], train["tokens"], mix])
     yield "## Packs"
     yield "A pack is a mix of registers, shuffled and cut into rows of one length."

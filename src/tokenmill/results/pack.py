@@ -201,7 +201,8 @@ class SplitReader:
             columns = _read_group(file, index, [n for n in self._columns if n in groups.crc32])
             if any(crc32(column) != groups.crc32[name][index] for name, column in columns.items()):
                 raise _damaged(path, CHECKSUMS)
-        if (columns["input_ids"].lengths != self.description.sequence_length).any():
+        ids = columns.get("input_ids")
+        if ids is not None and (ids.lengths != self.description.sequence_length).any():
             raise _damaged(path, DESCRIPTION)
         self._group = range(starts[index], starts[index + 1]), columns
 

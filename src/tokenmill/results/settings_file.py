@@ -16,6 +16,7 @@ import yaml
 from tokenmill.corpus.remote import is_remote
 from tokenmill.results.editable import SIGNATURE
 from tokenmill.settings import Settings
+from tokenmill.settings.packs import stored_pack
 
 PLACEHOLDER = "<folder of "
 
@@ -46,6 +47,10 @@ def settings_file(given: Mapping[str, Any], pinned: Settings) -> str:
         _hide_paths(own, ["from"], f"tokenizer {compared}" if compared else "the tokenizer")
     if isinstance(keys.get("chat"), str):
         _hide_paths(keys, ["chat"], "the chat template")
+    for name, own in (keys.get("pack") or {}).items():
+        if stored_pack(name, pinned.pack):
+            own["after"] = msgspec.to_builtins(pinned.pack[name].after)
+            _hide_paths(own["after"], ["pack"], f"the pack before {name}")
     text = yaml.safe_dump(keys, sort_keys=False, default_flow_style=None, width=100)
     note = "Relative paths start at the folder that you run it in."
     if PLACEHOLDER in text:

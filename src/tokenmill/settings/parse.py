@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import inspect
 
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import TokenmillError, listing
 from tokenmill.settings.types import EXAMPLES, amount
 
 Typed = TypeVar("Typed")
@@ -74,6 +74,13 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     return difflib.get_close_matches(word.lower(), list(choices), n=1, cutoff=0)[0]
 
 
+def suggestion(word: str, choices: Collection[str]) -> str:
+    """Suggest the choice of which the word may be a misspelling, or else list the choices."""
+    close = difflib.get_close_matches(word.lower(), choices, n=1, cutoff=0.65)
+    close += [each for each in choices if word.lower().startswith(each) or each.startswith(word)]
+    return f"Did you mean `{close[0]}`?" if close else f"Use one of {listing(choices, 50)}."
+
+
 def refuse_keys(given: Mapping[str, Any], keys: Collection[str], key: str, why: str) -> None:
     """Raise an error that gives the reason `why` if one of the keys has a value."""
     for name in keys:
@@ -85,7 +92,9 @@ def _tidy(value: Any, kind: Any, key: str) -> Any:
     """Return the value in the one spelling that `msgspec` takes."""
     match kind:
         case inspect.UnionType():
-            return _tidy(value, kind.types[0], key)
+            keyed = [each for each in kind.types if isinstance(each, inspect.StructType)]
+            options = keyed if keyed and isinstance(value, Mapping) else kind.types
+            return _tidy(value, options[0], key)
         case inspect.Metadata():
             title = (kind.extra_json_schema or {})["title"]
             return _tidy(_amount(value, title, key), kind.type, key)
@@ -122,9 +131,7 @@ def _struct(given: dict[str, Any], kind: Any, key: str) -> dict[str, Any]:
     prefix = f"{key}." if key else ""
     for name in given:
         if name not in fields:
-            raise TokenmillError(
-                f"{prefix}{name}: unknown key. Did you mean `{nearest(name, fields)}`?"
-            )
+            raise TokenmillError(f"{prefix}{name}: unknown key. {suggestion(name, fields)}")
     for name, field in fields.items():
         if field.required and given.get(name) is None:
             raise TokenmillError(f"{prefix}{name}: this key is required.")

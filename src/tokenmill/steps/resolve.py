@@ -15,9 +15,11 @@ from tokenmill.corpus.source import Source, value_files
 from tokenmill.corpus.stamps import local_source
 from tokenmill.errors import TokenmillError
 from tokenmill.layout import Imported, Layout, Shard, plan_shards, tokenizer_folder
+from tokenmill.results.history import load_history
 from tokenmill.results.lock import load_lock, require_recipe
 from tokenmill.results.recipe import local_file_hashes, named_files, recipe
 from tokenmill.settings import Settings, settings_from
+from tokenmill.settings.packs import stored_pack
 from tokenmill.steps.tokenize.checks import check_tokenizer
 from tokenmill.storage.files import sha256_file
 from tokenmill.store import work_folder
@@ -34,6 +36,7 @@ def resolve(
     settings = settings_from(given)
     libraries = {name: version(name) for name in LIBRARIES}
     layout = Layout(settings, {}, {}, 0, root, given, list(settings_files), libraries=libraries)
+    _check_stored_packs(settings, root)
     layout.vocab_size = _import_tokenizers(layout)
     check_tokenizer(layout)
     registers = dict(settings.registers)
@@ -56,6 +59,18 @@ def shards_of(name: str, sources: list[Source], settings: Settings) -> list[Shar
     register = settings.registers[name]
     shards = plan_shards(name, sources, settings.bins.shard_size, chat=register.kind == "chat")
     return [shard._replace(has_bins=register.use != "evaluation") for shard in shards]
+
+
+def _check_stored_packs(settings: Settings, root: Path | None) -> None:
+    for name in settings.pack:
+        if not (folder := stored_pack(name, settings.pack)):
+            continue
+        load_history(folder)
+        if root and folder.resolve().is_relative_to(root.resolve()):
+            raise TokenmillError(
+                f"pack.{name}.after: {folder} lies inside {root}, which this run will overwrite.\n"
+                "Choose another `name`, or copy the pack out of the result."
+            )
 
 
 def _list_file(key: str, name: str) -> Source:
