@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from support import in_process
+from support.crawl import tarred, warc_record, wet, zipped
 from support.saving import FORMATS, delimited, documents, jsonl, parquet, records, saved, table
 from tokenmill.cli.init import guess, settings_file, survey
 from tokenmill.cli.init.settings_file import describe
@@ -334,3 +335,31 @@ def test_nothing_to_read():
         describe(Path("missing"))
     with pytest.raises(TokenmillError, match=r"no file with text.*an image"):
         started({"a.png": b"\x89PNG"})
+
+
+def test_raw_inputs_get_their_format_and_members():
+    rows, pages = [{"id": 1, "content": "An entry"}], [("http://a/", "A page", "eng")]
+    tales = {"tales/1.txt": b"One tale", "README": b"About", "cover.png": b"\x89PNG"}
+    text, settings = started(
+        {
+            "data/crawl/a.warc.wet.gz": wet(pages, compress=True),
+            "data/crawl/html.warc": warc_record("response", "<p>"),
+            "data/pages/part-00": wet(pages),
+            "data/wiki/AA/wiki_00": jsonl([{"text": "Mill", "meta": '{"language": "en"}'}]),
+            "data/web/subset00_data.xz": tarred({"1.txt": b"A weir", "2.txt": b"A mill"}, "xz"),
+            "data/dump/a.tgz": tarred({"a.jsonl": jsonl(rows), "LICENSE": b"Free"}, "gz"),
+            "data/tales/a.zip": zipped(tales),
+            "data/tales/splits.zip": zipped({"train.txt": b"Learn it", "test.txt": b"Ask it"}),
+        }
+    )
+    assert contents(settings) == {
+        "crawl": ["A page"],
+        "dump": ["An entry"],
+        "pages": ["A page"],
+        "tales": ["One tale"],
+        "web": ["A weir", "A mill"],
+        "wiki": ["Mill"],
+    }
+    assert "html.warc: a WARC of HTML" in text
+    assert "splits.zip: it holds several splits" in text
+    assert settings.tokenizer.pretokenizer == "qwen3.5"

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
@@ -87,6 +87,16 @@ class DocumentBatch:
     def roles(self) -> list[str]:
         """For chat, the role of each message."""
         return [message["role"] for talk in self.conversations for message in talk.messages]
+
+    def moved(self, by: int) -> "DocumentBatch":
+        """Return the batch with `by` added to the number of each row."""
+        examples = {
+            test: [Example(row + by, text) for row, text in some]
+            for test, some in self.failed.examples.items()
+        }
+        rejected = [Rejected(row + by, reason) for row, reason in self.rejected]
+        failed = Failures(self.failed.counts, examples)
+        return replace(self, rows=self.rows + by, rejected=rejected, failed=failed)
 
     def select(self, chosen: Array) -> "DocumentBatch":
         """Return the documents that a boolean mask chooses, without the account of other rows."""

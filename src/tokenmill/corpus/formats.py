@@ -24,16 +24,23 @@ FORMATS = {
     "tsv": Format("delimited", "tsv tab"),
     "parquet": Format("parquet", "parquet parq pq", ratio=2),
     "arrow": Format("tables", "arrow arrows feather ipc"),
+    "wet": Format("wet", "wet warc"),
+    "tar": Format("archive", "tar"),
+    "zip": Format("archive", "zip", ratio=3),
     "text": Format("plain", ""),  # any other suffix
 }
+ARCHIVES = ("tar", "zip")
 _BY_SUFFIX = {suffix: name for name, form in FORMATS.items() for suffix in form.suffixes.split()}
 _COMPRESSIONS: dict[str, Compression] = {
     "gz": "gz",
     "gzip": "gz",
+    "tgz": "gz",
     "zst": "zst",
     "zstd": "zst",
     "bz2": "bz2",
+    "tbz2": "bz2",
     "xz": "xz",
+    "txz": "xz",
 }
 _RATIOS = {"gz": 3, "zst": 3, "bz2": 4, "xz": 4}
 _CACHE = re.compile(r"cache-.*\.arrow")
@@ -50,9 +57,10 @@ def suffix_of(name: str) -> str:
     return PurePath(path.stem if compression_of(name) else path).suffix[1:].lower()
 
 
-def format_of(name: str) -> str:
-    """Return the file's key in `FORMATS`."""
-    return _BY_SUFFIX.get(suffix_of(name), "text")
+def format_of(name: str, given: str | None = None) -> str:
+    """Return the file's key in `FORMATS`. A `given` one holds for an archive's members instead."""
+    by_name = _BY_SUFFIX.get(suffix_of(name), "text")
+    return given if given and by_name not in ARCHIVES else by_name
 
 
 def estimated_size(name: str, size: int) -> int:

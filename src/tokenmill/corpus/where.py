@@ -37,6 +37,8 @@ class RowFilter:
             return self._names[verdicts.index(False)]
         if None in verdicts:
             field, _ = self._tests[verdicts.index(None)]
+            if isinstance(fault := row[field], faults.Fault):
+                raise faults.BadRow(fault, f"({field})")
             raise faults.BadRow(faults.INCOMPARABLE, f"({field} is {as_text(row[field])!r:.60})")
         return None
 

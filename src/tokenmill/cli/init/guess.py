@@ -23,11 +23,13 @@ from tokenmill.errors import TokenmillError
 from tokenmill.settings.registers import CHAT_FIELDS
 
 # The settings that say where a file's rows are.
-LAYOUT_KEYS = ("records", "orient", "skip_lines", "quoting")
+LAYOUT_KEYS = ("format", "records", "orient", "skip_lines", "quoting")
 _ROWS = 50
 # A plain file above this size is a collection, rather than one work.
 _ONE_WORK = 20 * 10**6
 _MARK = "<|endoftext|>"
+# An object on one line, which may be longer than the head.
+_JSON_LINE = re.compile(rb'\s*\{ ?"[^"\n]*" ?:[^\n]*(?:\}[ \t\r]*\n|\Z)')
 _QUOTING_SAMPLE = 4 << 20
 _QUOTED_CELL = re.compile(r'"(?:[^"]|"")*"')
 
@@ -50,17 +52,24 @@ class Choice(NamedTuple):
     options: ReadOptions
     left_out: tuple[str, ...] = ()
     has_tools: bool = False
+    form: str = "text"
 
 
-def guess(source: Source, chosen: dict[frozenset[str], Choice]) -> Choice | None:
+Choices = dict[frozenset[str], Choice]  # by the names of a file's fields
+
+
+def guess(source: Source, chosen: Choices) -> Choice | None:
     """Guess how to read a file, or return None if it has no rows.
 
     `chosen` holds the choices for its neighbours, so that files with the same fields agree.
     """
-    form = format_of(source.path)
+    form, given = format_of(source.path), None
     if form == "text":
-        return Choice(ReadOptions(separator=_separator(source)))
-    layout = _layout(source)
+        with open_text(source.path, "utf-8") as (head, _):
+            if not (given := _unnamed_format(head, source.path)):
+                return Choice(ReadOptions(separator=_separator(head, source)))
+        form = given
+    layout = _layout(source, ReadOptions(format=given))
     rows = _first_rows(source, layout)
     if not rows:
         return None
@@ -71,14 +80,22 @@ def guess(source: Source, chosen: dict[frozenset[str], Choice]) -> Choice | None
     if form in ("csv", "tsv") and options.kind == "text":
         options = replace(options, field=options.field.lower())
     options = replace(options, **{key: getattr(layout, key) for key in LAYOUT_KEYS})
-    return chosen[names]._replace(options=_without_needless_skip(source, options))
+    return chosen[names]._replace(options=_without_needless_skip(source, options), form=form)
 
 
-def _layout(source: Source) -> ReadOptions:
-    form = format_of(source.path)
+def _unnamed_format(head: bytes, path: str) -> str | None:
+    """Recognise WET and JSON lines under a name that does not say so."""
+    if head.startswith(b"WARC/1."):
+        return "wet"
+    # Other suffixes are those of source code, such as a notebook's.
+    has_plain_name = re.fullmatch(r"txt|\d*", suffix_of(path))
+    return "json" if has_plain_name and _JSON_LINE.match(head) else None
+
+
+def _layout(source: Source, plain: ReadOptions) -> ReadOptions:
+    form = format_of(source.path, plain.format)
     if form in ("csv", "tsv"):
         return _table_layout(source)
-    plain = ReadOptions()
     if form != "json":
         return plain
     with open_text(source.path, plain.encoding) as (head, _):
@@ -86,7 +103,7 @@ def _layout(source: Source) -> ReadOptions:
     if nested == plain:
         return plain
     # A wrapper is the only row of its file, or else one of several that hold no text themselves.
-    rows = [row for row in islice(reader_of(source.path).preview(source, plain), 2) if row]
+    rows = [row for row in islice(reader_of(source.path, plain).preview(source, plain), 2) if row]
     tops = [item for row in rows if isinstance(row, dict) for item in fields.leaves(row)]
     if any(
         _is_conversation(value) or (name == "text" and isinstance(value, str))
@@ -96,22 +113,25 @@ def _layout(source: Source) -> ReadOptions:
     return plain if len(rows) > 1 and any(_is_text(*top) for top in tops) else nested
 
 
-def _separator(source: Source) -> str | None:
-    with open_text(source.path, "utf-8") as (head, _):
-        # Source code and documentation only mention the mark.
-        if suffix_of(source.path) in ("txt", "") and _MARK.encode() in head:
-            return _MARK
-        if estimated_size(source.path, source.size) <= _ONE_WORK:
-            return None
-        return "\n\n" if re.search(rb"\S\r?\n\r?\n", head) else "\n"
+def _separator(head: bytes, source: Source) -> str | None:
+    # Source code and documentation only mention the mark.
+    if suffix_of(source.path) in ("txt", "") and _MARK.encode() in head:
+        return _MARK
+    if estimated_size(source.path, source.size) <= _ONE_WORK:
+        return None
+    return "\n\n" if re.search(rb"\S\r?\n\r?\n", head) else "\n"
 
 
 def _first_rows(source: Source, layout: ReadOptions) -> list[dict[str, Any]]:
     """Return the first rows, with each value under the name that `field` would give it."""
-    found = list(islice(reader_of(source.path).preview(source, layout), _ROWS))
+    found = list(islice(reader_of(source.path, layout).preview(source, layout), _ROWS))
     rows = [dict(fields.leaves(row)) for row in found if isinstance(row, dict)]
     if found and not rows:
-        what = "JSON objects" if format_of(source.path) == "json" else "a table with a header"
+        what = (
+            "JSON objects"
+            if format_of(source.path, layout.format) == "json"
+            else "a table with a header"
+        )
         raise TokenmillError(f"{source.path}: its first rows are not {what}.")
     return rows
 

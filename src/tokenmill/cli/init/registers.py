@@ -10,24 +10,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from tokenmill.cli.init.names import USES, ending_of, use_of
 from tokenmill.cli.init.survey import Found
-from tokenmill.corpus.formats import compression_of, format_of, suffix_of
+from tokenmill.corpus.formats import suffix_of
 from tokenmill.corpus.source import ReadOptions
 
 # More folders than this are shards of one kind of text.
 _MOST_FOLDERS = 40
-# What a file or folder of this name is for. A source tree has other uses for the later names.
-_CODE_USES = {**dict.fromkeys(("dev", "valid", "validation"), "validation"), "test": "evaluation"}
-_USES = {
-    **_CODE_USES,
-    "val": "validation",
-    **dict.fromkeys(
-        ("eval", "evals", "evaluation", "bench", "benchmark", "benchmarks"), "evaluation"
-    ),
-}
-_MARKUP_SUFFIXES = ("md", "markdown", "rst")
-# The last word of a name such as `wiki.valid` or `test-00000-of-00002-3f9a0c1d5b7e2468`.
-_LAST_WORD = re.compile(r"([a-z]+)(?:[-_.]?\d+|[-_]of|-[0-9a-f]{16})*")
 
 
 class Proposal(NamedTuple):
@@ -53,7 +42,7 @@ class Proposal(NamedTuple):
 def propose(folder: Path, found: list[Found]) -> list[Proposal]:
     """Make a register of each folder, or several where its files need different settings."""
     homes = _homes(folder, found)
-    uses = [_use(file.path.relative_to(folder)) for file in found]
+    uses = [use_of(file.path.relative_to(folder)) for file in found]
     if "train" not in uses:
         uses = ["train"] * len(uses)
     groups: dict[tuple[Path, ReadOptions, str], list[Found]] = defaultdict(list)
@@ -64,7 +53,7 @@ def propose(folder: Path, found: list[Found]) -> list[Proposal]:
         name = safe_name(home.resolve().name if home == folder else home.name, "text")
         if len({each for place, each, _ in groups if place == home}) > 1:
             name = safe_name(f"{name}-{_distinction(options, files)}", name)
-        if use != "train" and name.lower() not in _USES:
+        if use != "train" and name.lower() not in USES:
             name = f"{name}-{use}"
         names = (f"{name}-{number}" if number > 1 else name for number in range(1, len(groups) + 2))
         name = next(name for name in names if name.lower() not in taken)
@@ -79,15 +68,6 @@ def safe_name(text: str, otherwise: str) -> str:
     return re.sub(r"[^\w.-]+", "-", plain)[:60].strip("_.-") or otherwise
 
 
-def is_source_code(path: Path) -> bool:
-    """Tell by its name whether a file is a program's source."""
-    return format_of(path.name) == "text" and suffix_of(path.name) not in (
-        "",
-        "txt",
-        *_MARKUP_SUFFIXES,
-    )
-
-
 def _homes(folder: Path, found: list[Found]) -> list[Path]:
     """Return for each file the folder that gives it a register."""
     steps = [file.path.relative_to(folder).parts[:-1] for file in found]
@@ -99,19 +79,6 @@ def _homes(folder: Path, found: list[Found]) -> list[Path]:
     return [folder.joinpath(*step[:depth]) for step in steps]
 
 
-def _use(path: Path) -> str:
-    """Tell by its path what a file is for. Within source code, `test` means something else."""
-    folders = [part.lower() for part in path.parts[:-1]]
-    if is_source_code(path):
-        return _CODE_USES.get(folders[0], "train") if folders else "train"
-    if suffix_of(path.name) in _MARKUP_SUFFIXES:
-        names = folders[:1]
-    else:
-        stem = path.with_suffix("").stem if compression_of(path.name) else path.stem
-        names = [*_LAST_WORD.findall(stem.lower())[-1:], *reversed(folders)]
-    return next((_USES[name] for name in names if name in _USES), "train")
-
-
 def _options(homes: list[Path], found: list[Found]) -> Iterator[ReadOptions]:
     """Yield each file's settings. A TSV file without quotes takes its neighbours' `quoting`."""
     quoting = {
@@ -120,7 +87,7 @@ def _options(homes: list[Path], found: list[Found]) -> Iterator[ReadOptions]:
         if file.options.quoting
     }
     for home, file in zip(homes, found, strict=True):
-        if format_of(file.path.name) == "tsv" and not file.options.quoting:
+        if file.form == "tsv" and not file.options.quoting:
             yield replace(file.options, quoting=quoting.get((home, file.options)))
         else:
             yield file.options
@@ -132,14 +99,14 @@ def _distinction(options: ReadOptions, files: list[Found]) -> str:
         return "chat"
     if options.separator or options.quoting:
         return suffix_of(files[0].path.name)
-    return options.field
+    return options.format or options.field
 
 
 def globs(folder: Path, members: list[Path], others: list[Path]) -> tuple[list[str], list[str]]:
     """Return `files` and `exclude` that match the members, all below `folder`, and no others."""
     endings = defaultdict(list)
     for path in members:
-        endings["".join(path.suffixes[-2 if compression_of(path.name) else -1 :])].append(path)
+        endings[ending_of(path)].append(path)
     exclude: set[str] = set()
     files = [
         pattern

@@ -13,7 +13,6 @@ from tokenmill.cli.init.guess import LAYOUT_KEYS
 from tokenmill.cli.init.registers import Proposal, globs, propose, safe_name
 from tokenmill.cli.init.survey import Survey, counted, survey
 from tokenmill.cli.init.trial import DEFAULTS, Trial, try_registers
-from tokenmill.corpus.formats import format_of
 from tokenmill.corpus.source import ReadOptions
 from tokenmill.errors import TokenmillError, listing
 from tokenmill.settings.registers import CHAT_FIELDS
@@ -94,7 +93,12 @@ def describe(folder: Path, template: Path = Path("tokenmill.jinja")) -> Starter:
         if r.other_fields
     )
     unsafe = (f"No `decontaminate` against {name}: {why}." for name, why in trial.unsafe.items())
-    summary = [*seen.summary(), *fields, *unsafe]
+    members = (
+        f"{r.name} reads only these members of its archives: {listing(r.options.members)}"
+        for r in registers
+        if r.options.members
+    )
+    summary = [*seen.summary(), *fields, *members, *unsafe]
     return Starter("\n".join(lines) + "\n", text, list(map(_printable, summary)))
 
 
@@ -110,17 +114,21 @@ def _entry(register: Proposal, budgets: dict[str, int], seen: Survey) -> Iterato
             yield f"    {key}: {_quoted(patterns[0])}"
         elif patterns:
             yield from [f"    {key}:", *(f"      - {_quoted(pattern)}" for pattern in patterns)]
+    if options.members:
+        yield f"    members: [{', '.join(map(_quoted, options.members))}]  # of the archives"
     if options.kind == "chat":
         yield "    kind: chat"
     if options.separator:
         yield f"    separator: {_quoted(options.separator)}  # what ends a document"
-    elif any(format_of(path.name) != "text" for path in members):
+    elif any(file.form != "text" for file in register.files):
         yield from _fields(options)
     else:
         yield '    # Each file is one document. For one a line, add: separator: "\\n"'
     for key in LAYOUT_KEYS:
         if (value := getattr(options, key)) != getattr(ReadOptions(), key):
             yield f"    {key}: {_quoted(value) if isinstance(value, str) else value}"
+    if any(file.form == "wet" for file in register.files):
+        yield "    # A raw crawl has much junk. To filter it, add: quality: {preset: gopher}"
     if register.other_fields:
         yield "    " + _comment(
             f"Fields with text that are left out: {listing(register.other_fields)}"
@@ -185,10 +193,9 @@ def _tokenizer(ids: int, reserved: int, has_chat: bool) -> list[str]:
     return [
         "tokenizer:",
         f"  vocab_size: {ids}{note}",
-        "  pretokenizer: o200k  # keeps words with vowel signs whole, and suits code",
+        "  pretokenizer: qwen3.5  # keeps words with vowel signs whole, and llama.cpp has it",
         '  bos: "<|bos|>"  # starts each document',
         f"  reserved: {reserved}  # spare ids, for special tokens that you add later",
-        "  # digits: 1  # single digits, for arithmetic; the split takes up to three",
         f"  # To train none, replace these lines with, say: from: {published}",
     ]
 

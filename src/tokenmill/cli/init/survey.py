@@ -9,7 +9,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tokenmill.cli.init.guess import Choice, guess
+from tokenmill.cli.init.archives import guess_any
+from tokenmill.cli.init.guess import Choice, Choices
+from tokenmill.cli.init.names import ABOUT
 from tokenmill.corpus.conversations import Conversation
 from tokenmill.corpus.discovery import is_result
 from tokenmill.corpus.formats import estimated_size, format_of, is_data
@@ -24,7 +26,6 @@ from tokenmill.settings.types import MB
 _TRIAL_EACH, _TRIAL_ALL = 50 * MB, 1000 * MB
 _DEFAULT_ROLES = frozenset(default_chat())
 _OUTPUTS = ("results", "manifests")
-_ABOUT = re.compile(r"(readme|licen[cs]e|copying)(\.\w+)?", re.IGNORECASE)
 # What lies about in folders and is nobody's training text, by name.
 _CLUTTER = {
     "packages or a cache.": r"node_modules|__pycache__|site-packages|__MACOSX|lost\+found",
@@ -41,6 +42,7 @@ class Found:
     """A file with text, and how to read it."""
 
     path: Path
+    form: str  # its format, or that of its members
     options: ReadOptions
     size: int  # of its text; an estimate where the file was not read to its end
     bad_row: str = ""  # why its first bad row is one
@@ -85,13 +87,13 @@ def counted(count: int, noun: str) -> str:
 def survey(folder: Path) -> Survey:
     """Guess how to read each file below the folder, and try that guess."""
     result, trial = Survey(), _TRIAL_ALL
-    chosen: dict[Path, dict[frozenset[str], Choice]] = defaultdict(dict)
+    chosen: dict[Path, Choices] = defaultdict(dict)
     paths = list(_walk(folder, folder, result.left_out, set()))
     each = max(_TRIAL_EACH, _TRIAL_ALL // max(len(paths), 1))
     for path in paths:
         source = Source(path.name, str(path), path.stat().st_size, "")
         try:
-            choice = guess(source, chosen[path.parent])
+            choice = guess_any(source, chosen[path.parent])
             found = _try(source, choice, min(trial, each)) if choice else None
         except (TokenmillError, UnicodeError) as error:
             reason = str(error).removeprefix(str(path)).lstrip(":, ")
@@ -112,7 +114,7 @@ def lenient(options: ReadOptions) -> ReadOptions:
 
 def _try(source: Source, choice: Choice, most: int) -> Found:
     options, estimate = choice.options, estimated_size(source.path, source.size)
-    found = Found(Path(source.path), options, 0, other_fields=choice.left_out)
+    found = Found(Path(source.path), choice.form, options, 0, other_fields=choice.left_out)
     if most <= 0:
         found.size, found.needs_template = estimate, choice.has_tools
         return found
@@ -149,7 +151,7 @@ def _walk(folder: Path, top: Path, left_out: dict[Path, str], seen: set[object])
     for path in paths:
         if path.name.startswith(".") or not is_data(str(path)):
             continue
-        if (is_top or has_tables) and _ABOUT.fullmatch(path.name):
+        if (is_top or has_tables) and ABOUT.fullmatch(path.name):
             left_out[path] = "it is about the corpus."
         elif reason := _objection(path, is_top, seen):
             left_out[path] = reason

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tokenmill.cli.init.registers import Proposal, is_source_code
+from tokenmill.cli.init.names import is_source_code
+from tokenmill.cli.init.registers import Proposal
 from tokenmill.cli.init.survey import lenient
 from tokenmill.corpus.batch import DocumentBatch, documents_of
 from tokenmill.corpus.documents import DocumentStream, is_held_out, text_hashes, texts_of

@@ -171,7 +171,7 @@ def preview(source: Source, options: ReadOptions) -> Iterator[object]:
 def headers(head: bytes, path: str, options: ReadOptions, row: int = 0) -> list[Header]:
     """Read this row as a header under each delimiter. The likeliest comes first."""
     found = []
-    for delimiter in "\t,;|" if format_of(path) == "tsv" else ",;\t|":
+    for delimiter in "\t,;|" if format_of(path, options.format) == "tsv" else ",;\t|":
         dialect = Dialect(delimiter, options.quoting != "none", options.skip_lines)
         rows = list(islice(Parser.of(head, dialect).rows(), row + 1))
         if len(rows) > row and isinstance(cells := rows[row][1], list):
@@ -205,7 +205,7 @@ def find_header(head: bytes, path: str, options: ReadOptions) -> Header | None:
 
 def _names_field(header: Header, path: str, options: ReadOptions) -> bool:
     field = options.required_fields[0]
-    wanted = field, fields.split_items(field)[0]
+    wanted = field, *(name for name, _ in fields.splits(field))
     return any(_column(name, header.names, path, options) is not None for name in wanted)
 
 
@@ -269,7 +269,7 @@ class _Table:
         self._header, self._path, self._options = header, out.source.path, out.options
         dialect = header.dialect
         is_tsv = dialect.delimiter == "\t" or (
-            dialect.delimiter == ONE_COLUMN and format_of(self._path) == "tsv"
+            dialect.delimiter == ONE_COLUMN and format_of(self._path, out.options.format) == "tsv"
         )
         # Then quotes are read as text, and each row is checked against the other reading.
         self._quoting_in_doubt = is_tsv and out.options.quoting is None
@@ -282,11 +282,12 @@ class _Table:
     def _use(self, names: list[str]) -> None:
         path, options = self._path, self._options
         self._names, self._columns = [name.lower() for name in names], {}
-        self._items: dict[str, list[str]] = {}  # the fields that lie in a cell's JSON list
+        self._items: dict[str, list[str]] = {}  # the fields that lie in a cell's JSON
         for field in options.fields:
-            column, (name, items) = _column(field, names, path, options), fields.split_items(field)
-            if column is None and items:
-                column, self._items[field] = _column(name, names, path, options), items
+            column = _column(field, names, path, options)
+            for name, keys in fields.splits(field):
+                if column is None:
+                    column, self._items[field] = _column(name, names, path, options), keys
             if column is not None:
                 self._columns[field] = column
             elif field in options.required_fields:

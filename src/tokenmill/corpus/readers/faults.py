@@ -19,6 +19,7 @@ class Fault(NamedTuple):
 
 
 BROKEN_JSON = Fault("broken JSON")
+BROKEN_STRING = Fault("broken JSON in a field's string")
 TOO_DEEP = Fault("JSON nested too deeply")
 NOT_AN_OBJECT = Fault("not a JSON object")
 NO_FIELD = Fault("missing field", "Set `field` to the right one")

@@ -3,6 +3,7 @@
 import codecs
 import json
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from itertools import repeat
@@ -18,6 +19,8 @@ from tokenmill.corpus.readers.faults import BadRow
 from tokenmill.corpus.source import ReadOptions
 from tokenmill.settings.where import parse_number
 from tokenmill.storage.ragged import Ragged
+
+_OPENS_JSON = re.compile(r"\s*[{[]")
 
 
 def paths(field: str, options: ReadOptions) -> list[list[str]]:
@@ -43,18 +46,33 @@ def split_items(field: str) -> tuple[str, list[str]]:
     return ".".join(keys[:first]), keys[first:]
 
 
+def splits(field: str) -> list[tuple[str, list[str]]]:
+    """Split a name at each dot, the last first: `a.b.c` gives `a.b`, `[c]` and `a`, `[b, c]`."""
+    keys = field.split(".")
+    return [(".".join(keys[:at]), keys[at:]) for at in range(len(keys) - 1, 0, -1)]
+
+
 def find(record: object, candidates: list[list[str]]) -> object:
-    """Return the value at the first of these paths that the record has, or UNSET."""
+    """Return the value at the first of these paths that the record has, or else a fault or UNSET.
+
+    A path goes on inside a string that holds a JSON object or list.
+    """
+    otherwise: object = UNSET
     for path in candidates:
         value: Any = record
         for key in path:
+            if isinstance(value, str) and _OPENS_JSON.match(value):
+                try:
+                    value = parse_json(value.encode(errors="surrogatepass"))
+                except BadRow:
+                    otherwise = faults.BROKEN_STRING
             if isinstance(value, list) and is_index(key) and int(key) < len(value):
                 value = value[int(key)]
             else:
                 value = value.get(key, UNSET) if isinstance(value, dict) else UNSET
         if value is not UNSET:
             return value
-    return UNSET
+    return otherwise
 
 
 def leaves(record: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
@@ -82,10 +100,11 @@ def text_of(value: object) -> bytes:
 
 
 def as_text(value: object) -> str | None:
-    """Spell a value as text. Null, NaN and UNSET, which is a missing field, give None."""
+    """Spell a value as text. Null, NaN, a missing field (UNSET) and a fault give None."""
     if isinstance(value, str):
         return value
-    if value is None or value is UNSET or (isinstance(value, float) and math.isnan(value)):
+    is_nan = isinstance(value, float) and math.isnan(value)
+    if value is None or value is UNSET or is_nan or isinstance(value, faults.Fault):
         return None
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenmill.corpus.batch import DocumentBatch
-from tokenmill.corpus.readers import faults, fields, tables
+from tokenmill.corpus.readers import faults, tables
 from tokenmill.corpus.readers.collect import BATCH_BYTES, Collector
 from tokenmill.corpus.readers.faults import BadRow
-from tokenmill.corpus.readers.streams import BLOCK, damaged, open_stored, row_limit
+from tokenmill.corpus.readers.streams import BLOCK, Member, damaged, open_stored, row_limit
 from tokenmill.corpus.remote import files, is_remote
 from tokenmill.corpus.remote.files import RangedFile
 from tokenmill.corpus.source import Part, ReadOptions, Source
@@ -34,11 +34,12 @@ def preview(source: Source, options: ReadOptions) -> Iterator[object]:
 
 def cut(source: Source, options: ReadOptions, count: int) -> list[Part] | None:
     """Cut the file into spans of row groups, by the size of the document's column."""
-    # No part could tell that no row of the file has a list item, so those go through a spool.
-    if any(fields.split_items(field)[1] for field in options.required_fields):
-        return None
     with _open(source) as (file, _):
-        sizes = _sizes(file, list(_locate(file, source, options).values())[:1])
+        paths = _locate(file, source, options)
+        sizes = _sizes(file, list(paths.values())[:1])
+    # No part could tell that no row of the file has such a field, so it goes through a spool.
+    if any(paths[field].needs_rows for field in paths.keys() & options.required_fields):
+        return None
     total = sum(sizes)
     # Parts are near-equal only if each gets at least two row groups.
     if not total or 2 * max(sizes) * count > total:
@@ -70,9 +71,8 @@ def _open(source: Source) -> Iterator[tuple[pq.ParquetFile, object]]:
     path = source.path
     # Without a buffer size, pyarrow loads a row group's column whole.
     options = {"buffer_size": BLOCK, "pre_buffer": False, "page_checksum_verification": True}
-    stored = (
-        RangedFile(source) if is_remote(path) and not files.has_copy(path) else open_stored(path)
-    )
+    is_ranged = is_remote(path) and not files.has_copy(path) and not isinstance(path, Member)
+    stored = RangedFile(source) if is_ranged else open_stored(path)
     try:
         with stored, pq.ParquetFile(stored, **options) as file:
             yield file, stored
@@ -105,13 +105,13 @@ def _locate(file: pq.ParquetFile, source: Source, options: ReadOptions) -> table
     return tables.locate(file.schema_arrow, source, options) if file.metadata.num_rows else {}
 
 
-def _leaf_columns(file: pq.ParquetFile, paths: Iterable[list[str]]) -> list[int]:
+def _leaf_columns(file: pq.ParquetFile, paths: Iterable[tables.Location]) -> list[int]:
     """Return the indexes of the stored columns that make up these fields."""
     prefixes = tuple(tables.stored_name(file.schema_arrow, path) + "." for path in paths)
     return [at for at, leaf in enumerate(file.schema) if f"{leaf.path}.".startswith(prefixes)]
 
 
-def _sizes(file: pq.ParquetFile, paths: Iterable[list[str]]) -> list[int]:
+def _sizes(file: pq.ParquetFile, paths: Iterable[tables.Location]) -> list[int]:
     """Return the decompressed size of these fields in each row group, from the footer."""
     leaves, footer = _leaf_columns(file, paths), file.metadata
     return [

@@ -7,7 +7,16 @@ from typing import BinaryIO
 from tokenmill.corpus.batch import DocumentBatch
 from tokenmill.corpus.readers.collect import Collector
 from tokenmill.corpus.readers.faults import Fault
-from tokenmill.corpus.readers.streams import BLOCK, Gap, Record, gather, lines, open_text, row_limit
+from tokenmill.corpus.readers.streams import (
+    BLOCK,
+    Gap,
+    Member,
+    Record,
+    gather,
+    lines,
+    open_text,
+    row_limit,
+)
 from tokenmill.corpus.remote import HUB
 from tokenmill.corpus.source import ReadOptions, Source
 from tokenmill.errors import TokenmillError
@@ -18,7 +27,7 @@ _LINE_ENDS = b"\r\n"
 def read(source: Source, options: ReadOptions) -> Iterator[DocumentBatch]:
     """Yield the file's documents, as `separator` divides them."""
     out, separator = Collector(source, options), options.separator
-    if separator is None and source.path.startswith(HUB):
+    if separator is None and source.path.startswith(HUB) and not isinstance(source.path, Member):
         # To `datasets`, and so to the data set's authors, each line of a text file is a row.
         separator = "\n"
     with open_text(source.path, options.encoding) as (head, stream):
@@ -34,25 +43,27 @@ def preview(source: Source, options: ReadOptions) -> Iterator[object]:
 
 
 def _refuse_misreading(head: bytes, path: str, separator: str | None, options: ReadOptions) -> None:
+    key = re.escape(options.field.partition(".")[0].encode())
+    starts = {"wet": rb"WARC/\d\.\d+\r?\n", "json": rb'\s*\{ ?(?=")[^\n]*"%b" ?:' % key}
+    for form, what in (("wet", "a WET or WARC file"), ("json", "JSON lines")):
+        if options.format is None and re.match(starts[form], head):
+            raise TokenmillError(
+                f"{path}: by its name plain text, but it starts like {what}.\n"
+                f"Set `format: {form}`, or leave it out with `exclude`."
+            )
     if options.kind == "chat":
         raise TokenmillError(
             f"{path}: by its name plain text, which has no conversations.\n"
-            "Leave it out of `files`, or name it .jsonl if it is JSON lines."
+            "Leave it out with `exclude`, or set `format: json` if it is JSON lines."
         )
     if options.where:
         raise TokenmillError(
             f"{path}: by its name plain text, which has no fields for `where` to test.\n"
-            "Give it a register of its own, or `exclude` it."
+            "Set `format`, give it a register of its own, or leave it out with `exclude`."
         )
     if "\n" in (separator or "") and head.count(b"\r") > 1 and b"\n" not in head:
         raise TokenmillError(
             f'{path}: its lines end in CR alone.\nSpell `separator` with "\\r", not "\\n".'
-        )
-    key = re.escape(options.field.partition(".")[0].encode())
-    if re.match(rb'\s*\{ ?(?=")[^\n]*"%b" ?:' % key, head):
-        raise TokenmillError(
-            f"{path}: by its name plain text, but it starts like JSON lines.\n"
-            "Name it .jsonl, or leave it out of `files`."
         )
 
 

@@ -7,6 +7,7 @@ its record batches has a row a document, with the other rows' fates and a checks
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
 from itertools import pairwise
@@ -21,6 +22,7 @@ from xxhash import xxh3_64
 from tokenmill.corpus.batch import DocumentBatch, Failures, Rejected
 from tokenmill.corpus.conversations import Conversation
 from tokenmill.corpus.formats import FORMATS, format_of
+from tokenmill.corpus.readers.streams import IsTar
 from tokenmill.corpus.source import Part, ReadOptions, Source
 from tokenmill.errors import TokenmillError
 from tokenmill.storage.files import atomic
@@ -56,14 +58,23 @@ class Reader(Protocol):
         """Yield the rows with all their fields, for `tokenmill init`. A bad row is None."""
 
 
-def reader_of(path: str) -> Reader:
+def reader_of(path: str, options: ReadOptions) -> Reader:
     """Return the file's reader. It is imported late, so a job pays only for its own formats."""
-    return cast(Reader, import_module(f"{__package__}.{FORMATS[format_of(path)].reader}"))
+    module = FORMATS[format_of(path, options.format)].reader
+    return cast(Reader, import_module(f"{__package__}.{module}"))
+
+
+def chunks(source: Source, options: ReadOptions) -> Iterator[Chunk]:
+    """Yield the file's rows in order. Some may be raw, for another process to parse."""
+    try:
+        yield from reader_of(source.path, options).read(source, options)
+    except IsTar:
+        yield from import_module(f"{__package__}.archive").read(source, options)
 
 
 def read(source: Source, options: ReadOptions) -> Iterator[DocumentBatch]:
     """Yield the file's documents in order, with the counts of the rows that gave none."""
-    return parsed(reader_of(source.path).read(source, options))
+    return parsed(chunks(source, options))
 
 
 def parsed(chunks: Iterable[Chunk]) -> Iterator[DocumentBatch]:
@@ -85,9 +96,11 @@ class InPlaceReader(Protocol):
 
 def cut(source: Source, options: ReadOptions, count: int, spool_path: Path) -> list[Part]:
     """Cut a file into `count` consecutive parts. The spool stays empty if it is not needed."""
-    reader = reader_of(source.path)
+    reader, parts = reader_of(source.path, options), None
     with atomic(spool_path) as file:
-        parts = reader.cut(source, options, count) if isinstance(reader, InPlaceReader) else None
+        if isinstance(reader, InPlaceReader):
+            with suppress(IsTar):
+                parts = reader.cut(source, options, count)
         return parts or _write_spool(file, read(source, options), options, count)
 
 
@@ -97,7 +110,7 @@ def read_part(
     """Yield one part's rows. If `part.spool_batch` is set, the file itself is not opened."""
     if part.spool_batch is not None:
         return _read_spool(spool_path, options, part)
-    return cast(InPlaceReader, reader_of(source.path)).read_part(source, options, part)
+    return cast(InPlaceReader, reader_of(source.path, options)).read_part(source, options, part)
 
 
 class _Metadata(msgspec.Struct):

@@ -9,8 +9,9 @@ import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, cast
 
 import numpy as np
 from backports import zstd
@@ -21,24 +22,28 @@ from tokenmill.corpus.readers.faults import Fault
 from tokenmill.corpus.remote import files, is_remote
 from tokenmill.corpus.source import ReadOptions
 from tokenmill.errors import TokenmillError
+from tokenmill.settings.types import show_size
 
 BLOCK = 1 << 18
 # A file's layout is judged by this many of its first bytes. Unlike BLOCK, it can affect results.
 HEAD = 1 << 16
 
 _LEAVE_OUT = "Leave it out with `exclude`"
+# So much of an archive's member is kept in memory, where readers can go back in it.
+MEMBER_BYTES = 64 * 10**6
+_TAR = re.compile(rb".{257}ustar(?:\x0000|  \0)", re.DOTALL)
 _SIGNATURES = [
     (
-        rb"PK\x03\x04|7z\xbc\xaf|Rar!\x1a|.{257}ustar[\0 ][0 ]",
+        rb"PK\x03\x04|7z\xbc\xaf|Rar!\x1a",
         "an archive of files",
-        "Extract them",
+        "Extract them, or name it .zip if it is one",
     ),
     (
         rb"\x1f\x8b\x08|\x28\xb5\x2f\xfd|BZh\d1AY&SY|\xfd7zXZ\0|\x04\x22\x4d\x18",
         "compressed data",
         "Decompress it, or give it the right suffix: .gz, .zst, .bz2 or .xz",
     ),
-    (rb"PAR1\x15|ARROW1\0\0", "a Parquet or Arrow table", "Name it .parquet or .arrow"),
+    (rb"PAR1\x15|ARROW1\0\0", "a Parquet or Arrow table", "Set `format: parquet` or `arrow`"),
     (rb"\x89PNG|\xff\xd8\xff|GIF8[79]a.{0,8}\0|RIFF....WEBP", "an image", _LEAVE_OUT),
     (rb"%PDF-\d\.\d[\r\n]", "a PDF", "Extract its text"),
     (rb"\x7fELF|SQLite format 3\0|\x93NUMPY|\xd0\xcf\x11\xe0", "binary data", _LEAVE_OUT),
@@ -73,8 +78,49 @@ def damaged(path: str, error: object) -> TokenmillError:
     )
 
 
-def open_stored(path: str, start: int = 0, stop: int | None = None) -> io.BufferedReader:
+class IsTar(TokenmillError):
+    """What was opened as text is a tar, which many data sets do not say in its name."""
+
+
+class Member(str):
+    """The path of a file inside an archive, which `open_stored` opens like any other."""
+
+    depth: int  # the number of archives around it
+    size: int
+    read: Callable[[int], bytes]  # gives its bytes once, in order
+    _rest_is_taken = False
+
+    @cached_property
+    def _start(self) -> bytes:
+        return self.read(min(self.size, MEMBER_BYTES) + 1)
+
+    def open(self, *, seekable: bool) -> io.BufferedReader:
+        """Open it from the start. Beyond `MEMBER_BYTES`, it can only be read once and forwards."""
+        too_large = TokenmillError(
+            f"{self}: a member over {show_size(MEMBER_BYTES)} is streamed, which its format or "
+            "layout does not allow.\nExtract it."
+        )
+        if self.size <= MEMBER_BYTES:
+            return io.BufferedReader(cast(Any, io.BytesIO(self._start)))
+        if seekable:
+            raise too_large
+
+        def rest() -> Iterator[bytes]:
+            if self._rest_is_taken:
+                raise too_large
+            self._rest_is_taken = True
+            yield from iter(partial(self.read, BLOCK), b"")
+
+        blocks = rest()
+        return io.BufferedReader(_Resumed(self._start, lambda _: next(blocks, b"")))
+
+
+def open_stored(
+    path: str, start: int = 0, stop: int | None = None, *, seekable: bool = True
+) -> io.BufferedReader:
     """Open the file's stored bytes at `start`. The caller must read none after `stop`."""
+    if isinstance(path, Member):
+        return path.open(seekable=seekable)
     try:
         file = files.open_remote(path, stop) if is_remote(path) else Path(path).open("rb")  # noqa: SIM115
     except OSError as error:
@@ -88,9 +134,11 @@ def open_stored(path: str, start: int = 0, stop: int | None = None) -> io.Buffer
 @contextmanager
 def open_text(path: str, encoding: str) -> Iterator[tuple[bytes, BinaryIO]]:
     """Give the first HEAD bytes and the whole stream: decompressed, in UTF-8 and without a BOM."""
-    with open_stored(path) as stored:
+    with open_stored(path, seekable=False) as stored:
         read = _decompressing(path, stored) if compression_of(path) else stored.read
         head = read(HEAD)
+        if _TAR.match(head):
+            raise IsTar(f"{path}: an archive of files, not text.\nExtract them.")
         for signature, what, fix in _SIGNATURES:
             if re.match(signature, head, re.DOTALL):
                 raise TokenmillError(f"{path}: {what}, not text.\n{fix}.")
@@ -102,6 +150,13 @@ def open_text(path: str, encoding: str) -> Iterator[tuple[bytes, BinaryIO]]:
         head = head.removeprefix(codecs.BOM_UTF8)
         _refuse_binary(path, head, encoding)
         yield head, io.BufferedReader(_Resumed(head, read), HEAD)
+
+
+def decompressed(path: str, stored: io.BufferedReader) -> BinaryIO:
+    """Return the stream of the file's bytes, decompressed if its name says so."""
+    if not compression_of(path):
+        return stored
+    return io.BufferedReader(_Resumed(b"", _decompressing(path, stored)), HEAD)
 
 
 def _decompressing(path: str, stored: io.BufferedReader) -> Callable[[int], bytes]:

@@ -7,20 +7,33 @@ import io
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
+from msgspec import UNSET
 
 from tokenmill.corpus.batch import DocumentBatch
 from tokenmill.corpus.readers import faults, fields
 from tokenmill.corpus.readers.collect import BATCH_BYTES, BATCH_ROWS, Collector
-from tokenmill.corpus.readers.streams import damaged, open_stored
+from tokenmill.corpus.readers.streams import Member, damaged, open_stored
 from tokenmill.corpus.remote import is_remote
 from tokenmill.corpus.source import ReadOptions, Source
 from tokenmill.storage.ragged import Ragged
 
-# By field: the name of its column, and the struct members and list items below that.
-Paths = dict[str, list[str]]
+
+class Location(NamedTuple):
+    """Where a field is in a table."""
+
+    path: list[str]  # its column, and the struct members and list items below that
+    inner: list[str]  # the keys from there on, if that is a string of JSON
+
+    @property
+    def needs_rows(self) -> bool:
+        """Whether only the rows can tell that it exists, and not the schema."""
+        return bool(self.inner) or any(map(fields.is_index, self.path[1:]))
+
+
+Paths = dict[str, Location]  # by field
 
 _STRINGS = {pa.string(): pa.binary(), pa.large_string(): pa.large_binary()}
 
@@ -29,24 +42,25 @@ def locate(schema: pa.Schema, source: Source, options: ReadOptions) -> Paths:
     """Find the wanted fields in a schema. Only one that is not required may be missing."""
     found = {}
     for field in options.fields:
-        if paths := [
-            path for path in fields.paths(field, options) if _has(pa.struct(schema), path)
-        ]:
-            found[field] = paths[0]
+        places = (_location(pa.struct(schema), path) for path in fields.paths(field, options))
+        if place := min(filter(None, places), key=lambda each: bool(each.inner), default=None):
+            found[field] = place
         elif field in options.required_fields:
             raise faults.no_such_field(source.path, field, _names(schema), options)
     return found
 
 
-def _has(kind: pa.DataType, path: list[str]) -> bool:
-    for key in path:
+def _location(kind: pa.DataType, path: list[str]) -> Location | None:
+    for depth, key in enumerate(path):
         if _is_list(kind) and fields.is_index(key):
             kind = kind.value_type
         elif pa.types.is_struct(kind) and kind.get_field_index(key) >= 0:
             kind = kind.field(key).type
         else:
-            return False
-    return True
+            kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+            is_text = getattr(kind, "storage_type", kind) in (*_STRINGS, pa.string_view())
+            return Location(path[:depth], path[depth:]) if is_text else None
+    return Location(path, [])
 
 
 def _is_list(kind: pa.DataType) -> bool:
@@ -54,9 +68,9 @@ def _is_list(kind: pa.DataType) -> bool:
     return is_list and not pa.types.is_map(kind)
 
 
-def stored_name(schema: pa.Schema, path: list[str]) -> str:
-    """Name the column that must be read for a path. A list can only be read whole."""
-    kind, length = pa.struct(schema), 0
+def stored_name(schema: pa.Schema, place: Location) -> str:
+    """Name the column that must be read for a field. A list can only be read whole."""
+    kind, length, path = pa.struct(schema), 0, place.path
     while length < len(path) and not _is_list(kind):
         kind, length = kind.field(path[length]).type, length + 1
     return ".".join(path[:length])
@@ -65,14 +79,19 @@ def stored_name(schema: pa.Schema, path: list[str]) -> str:
 def require_items(
     tables: Iterable[pa.RecordBatch], paths: Paths, source: Source, options: ReadOptions
 ) -> Iterator[pa.RecordBatch]:
-    """Pass the tables on, and then refuse a list item that no row had. No schema can tell that."""
-    unseen = [field for field in options.required_fields if fields.split_items(field)[1]]
+    """Pass the tables on, and then refuse a list item or a key in JSON that no row had."""
+    unseen = [name for name in options.required_fields if name in paths and paths[name].needs_rows]
     table = None
     for table in tables:
-        unseen = [name for name in unseen if _column(table, paths[name]).null_count == len(table)]
+        unseen = [name for name in unseen if _is_absent(table, paths[name])]
         yield table
     if unseen and table is not None:
         raise faults.no_such_field(source.path, unseen[0], _names(table.schema), options)
+
+
+def _is_absent(table: pa.RecordBatch, place: Location) -> bool:
+    column = _column(table, place.path)
+    return all(value is None for value in _further_values(column, place.inner))
 
 
 def _names(members: Iterable[pa.Field], prefix: str = "") -> Iterator[str]:
@@ -85,14 +104,15 @@ def _names(members: Iterable[pa.Field], prefix: str = "") -> Iterator[str]:
 
 def documents(table: pa.RecordBatch, paths: Paths, out: Collector) -> Iterator[DocumentBatch]:
     """Yield the table's batches. The last rows may stay in `out`, until the caller flushes it."""
-    columns = {field: _column(table, path) for field, path in paths.items()}
+    columns = {field: _column(table, place.path) for field, place in paths.items()}
     main, start = out.options.required_fields[0], 0
     for piece in _pieces(columns.pop(main)):
         others = {
-            field: _further_values(each.slice(start, len(piece))) for field, each in columns.items()
+            field: _further_values(each.slice(start, len(piece)), paths[field].inner)
+            for field, each in columns.items()
         }
         start += len(piece)
-        yield from _documents(piece, others, out)
+        yield from _documents(piece, paths[main].inner, others, out)
 
 
 def rows_of(tables: Iterable[pa.RecordBatch]) -> Iterator[object]:
@@ -140,11 +160,11 @@ def _as_plain(column: pa.Array) -> pa.Array:
 
 
 def _documents(
-    column: pa.Array, others: dict[str, list[Any]], out: Collector
+    column: pa.Array, inner: list[str], others: dict[str, list[Any]], out: Collector
 ) -> Iterator[DocumentBatch]:
     """Collect the rows of a slice of the document's column. `others` has their other fields."""
     options, main = out.options, out.options.required_fields[0]
-    is_text = column.type in _STRINGS and options.kind == "text"
+    is_text = column.type in _STRINGS and options.kind == "text" and not inner
     if is_text and (texts := _good_texts(column, options)):
         values = dict.fromkeys(options.keep, [None] * len(column)) | others | {main: texts}
         if out.add_texts(texts, values):
@@ -153,6 +173,8 @@ def _documents(
             return
     if is_text and len(column) == 1 and column.nbytes > options.max_document_size + 32:
         cells: list[Any] = [faults.TOO_LARGE]
+    elif inner:
+        cells = _further_values(column, inner)
     else:
         cells = _values(column.view(_STRINGS[column.type]) if column.type in _STRINGS else column)
     if options.kind == "chat":
@@ -182,8 +204,14 @@ def _good_texts(column: pa.Array, options: ReadOptions) -> list[bytes] | None:
     return list(column.view(_STRINGS[column.type]).to_pylist())
 
 
-def _further_values(column: pa.Array) -> list[Any]:
+def _further_values(column: pa.Array, inner: list[str]) -> list[Any]:
     """Convert a column to Python, which lacks nanoseconds and would widen a float32's 0.7."""
+    if inner:
+        cells = _values(column)
+        found = (
+            cell if isinstance(cell, faults.Fault) else fields.find(cell, [inner]) for cell in cells
+        )
+        return [None if value is UNSET else value for value in found]
     if pa.types.is_temporal(column.type):
         column = column.cast(pa.string())
     elif pa.types.is_float32(column.type):
@@ -231,7 +259,7 @@ def _open(path: str) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
         start = file.peek()
         try:
             # Mapped, because one record batch may be the whole file.
-            if not is_remote(path):
+            if not is_remote(path) and not isinstance(path, Member):
                 file = stack.enter_context(pa.memory_map(path))
             if start.startswith(b"ARROW1"):
                 reader = pa.ipc.open_file(file)
@@ -258,7 +286,7 @@ def _streamed(reader: Any, file: Any) -> Iterator[pa.RecordBatch]:
 
 def _checked(table: pa.RecordBatch, paths: Paths) -> pa.RecordBatch:
     """Validate the columns in use: pyarrow does not, and a wrong offset would crash the process."""
-    for path in paths.values():
+    for path, _ in paths.values():
         try:
             table.column(path[0]).validate(full=True)
         except pa.ArrowInvalid as error:

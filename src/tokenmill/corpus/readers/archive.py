@@ -1,0 +1,112 @@
+"""Tar and zip files, whose members are read like files, in the archive's order."""
+
+import lzma
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import IO, Any, cast
+
+from tokenmill.corpus.batch import DocumentBatch
+from tokenmill.corpus.formats import format_of, is_data
+from tokenmill.corpus.readers import read as any_format
+from tokenmill.corpus.readers.streams import (
+    BLOCK,
+    Member,
+    damaged,
+    decompressed,
+    open_stored,
+)
+from tokenmill.corpus.source import ReadOptions, Source
+from tokenmill.errors import TokenmillError
+
+_MOST_DEPTH = 3  # of archives within archives
+# A zip raises `RuntimeError` for a password, and for a compression that Python lacks.
+_ERRORS = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, RuntimeError)
+
+
+def read(source: Source, options: ReadOptions) -> Iterator[DocumentBatch]:
+    """Yield the documents of each member. Their rows are numbered on through the archive."""
+    row = None
+    for member in members(source.path):
+        if not any(fnmatchcase(member.name, glob) for glob in options.members or "*"):
+            continue
+        first = row = row or 0
+        try:
+            for batch in any_format.read(member, options):
+                row += batch.rows_read
+                yield batch.moved(first)
+        except TokenmillError as error:
+            raise TokenmillError(str(error).replace("`exclude`", "`members`")) from None
+    if row is None and options.members:
+        raise TokenmillError(f"{source.path}: `members` matches none of its files.\nCorrect it.")
+
+
+def members(path: str) -> Iterator[Source]:
+    """Yield the regular files that are not hidden. Each can be read until the next is asked for."""
+    depth = path.depth + 1 if isinstance(path, Member) else 1
+    if depth > _MOST_DEPTH:
+        raise TokenmillError(f"{path}: archives nested over {_MOST_DEPTH} deep.\nExtract them.")
+    is_zip = format_of(path) == "zip"
+    with open_stored(path, seekable=is_zip) as stored, _errors_of(path):
+        for name, size, file in _zip_entries(stored) if is_zip else _tar_entries(path, stored):
+            parts = [part for part in name.split("/") if part not in ("", ".", "..")]
+            hidden = any(part.startswith(".") or part == "__MACOSX" for part in parts)
+            if not hidden and is_data(name, lambda _: False):
+                member = Member("/".join([path, *parts]))
+                member.depth, member.size, member.read = depth, size, partial(_read, file, path)
+                yield Source("/".join(parts), member, size, "")
+
+
+@contextmanager
+def _errors_of(path: str) -> Iterator[None]:
+    try:
+        yield
+    except TokenmillError:  # which is a `ValueError`
+        raise
+    except (*_ERRORS, EOFError, OSError, ValueError) as error:
+        raise damaged(path, error) from None
+
+
+def _read(file: IO[bytes], path: str, size: int) -> bytes:
+    with _errors_of(path):
+        return file.read(size)
+
+
+def _zip_entries(stored: IO[bytes]) -> Iterator[tuple[str, int, IO[bytes]]]:
+    with zipfile.ZipFile(stored) as archive:
+        for entry in archive.infolist():
+            # The upper bits hold a Unix mode, in which a link has this type.
+            if not entry.is_dir() and entry.external_attr >> 28 != 0o12:
+                with archive.open(entry) as file:
+                    yield entry.filename, entry.file_size, file
+
+
+class _Blocks:
+    """A tar's bytes, with the last block that was read."""
+
+    def __init__(self, path: str, stored: Any) -> None:
+        self._stream, self.last = decompressed(path, stored), b""
+
+    def read(self, size: int) -> bytes:
+        """Return `size` bytes, or fewer at the end."""
+        self.last = self._stream.read(size)
+        return self.last
+
+
+def _tar_entries(path: str, stored: IO[bytes]) -> Iterator[tuple[str, int, IO[bytes]]]:
+    blocks: Any = _Blocks(path, stored)
+    with tarfile.open(None, "r|", blocks, tarfile.BLOCKSIZE, encoding="utf-8") as archive:
+        while entry := archive.next():
+            archive.members.clear()  # Or it would hold a header for each of millions of files.
+            if entry.isfile():
+                yield entry.name, entry.size, cast(IO[bytes], archive.extractfile(entry))
+    # `tarfile` takes a cut or a damaged header for the end, which really is zeros and no more.
+    if blocks.last != bytes(tarfile.BLOCKSIZE):
+        raise OSError("a header is damaged or the end is missing")
+    while rest := blocks.read(BLOCK):
+        if rest.strip(b"\0"):
+            raise OSError("there is more after the archive's end")
