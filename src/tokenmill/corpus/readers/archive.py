@@ -101,7 +101,8 @@ def _tar_entries(path: str, stored: IO[bytes]) -> Iterator[tuple[str, int, IO[by
     blocks: Any = _Blocks(path, stored)
     with tarfile.open(None, "r|", blocks, tarfile.BLOCKSIZE, encoding="utf-8") as archive:
         while entry := archive.next():
-            archive.members.clear()  # Or it would hold a header for each of millions of files.
+            # It would keep millions of headers. Python has `stream=True` for this only from 3.13.
+            archive.members.clear()  # type: ignore[attr-defined]
             if entry.isfile():
                 yield entry.name, entry.size, cast(IO[bytes], archive.extractfile(entry))
     # `tarfile` takes a cut or a damaged header for the end, which really is zeros and no more.
