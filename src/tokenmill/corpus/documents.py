@@ -18,7 +18,7 @@ import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
 from tokenmill.corpus.batch import DocumentBatch, Failures, Rejected
-from tokenmill.corpus.readers.read import Chunk, parsed, read_part, reader_of
+from tokenmill.corpus.readers.read import Chunk, chunks, parsed, read_part
 from tokenmill.corpus.removed import (
     DUPLICATE,
     SCHEMA,
@@ -198,9 +198,7 @@ class DocumentStream:
         for source in self._sources:
             yield _WorkItem(source.name)
             for chunk in (
-                read_part(source, options, *self._part)
-                if self._part
-                else reader_of(source.path).read(source, options)
+                read_part(source, options, *self._part) if self._part else chunks(source, options)
             ):
                 yield _WorkItem(source.name, chunk, *self._removed.among(source.name, chunk.rows))
 

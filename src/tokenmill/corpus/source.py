@@ -52,6 +52,8 @@ class ReadOptions(Struct, frozen=True):
     reasoning: str | None = None
     chat_template_kwargs: str | None = None
     prompt: tuple[str, ...] = ()
+    format: str | None = None  # if not as the files' names say
+    members: tuple[str, ...] = ()  # globs of those to read in an archive
 
     @classmethod
     def of(
@@ -79,6 +81,8 @@ class ReadOptions(Struct, frozen=True):
             reasoning=register.reasoning,
             chat_template_kwargs=register.chat_template_kwargs,
             prompt=register.prompt,
+            format=register.format,
+            members=register.members,
         )
 
     @property

@@ -24,6 +24,8 @@ _REGISTER: Json = {
     "orient": "rows",
     "where": {},
     "quality": {},
+    "format": None,
+    "members": [],
     "fim": 0.0,
     "prompt": [],
 }

@@ -29,6 +29,8 @@ class Register(Struct, frozen=True, kw_only=True):
 
     files: tuple[Text, ...] = ()
     exclude: tuple[Text, ...] = ()
+    members: tuple[Text, ...] = ()  # of an archive
+    format: Literal["json", "csv", "tsv", "parquet", "arrow", "text", "wet"] | None = None
     limit: Size | None = None
     dataset: Text | None = None
     subset: Text | None = None

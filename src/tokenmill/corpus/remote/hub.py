@@ -40,7 +40,7 @@ from tokenmill.corpus.discovery import (
     refuse_mixed_splits,
     split_fixed,
 )
-from tokenmill.corpus.formats import format_of, is_data, suffix_of
+from tokenmill.corpus.formats import ARCHIVES, format_of, is_data, suffix_of
 from tokenmill.corpus.remote import HUB
 from tokenmill.corpus.remote.files import SHA256_STAMP
 from tokenmill.corpus.remote.transfer import (
@@ -233,7 +233,7 @@ def _by_split(dataset: str, commit: str, register: Register, key: str) -> _Listi
     for path in paths:
         if not path.startswith(top):
             raise TokenmillError(f"{dataset}: no commit pins its file {path}.\n{_DOWNLOAD}.")
-        if format_of(path) == "text" and suffix_of(path) != "txt":
+        if format_of(path) in ("text", *ARCHIVES) and suffix_of(path) != "txt":
             raise TokenmillError(f"{path}: this format cannot be streamed.\n{_DOWNLOAD}.")
         # This is answered from the listing that `datasets` has just fetched.
         sources.append(_source(dataset, commit, path.removeprefix(top), HfFileSystem().info(path)))
