@@ -46,7 +46,8 @@ class Handler(BaseHTTPRequestHandler):
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         with self.server.lock:
             self.server.requests.append((self.command, self.path))
-            self.fault = next(self.server.faults, None)
+            # Snakemake's plugin stores the results, and waits three seconds after each fault.
+            self.fault = None if "/results/" in self.path else next(self.server.faults, None)
         if self.fault in (None, "cut"):
             return self.answer()
         status, headers = self.fault if isinstance(self.fault, tuple) else (self.fault, {})
