@@ -116,13 +116,19 @@ class DocumentBatch:
 
 
 def documents_of(batches: Sequence[DocumentBatch]) -> DocumentBatch:
-    """Join the documents into one batch, although they may come from several files."""
+    """Join the documents and the accounts into one batch, even if they are of several files."""
+    failed = Failures()
+    for batch in batches:
+        failed.update(batch.failed)
     messages = [np.diff(batch.turns) for batch in batches if batch.turns is not None]
     return DocumentBatch(
         np.concatenate([batch.rows for batch in batches]),
         Ragged.concatenate([batch.texts for batch in batches]),
         offsets_of(np.concatenate(messages)) if messages else None,
         [talk for batch in batches for talk in batch.conversations],
+        empty=sum(batch.empty for batch in batches),
+        rejected=[row for batch in batches for row in batch.rejected],
+        failed=failed,
         kept={name: pa.concat_arrays([b.kept[name] for b in batches]) for name in batches[0].kept},
     )
 

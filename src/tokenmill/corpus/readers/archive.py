@@ -10,9 +10,10 @@ from fnmatch import fnmatchcase
 from functools import partial
 from typing import IO, Any, cast
 
-from tokenmill.corpus.batch import DocumentBatch
+from tokenmill.corpus.batch import DocumentBatch, documents_of
 from tokenmill.corpus.formats import format_of, is_data
 from tokenmill.corpus.readers import read as any_format
+from tokenmill.corpus.readers.collect import BATCH_BYTES
 from tokenmill.corpus.readers.streams import (
     BLOCK,
     Member,
@@ -23,13 +24,27 @@ from tokenmill.corpus.readers.streams import (
 from tokenmill.corpus.source import ReadOptions, Source
 from tokenmill.errors import TokenmillError
 
+_ROW_BYTES = 500  # what a row counts for besides its text, so that empty ones fill a batch too
 _MOST_DEPTH = 3  # of archives within archives
 # A zip raises `RuntimeError` for a password, and for a compression that Python lacks.
 _ERRORS = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, RuntimeError)
 
 
 def read(source: Source, options: ReadOptions) -> Iterator[DocumentBatch]:
-    """Yield the documents of each member. Their rows are numbered on through the archive."""
+    """Yield the members' documents. Small ones share a batch, since each batch has a fixed cost."""
+    waiting, size = [], 0
+    for batch in _batches(source, options):
+        waiting.append(batch)
+        size += batch.size + _ROW_BYTES * batch.rows_read
+        if size >= BATCH_BYTES:
+            yield documents_of(waiting)
+            waiting, size = [], 0
+    if waiting:
+        yield documents_of(waiting)
+
+
+def _batches(source: Source, options: ReadOptions) -> Iterator[DocumentBatch]:
+    """Yield each member's batches, with their rows numbered on through the archive."""
     row = None
     for member in members(source.path):
         if not any(fnmatchcase(member.name, glob) for glob in options.members or "*"):
