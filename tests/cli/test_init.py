@@ -195,7 +195,8 @@ PROMPT = "You are a careful clerk who answers in one line and never makes up a f
     ("files", "keys"),
     [
         ({"web/a.jsonl": records(prose(60))}, set()),
-        ({"web/a.jsonl": records(prose(300) + prose(100))}, {"dedup"}),
+        ({"web/a.jsonl": records(prose(300) + prose(100))}, set()),
+        ({"web/a.jsonl": records(prose(90) + [f"{each} More" for each in prose(60)])}, set()),
         ({"talk/a.jsonl": talks(prose(80) + prose(1, seed=5, words=700)) + UNANSWERED}, set()),
         (
             {
@@ -210,7 +211,8 @@ PROMPT = "You are a careful clerk who answers in one line and never makes up a f
 def test_the_settings_run_without_a_warning(tmp_path, files, keys):
     text, _ = started({name: jsonl(rows) for name, rows in files.items()})
     given = yaml.safe_load(text)
-    assert given.keys() & {"dedup", "decontaminate"} == keys
+    assert given.keys() & {"decontaminate"} == keys
+    assert given["dedup"] == ("exact" if "talk/a.jsonl" in files else "near")
     assert in_process.run(tmp_path, given, "manifest")["write_manifest"].result == []
 
 

@@ -99,7 +99,7 @@ def test_init_then_run_on_mixed_files_with_nothing_edited(tmp_path):
     mill.tokenmill(tmp_path, "run", settings.name, "--cores", 2)
     [result] = tmp_path.glob("results/[!.]*")
     assert sorted(decoded(result, "bins/*/*/*.parquet")) == sorted(texts)
-    assert len(mill.rows(result, "chat/*/talk/*.parquet")) == 3
+    assert len(mill.rows(result, "chat/*/talk/*.parquet")) == 1  # of three copies
     [rejected] = map(json.loads, (result / "rejected.jsonl").read_text("utf-8").splitlines())
     assert (rejected["source"], rejected["row"]) == ("a.jsonl.gz", 30)
     assert len(next(iter(Packed(result / "packed/base", batch_size=8)))["input_ids"]) == 8

@@ -6,8 +6,9 @@ import time
 import pytest
 
 from support import in_process, s3_stand_in
+from support.crawl import tarred, zipped
 from support.remote_corpus import FILES, artefacts, recipe, written
-from support.saving import documents
+from support.saving import arrow, documents, parquet, records, table
 from tokenmill import TokenmillError
 from tokenmill.corpus.discovery import locate
 from tokenmill.corpus.remote import s3 as store
@@ -166,3 +167,11 @@ def test_the_bins_are_those_of_the_local_files(s3, tmp_path, unreliable):
     del expected["data/large.parquet"]
     assert s3.fetched().items() >= expected.items()
     assert not [path for path in remote.rglob("*") if path.name in FILES]
+
+
+@pytest.mark.parametrize(("name", "write"), [("a.tar", tarred), ("a.zip", zipped)])
+def test_an_archive_is_read_where_it_lies(s3, name, write):
+    members = {"a.parquet": parquet(table(records("ab"))), "b.arrow": arrow(table(records("c")))}
+    s3.corpus.put_object(Key=f"archives/{name}", Body=write(members | {"c.txt": b"d\ne"}))
+    [source] = found(f"s3://inputs/archives/{name}")
+    assert documents(source, ReadOptions()).texts == ["a", "b", "c", "d\ne"]

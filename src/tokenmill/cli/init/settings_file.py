@@ -78,7 +78,7 @@ def describe(folder: Path, template: Path = Path("tokenmill.jinja")) -> Starter:
         *(line for register in registers for line in _entry(register, budgets, seen)),
         *_left_out(seen),
         "",
-        *_selecting(trial),
+        *_selecting(trial, training),
         *_tokenizer(ids, reserved, has_chat),
         "",
         *(_chat(template) if needs_template else ()),
@@ -174,16 +174,17 @@ def _left_out(seen: Survey) -> Iterator[str]:
         yield f"#   and {len(notes) - _MOST_NOTES:,} more"
 
 
-def _selecting(trial: Trial) -> Iterator[str]:
+def _selecting(trial: Trial, training: list[Proposal]) -> Iterator[str]:
     if trial.benchmarks:
         yield "# Documents that share a passage with a row of these registers are left out."
         yield f"decontaminate: {{against: [{', '.join(map(_quoted, trial.benchmarks))}]}}"
     for name, why in trial.unsafe.items():
-        yield f"# Only exact copies of the rows of {name} are left out: {why}."
-    if trial.has_copies:
-        yield "dedup: exact  # many documents are copies: keep one of each"
-    if trial.benchmarks or trial.unsafe or trial.has_copies:
-        yield ""
+        yield f"# Only copies of the rows of {name} are left out: {why}."
+    if any(register.options.kind == "text" for register in training):
+        yield "dedup: near  # keeps one of documents that are nearly the same; or exact, or none"
+    else:
+        yield "dedup: exact  # keeps one of equal conversations; or none"
+    yield ""
 
 
 def _tokenizer(ids: int, reserved: int, has_chat: bool) -> list[str]:

@@ -1,6 +1,6 @@
 """A trial on the first documents of each register, for the settings that depend on the text.
 
-It finds how much text a run will keep, and whether `dedup` and `decontaminate` are called for.
+It finds how much text a run will keep, and whether `decontaminate` is called for.
 """
 
 import re
@@ -18,15 +18,15 @@ from tokenmill.corpus.removed import digests
 from tokenmill.corpus.source import Selection, Source
 from tokenmill.settings import Settings
 from tokenmill.settings.chat import ASSISTANT
-from tokenmill.settings.selection import FEWEST_WORDS, Decontamination
+from tokenmill.settings.selection import BANDS, FEWEST_WORDS, Decontamination
 from tokenmill.settings.types import MB
 from tokenmill.steps.sample import ConversationFilter
 from tokenmill.steps.select.benchmarks import MOST_WORDS, build_index
+from tokenmill.steps.select.scan import sign
 from tokenmill.storage.ragged import Array, Ragged
 
 DEFAULTS = Settings(name="", registers={})
 _READ = 40 * MB  # of all training registers together, and of each other one
-_MANY_COPIES = 0.03  # A run advises `dedup` from 5% of copies.
 _PASSAGE = Decontamination(against=()).words
 _LICENCE = re.compile(
     r"SPDX-License|Licensed under the|Permission is hereby granted|General Public License"
@@ -44,7 +44,6 @@ class Trial:
     """What the first documents show."""
 
     validation: float = 0  # the share to hold out
-    has_copies: bool = False
     benchmarks: list[str] = field(default_factory=list)  # for `decontaminate`
     unsafe: dict[str, str] = field(default_factory=dict)  # other evaluation registers, with why
     # By training register: the documents that are trained on, and their share of its bytes.
@@ -75,7 +74,8 @@ def try_registers(registers: list[Proposal]) -> Trial:
             room -= register.size
             for name, documents in found.items():
                 stays[name][documents] = False
-    trial.has_copies = _drop_copies(training, list(held_out.values()), stays)
+    is_first = _first_of_their_like(held_out | training)
+    stays = {name: stays[name] & is_first[name] for name in training}
     hashed = {name: text_hashes(batch, DEFAULTS.seed) for name, batch in training.items()}
     trial.validation = _validation([hashed[name][stays[name]] for name in training], total)
     for name, batch in training.items():
@@ -141,23 +141,19 @@ def _shares_wording(texts: list[str], rows: list[int]) -> bool:
     return most >= max(len(set(rows)) / 4, 3)
 
 
-def _drop_copies(
-    training: dict[str, DocumentBatch], held_out: list[DocumentBatch], stays: dict[str, Array]
-) -> bool:
-    """Clear `stays` for held-out copies, and for all copies if there are many. Say if there are."""
-    known = {digest for batch in held_out for digest in digests(batch).tolist()}
-    seen, copies = set(), []
-    for name, batch in training.items():
-        for index, digest in enumerate(digests(batch).tolist()):
-            if digest in known:
-                stays[name][index] = False
-            elif digest in seen:
-                copies.append((name, index))
-            seen.add(digest)
-    many = len(copies) > _MANY_COPIES * sum(map(np.count_nonzero, stays.values()))
-    for name, index in copies if many else ():
-        stays[name][index] = False
-    return bool(many)
+def _first_of_their_like(batches: dict[str, DocumentBatch]) -> dict[str, Array]:
+    """Tell which documents share no band with an earlier one. `dedup` keeps at least those."""
+    keys = []
+    for batch in batches.values():
+        _, bands, signed = sign(batch)
+        # What has no bands is compared by its digest.
+        keys.append(np.repeat(digests(batch).view(np.uint64)[::2, None], BANDS, axis=1))
+        keys[-1][signed] = bands[signed]
+    firsts = np.zeros(sum(map(len, keys)), int)
+    for band in np.concatenate(keys).T:
+        firsts[np.unique(band, return_index=True)[1]] += 1
+    masks = np.split(firsts == BANDS, np.cumsum(list(map(len, keys)))[:-1])
+    return dict(zip(batches, masks, strict=True))
 
 
 def _validation(registers: list[Array], size: int) -> float:
