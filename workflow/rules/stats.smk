@@ -30,6 +30,7 @@ rule judge_tokenizers:
     """Each tokenizer on held-out text, the ids that the bins leave untrained, and the corpus."""
     input:
         tokenizers=ancient(tokenizer_files(*settings.tokenizers)),
+        sample=task.each("draw_sample", f"{RESULT}/sample/{{register}}.parquet"),
         statistics=task.each_shard(
             f"{WORK}/statistics/{{folder}}/{{register}}/{{shard}}.npz",
             evaluation=f"{WORK}/statistics/evaluation/{{folder}}/{{register}}/{{shard}}.npz",
@@ -61,6 +62,7 @@ rule fit_bigrams:
     input:
         corpus=task.corpus,
         tokenizers=ancient(tokenizer_files(*settings.tokenizers)),
+        sample=task.each("draw_sample", f"{RESULT}/sample/{{register}}.parquet"),
         statistics=task.each_shard(
             f"{WORK}/statistics/{{folder}}/{{register}}/{{shard}}.npz",
             evaluation=f"{WORK}/statistics/evaluation/{{folder}}/{{register}}/{{shard}}.npz",

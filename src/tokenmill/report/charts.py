@@ -43,25 +43,18 @@ def colours(names: Sequence[str]) -> dict[str, str]:
     }
 
 
-def by_register(compression: Compression, figure: str) -> Bars:
-    """Chart one of the `Scores` for each register and tokenizer."""
-    known = compression.registers
-    names = sorted(known, key=lambda n: -(known[n].tokenizers[MAIN].bytes_per_token.value or 0))
-    measured = {
-        spelling.label(folder): [known[name].tokenizers[folder] for name in names]
-        for folder in compression.vocab_sizes
-    }
-    series = {label: [getattr(m.scores, figure) for m in ms] for label, ms in measured.items()}
-    marks = {label: [spelling.loss_mark(m.kept_rate) for m in ms] for label, ms in measured.items()}
-    spell = spelling.percent if figure.endswith("_rate") else spelling.fixed
-    return _bars(names, series, spell, marks)
+def by_register(compression: Compression, figure: str, spell: Callable[[Any], str]) -> Bars:
+    """Chart one of the main tokenizer's `Scores` for each register."""
+    scores = {name: text.tokenizers[MAIN].scores for name, text in compression.registers.items()}
+    names = sorted(scores, key=lambda name: -(scores[name].bytes_per_token or 0))
+    return _bars(names, {figure: [getattr(scores[name], figure) for name in names]}, spell)
 
 
 def curves(compression: Compression) -> Lines:
     """Chart bytes a token against the vocabulary's size."""
     drawn = {
         spelling.label(folder): [(math.log2(p.vocab_size), p.bytes_per_token) for p in curve]
-        for folder in compression.vocab_sizes
+        for folder in compression.folders
         if (curve := compression.curves[folder])
     }
     powers, heights = zip(*(point for points in drawn.values() for point in points), strict=True)
@@ -72,7 +65,7 @@ def curves(compression: Compression) -> Lines:
         return round(100 * (power - left) / width, 1), round(100 - 100 * height / top, 1)
 
     across = range(left + 1, math.ceil(max(powers)) + 1, 1 + int(width) // 10)
-    legend = colours(list(map(spelling.label, compression.vocab_sizes)))
+    legend = colours(list(map(spelling.label, compression.folders)))
     return Lines(
         {label: legend[label] for label in drawn},
         {label: [place(*point) for point in points] for label, points in drawn.items()},
@@ -114,17 +107,12 @@ def lengths(corpus: Corpus) -> Bars:
     return _bars(labels, series, spelling.percent)
 
 
-def _bars(
-    labels: Sequence[str],
-    series: Series,
-    spell: Callable[[Any], str],
-    marks: Mapping[str, Sequence[str]] | None = None,
-) -> Bars:
+def _bars(labels: Sequence[str], series: Series, spell: Callable[[Any], str]) -> Bars:
     legend = colours(list(series))
     top = max((value or 0 for values in series.values() for value in values), default=0) or 1
 
-    def bar(name: str, row: int) -> Bar:
-        value, mark = series[name][row], marks[name][row] if marks else ""
-        return Bar(legend[name], round((value or 0) / top, 4), spell(value) + mark)
+    def bar(name: str, value: float | None) -> Bar:
+        return Bar(legend[name], round((value or 0) / top, 4), spell(value))
 
-    return Bars(legend, [(x, [bar(name, row) for name in series]) for row, x in enumerate(labels)])
+    rows = ([bar(name, series[name][row]) for name in series] for row in range(len(labels)))
+    return Bars(legend, list(zip(labels, rows, strict=True)))

@@ -63,9 +63,14 @@ def interval(estimate: Estimate, spell: Callable[[Any], str] | None = None) -> s
     return "" if estimate.low is None else f"{spell(estimate.low)} to {spell(estimate.high)}"
 
 
-def signed_percent(share: float) -> str:
-    """Format a change, such as +1.5%."""
-    return f"{share:+.1%}".replace("-", "−") if share else "0%"
+def change(ratio: float | None) -> str:
+    """Format a ratio as a change, such as +1.5%."""
+    return NOTHING if ratio is None else f"{ratio - 1:+.1%}".replace("-", "−").replace("+0.0", "0")
+
+
+def more_or_less(ratio: float, less: str = "fewer") -> str:
+    """Format a ratio as `5.0% more` or `5.0% fewer`."""
+    return "as many" if ratio == 1 else f"{percent(abs(ratio - 1))} {less if ratio < 1 else 'more'}"
 
 
 def counted(number: int, noun: str) -> str:
@@ -130,5 +135,5 @@ def _scaled(value: float, units: tuple[str, ...]) -> str:
 
 
 _TEXTS = (visible, token, prose, label, sentence, language, loss_mark, interval, counted)
-_NUMBERS = (whole, fixed, percent, signed_percent, count, size)
+_NUMBERS = (whole, fixed, percent, change, count, size)
 FILTERS = {each.__name__: each for each in (*_TEXTS, *_NUMBERS)}

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -14,25 +14,12 @@ from tokenmill.settings.tokenizer import TokenizerSettings
 Manifest = dict[str, Any]
 
 
-class Fates(NamedTuple):
-    """Counts of rows. Beside `read` and `written`, only the fates that some row had."""
-
-    registers: dict[str, dict[str, int]]
-    total: dict[str, int]
-
-
-def fates(manifest: Manifest) -> Fates:
-    """Add up the manifest's rows by fate, for each register and in all."""
-    counts = {
-        register: sum((Counter(source["rows"]) for source in sources.values()), Counter[str]())
+def row_counts(manifest: Manifest, key: str) -> dict[str, Counter[str]]:
+    """Add up for each register its inputs' `rows` by fate, or those that `failed` by test."""
+    return {
+        register: sum((Counter(source.get(key, {})) for source in sources.values()), Counter[str]())
         for register, sources in manifest["inputs"].items()
     }
-    total = sum(counts.values(), Counter[str]())
-    names = dict.fromkeys(["read", "written", *sorted(total)])
-    return Fates(
-        {register: {name: some[name] for name in names} for register, some in counts.items()},
-        {name: total[name] for name in names},
-    )
 
 
 def top_folders(manifest: Manifest) -> dict[str, list[int]]:
@@ -61,32 +48,13 @@ def _in_use(settings: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if value not in (None, unused.get(key))}
 
 
-def by_cost(found: Translated, folder: str = MAIN) -> list[tuple[str, LanguageCosts]]:
+def by_cost(found: Translated) -> list[tuple[str, LanguageCosts]]:
     """List the supported languages and then the others, each with the most costly first."""
 
     def order(row: tuple[str, LanguageCosts]) -> tuple[bool, float]:
-        return not row[1].supported, -(row[1].tokenizers[folder].cost.value or 0)
+        return not row[1].supported, -(row[1].tokenizers[MAIN].cost.value or 0)
 
     return sorted(found.languages.items(), key=order)
-
-
-def highest_cost(found: Translated) -> float:
-    """Return the cost that fills a whole bar in the chart of languages."""
-    costs = (cost for each in found.supported().values() for cost in each.tokenizers.values())
-    return max((each.cost.value or 0 for each in costs), default=0) or 1
-
-
-def least_kept(found: Translated, folder: str) -> float:
-    """Return the lowest share of a supported language's text that a tokenizer gives back."""
-    return min(each.tokenizers[folder].kept_rate or 0 for each in found.supported().values())
-
-
-def model_width(parameters: int) -> int:
-    """Return the width of a usual transformer with so many parameters.
-
-    It has 12 × width² parameters a layer, and a layer for each 64 of width.
-    """
-    return 32 * max(round(float((parameters * 64 / 12) ** (1 / 3)) / 32), 1)
 
 
 def quantile(classes: list[Lengths], share: float) -> str:
@@ -99,5 +67,5 @@ def quantile(classes: list[Lengths], share: float) -> str:
     return spelling.NOTHING
 
 
-_FILTERS = (top_folders, setting_rows, by_cost, highest_cost, least_kept, model_width, quantile)
+_FILTERS = (row_counts, top_folders, setting_rows, by_cost, quantile)
 FILTERS = {each.__name__: each for each in _FILTERS}

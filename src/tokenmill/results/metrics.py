@@ -29,9 +29,11 @@ SMALLEST_LEAD = 0.01
 # Spelt out, because `\w` changes with Python's version and leaves out combining marks.
 # Both Python and JavaScript read this as the inside of a character class.
 _SEPARATORS = (
-    r"\x00-/:-@\[-`{-\xbf\xd7\xf7"  # ASCII and Latin-1, but for letters and digits
+    # ASCII and Latin-1, but for digits and letters, which include ª, µ and º.
+    r"\x00-/:-@\[-`{-\xa9\xab-\xb4\xb6-\xb9\xbb-\xbf\xd7\xf7"
     r"\u0589\u060c\u061b\u061f\u06d4\u0964\u0965\u0f0b-\u0f14\u104a\u104b\u1361-\u1368\u17d4\u17d5"
-    r"\u2000-\u200b\u200e-\u2bff"  # punctuation and symbols, but for the two joiners
+    # Punctuation and symbols, but for the two joiners, raised and lowered signs, and ℓ, Ω or ℝ.
+    r"\u2000-\u200b\u200e-\u206f\u20a0-\u2101\u2103\u2109\u2116\u2122\u2139\u2190-\u2bff"
     r"\u3000-\u3004\u3008-\u3020\ufe00-\ufe0f\ufeff\uff01-\uff0f\uff1a-\uff20"
     "\U0001f000-\U0001faff"  # emoji
 )
@@ -42,8 +44,8 @@ WORD_RUN = f"[^{_SEPARATORS}]+"
 # A run is a word if this is found in it.
 WORD_LETTER = f"[^{_JOINERS}]"
 
-# Which text a register was measured on. Where none is held out, training rows stand in:
-# "unsampled" if the register gave the sample nothing, and else "training".
+# Which text a register was measured on. Where too little is held out, it is "unsampled" if some
+# training documents are not in the sample. It is "training" if there is nothing but sampled text.
 Basis = Literal["held_out", "unsampled", "training", "evaluation"]
 
 
@@ -134,10 +136,10 @@ class Estimate(Struct):
 
 
 class Contest(Struct):
-    """Which tokenizer spends least on some text, with the text that it loses charged to it."""
+    """Which tokenizer needs the fewest tokens for some text, of those that keep it."""
 
     leader: str
-    runner_up: str
+    runner_up: str | None  # null if all the others lose text
     lead: Estimate  # the share that the leader saves on the best of the others
     won: bool
 
@@ -147,6 +149,7 @@ class Measured(Struct):
 
     kept_rate: float | None
     bytes_per_token: Estimate
+    relative_tokens: Estimate  # as a multiple of the main tokenizer's
     scores: Scores
 
 
@@ -160,14 +163,18 @@ class Compared(Struct):
     changed_documents: int | None = None  # those whose ids `extend` changed
 
 
-class SizeVerdict(Struct):
-    """Whether the main tokenizer's vocabulary suits the corpus."""
+class Size(Struct):
+    """How much use the corpus makes of the main tokenizer's ids."""
 
-    verdict: Literal["too large", "about right", "too small"]
     learned: int  # how many ordinary ids are longer than one symbol
     untrained: int  # how many of those are hardly used, or never
     last_doubling: float  # the share of tokens that the second half of the vocabulary saves
     estimated: bool  # whether that comes from the ids' uses, for want of a curve
+
+    @property
+    def is_undertrained(self) -> bool:
+        """Whether over a tenth of the learned ids are hardly used."""
+        return 10 * self.untrained > self.learned
 
 
 class Compression(Struct):
@@ -180,14 +187,19 @@ class Compression(Struct):
     corpus_bytes_per_token: float | None  # counted in the bins of the registers in the total
     vocab_sizes: dict[str, int]
     curves: dict[str, list[Point]]
-    size: SizeVerdict | None  # null without training tokens
+    size: Size | None  # null without training tokens or learned ids
+    lossy: list[str]  # the tokenizers that lose text of any register
+
+    @property
+    def folders(self) -> list[str]:
+        """The main tokenizer, and then the others by name, with a sweep's numbers by size."""
+        return sorted(self.curves, key=lambda f: (f != MAIN, f.rstrip("0123456789"), len(f), f))
 
 
 class Predicted(Struct):
     """All tokenizers' bigram models on some text."""
 
     bits_per_byte: dict[str, Estimate]
-    contest: Contest | None
 
 
 class Bigram(Struct):
@@ -201,7 +213,7 @@ class Bigram(Struct):
 class LanguageCost(Struct):
     """One language with one tokenizer. Only the text that comes back counts."""
 
-    cost: Estimate
+    cost: Estimate  # in units of the main tokenizer's tokens for the reference language
     kept_rate: float | None
 
 
@@ -239,9 +251,22 @@ class ExamplePiece(Struct, array_like=True):
 Examples = dict[str, dict[str, list[ExamplePiece]]]
 
 
-def in_order(folders: Iterable[str]) -> list[str]:
-    """Put the main tokenizer first and the others by name, with a sweep's numbers by size."""
-    return sorted(folders, key=lambda f: (f != MAIN, f.rstrip("0123456789"), len(f), f))
+class Figures(Struct):
+    """All that the report draws on, by the stem of each file. Some recipes lack the last three."""
+
+    compression: Compression
+    fertility: dict[str, Any]
+    vocabulary: Vocabulary
+    corpus: Corpus
+    examples: Examples
+    language_costs: dict[str, Translated] = {}
+    bigram: Bigram | None = None
+    contamination: dict[str, Any] | None = None
+
+    @classmethod
+    def load(cls, paths: Iterable[Path]) -> "Figures":
+        """Read these files."""
+        return msgspec.convert({p.stem: msgspec.json.decode(p.read_bytes()) for p in paths}, cls)
 
 
 def ratio(top: float, bottom: float) -> float | None:

@@ -2,16 +2,24 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import msgspec
+import yaml
 from msgspec import Struct
 
-from tokenmill.layout import Layout
+from tokenmill.chat import saved
+from tokenmill.layout import Layout, tokenizer_folder
 from tokenmill.results import card, editable
 from tokenmill.results.manifest import CARD, SETTINGS, Manifest
+from tokenmill.results.metrics import MAIN, Figures
 from tokenmill.results.settings_file import settings_file
+from tokenmill.settings.chat import MODEL, default_chat
+from tokenmill.settings.compare import expand_compare
 from tokenmill.settings.model import ReportSettings
+from tokenmill.settings.tokenizer import EOS, SPECIAL_TOKENS
 from tokenmill.steps.manifest import judge_manifest, manifest_mb
+from tokenmill.steps.tokenize.checks import planned_definition
 from tokenmill.storage.files import write_bytes
 from tokenmill.tasks import Task, TaskContext, step
 from tokenmill.tokenizer.definition import Definition
@@ -22,6 +30,7 @@ class PageSpec(Struct, frozen=True):
 
     locked: bool
     report: ReportSettings
+    pastes: dict[str, dict[str, Any]]  # by tokenizer, the settings that make it the main one
 
 
 def plan_page(layout: Layout) -> Iterator[Task]:
@@ -29,29 +38,67 @@ def plan_page(layout: Layout) -> Iterator[Task]:
     settings = layout.settings
     # Only some recipes have these figures.
     figures = [name for name in ("fit_bigrams", "compare_languages") if name in layout.task_ids]
+    # As in `settings.yaml`, they have pinned revisions and no path of this machine.
+    given = yaml.safe_load(settings_file(expand_compare(layout.given), settings))
+    pastes = {tokenizer_folder(name): _as_main(layout, given, name) for name in settings.compare}
+    pastes[MAIN] = {"tokenizer": given.get("tokenizer") or {}}
     yield Task(
-        spec=PageSpec(settings.locked, settings.report),
+        spec=PageSpec(settings.locked, settings.report, pastes),
         needs={"warnings": ["write_manifest"], "figures": figures},
         mem_mb=manifest_mb(layout) + 300,
     )
 
 
-@step(plan_page, stage="report", version=2, describes=True)
+def _as_main(layout: Layout, given: dict[str, Any], name: str) -> dict[str, Any]:
+    """Return a compared tokenizer's settings, with the tokens that only the bins need."""
+    settings, keys = layout.settings, dict(given["compare"][name])
+    own = settings.compare[name]
+    paste: dict[str, Any] = {"tokenizer": keys}
+    imported = layout.imported[name].definition if name in layout.imported else None
+    needed = [register.marker for register in settings.registers.values() if register.marker]
+    if imported and any(register.fim for register in settings.registers.values()):
+        needed += imported.fim
+    if imported and not imported.end_is_known:
+        keys["eos"] = EOS
+        needed.append(EOS)
+    chat: Any = None if imported and imported.template else default_chat()
+    if chat and given.get("chat") == MODEL:
+        paste["chat"] = None
+    elif given.get("chat") not in (None, MODEL):
+        chat = saved.resolve(planned_definition(layout), settings.chat)
+    if settings.chat_markers or given.get("chat"):
+        known = (*planned_definition(layout).specials, *SPECIAL_TOKENS)
+        needed += [token for token in known if token in str(chat)]
+    has = imported.specials if imported else own.specials
+    if missing := [token for token in needed if token not in has]:
+        listed = [token for token in (*own.special_tokens, *own.new_special_tokens) if token in has]
+        keys["special_tokens"] = list(dict.fromkeys(listed + missing))
+    return paste
+
+
+@step(plan_page, stage="report", version=3, describes=True)
 def write_report(context: TaskContext, spec: PageSpec) -> None:
-    """Write report.html."""
+    """Write report.html, and give the summary its recommendation."""
     from tokenmill.report import page
+    from tokenmill.report.recommendation import Recommendation
 
     manifest, verdict = judge_manifest(context, locked=spec.locked)
     roles = ("figures", "bigram", "languages", "passages", "examples")
+    figures = Figures.load(path for role in roles for path in context.inputs(role))
+    main = context.inputs("tokenizers")[0].parent
+    model_size = spec.report.model_size
+    answer = Recommendation(main.parent, figures, manifest.settings, spec.pastes, model_size)
     html = page.render(
-        Definition.load(context.inputs("tokenizer")[0].parent),
-        [path for role in roles for path in context.inputs(role)],
+        Definition.load(main),
+        figures,
+        answer,
         msgspec.to_builtins(manifest),
         verdict,
         context.result("write_manifest", list[str]),
         spec.report,
     )
     write_bytes(context.output("page"), html)
+    context.messages += answer.summary()
 
 
 class CardSpec(Struct, frozen=True):

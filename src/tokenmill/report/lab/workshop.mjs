@@ -5,6 +5,12 @@ import { trainUnigram } from "./unigram.mjs";
 import { byId, element, limitedBox, piece, showChips, stepper } from "./widgets.mjs";
 
 const TRAINERS = { bpe: trainBpe, wordpiece: trainWordPiece, unigram: trainUnigram };
+const ALL_JOINED = "Nothing left to join: each word is one piece.";
+const IDLE = {
+  bpe: ALL_JOINED,
+  wordpiece: ALL_JOINED,
+  unigram: `Nothing to drop. It starts from the pieces that occur twice and keeps ${STEPS}, and a short corpus has few to spare.`,
+};
 
 function candidateRow({ left, right, piece: whole, score }, chosen) {
   const name = element("span", "", ...(left ? [piece(left), " + ", piece(right)] : [piece(whole)]));
@@ -17,7 +23,8 @@ function candidateRow({ left, right, piece: whole, score }, chosen) {
 function showTrainer(name, { alphabet, learned, candidates, cut }, step, probe) {
   // A merge takes only the best candidate, while Unigram drops all that it lists.
   const rows = candidates.map((one, at) => candidateRow(one, at === 0 || !one.left));
-  const idle = element("td", "lab-hint", step ? "Nothing left to do." : "Take a step to begin.");
+  const idle = element("td", "lab-hint", step ? IDLE[name] : "Take a step to begin.");
+  idle.colSpan = 2;
   byId(`${name}-step`).replaceChildren(...(rows.length ? rows : [element("tr", "", idle)]));
 
   const newest = candidates[0]?.piece;

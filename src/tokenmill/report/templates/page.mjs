@@ -1,4 +1,42 @@
-// Sorting and filtering the languages, and copying a hash.
+// Sorting and filtering the languages, copying a text, and marking the boxes that scroll.
+
+// What else people call some languages, by the code that `Intl.Locale` makes of theirs.
+const OTHER_NAMES = {
+  bn: "Bengali Bangla",
+  fa: "Farsi Persian Dari",
+  fil: "Tagalog Filipino",
+  ky: "Kirghiz",
+  my: "Myanmar",
+  nl: "Flemish",
+  ny: "Chichewa",
+  or: "Oriya",
+  pa: "Panjabi",
+  ps: "Pushto",
+  si: "Sinhalese",
+  sl: "Slovene",
+  sw: "Kiswahili",
+  ug: "Uighur",
+  zh: "Mandarin",
+};
+
+const folded = (text) =>
+  text.normalize("NFD").replace(/\p{M}/gu, "").replaceAll("_", "-").toLowerCase();
+
+// A row's text, with its code in full (`zh-Hans-CN`) and the language's other names.
+function searchable(cell) {
+  const names = [cell.textContent];
+  try {
+    const full = new Intl.Locale(cell.dataset.code.replaceAll("_", "-")).maximize();
+    names.push(full, `${full.language}-${full.region}`, OTHER_NAMES[full.language]);
+    for (const reader of ["en", full.language]) {
+      const known = new Intl.DisplayNames([reader], { type: "language" });
+      names.push(known.of([full.language, full.script].filter(Boolean).join("-")));
+    }
+  } catch {
+    // The corpus may label its languages in any way.
+  }
+  return folded(names.join(" "));
+}
 
 function sortBy(heading) {
   const table = heading.closest("table");
@@ -13,11 +51,12 @@ function sortBy(heading) {
 
 // A search also finds the languages that have too few groups to be shown at first.
 function filter(part) {
-  const query = part.querySelector("[type=search]").value.trim().toLowerCase();
+  const query = folded(part.querySelector("[type=search]").value.trim());
   const all = part.querySelector("[type=checkbox]")?.checked;
   const rows = [...part.querySelectorAll("tbody tr")];
   for (const row of rows) {
-    const matches = row.cells[0].textContent.toLowerCase().includes(query);
+    if (query) row.names ??= searchable(row.cells[0]);
+    const matches = !query || row.names.includes(query);
     row.hidden = !matches || (row.classList.contains("thin") && !all && !query);
   }
   const shown = rows.filter((row) => !row.hidden).length;
@@ -30,6 +69,10 @@ for (const part of document.querySelectorAll(".translations")) {
   window.addEventListener("pageshow", () => setTimeout(filter, 0, part));
   for (const button of part.querySelectorAll("thead button")) {
     button.addEventListener("click", () => sortBy(button.parentElement));
+    // A browser does not scroll to a button that is in its box, even under the fixed column.
+    button.addEventListener("focus", () => {
+      if (button.matches(":focus-visible")) button.scrollIntoView({ block: "nearest" });
+    });
   }
 }
 
@@ -40,4 +83,18 @@ for (const button of document.querySelectorAll(".copy")) {
     button.textContent = document.execCommand("copy") ? "Copied" : "Selected";
   });
   button.addEventListener("blur", () => button.replaceChildren("Copy"));
+}
+
+function markBoxes() {
+  for (const box of document.querySelectorAll("nav div, .scroll, .lab-chips")) {
+    const [right, below] = [box.scrollWidth - box.clientWidth, box.scrollHeight - box.clientHeight];
+    box.classList.toggle("too-wide", right > 2);
+    box.classList.toggle("more-right", right - Math.abs(box.scrollLeft) > 4);
+    box.classList.toggle("more-below", below - box.scrollTop > 4);
+  }
+}
+
+// After any of these, a box may have another size, content or position.
+for (const event of ["pageshow", "resize", "scroll", "toggle", "input", "click"]) {
+  window.addEventListener(event, () => requestAnimationFrame(markBoxes), { capture: true });
 }

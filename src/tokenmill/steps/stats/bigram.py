@@ -9,19 +9,11 @@ from tokenmill.results import metrics
 from tokenmill.results.metrics import Bigram, Predicted
 from tokenmill.steps.stats.compression import CorpusTotal, each_encoder, round_trip
 from tokenmill.steps.stats.plan import BIGRAM_BYTES, BIGRAM_FILES, BigramSpec, plan_bigram
-from tokenmill.steps.stats.resampling import (
-    BootstrapTotals,
-    RegisterData,
-    estimate,
-    gather,
-    pick_winner,
-)
+from tokenmill.steps.stats.resampling import BootstrapTotals, RegisterData, estimate, gather
 from tokenmill.steps.tokenize.statistics import Passages, cut
 from tokenmill.storage.ragged import Array, Ragged, offsets_of
 from tokenmill.tasks import TaskContext, step
 
-# In naming a winner, a lost byte costs what it would take to store it as it is.
-BITS_A_LOST_BYTE = 8
 # The start of a file may be unlike the rest, so the training text is drawn from far more.
 READ_FOR_EACH_KEPT = 50
 
@@ -30,7 +22,7 @@ DISCOUNT = 0.75
 UNITS_PER_BIT = 1024
 
 
-@step(plan_bigram, stage="stats", version=1)
+@step(plan_bigram, stage="stats", version=2)
 def fit_bigrams(context: TaskContext, spec: BigramSpec) -> None:
     """Fit a bigram model for each tokenizer on the same text, and score the measured passages."""
     registers = gather(context, spec.registers)
@@ -52,10 +44,8 @@ def fit_bigrams(context: TaskContext, spec: BigramSpec) -> None:
 
 
 def _predicted(totals: Mapping[str, BootstrapTotals], enough: bool) -> Predicted:
-    return Predicted(
-        {f: estimate(s.spent, UNITS_PER_BIT * s.kept, enough) for f, s in totals.items()},
-        pick_winner(totals, BITS_A_LOST_BYTE * UNITS_PER_BIT, enough),
-    )
+    bits = {f: estimate(s.spent, UNITS_PER_BIT * s.kept, enough) for f, s in totals.items()}
+    return Predicted(bits)
 
 
 def _training_text(
@@ -72,7 +62,7 @@ def _training_text(
             DocumentStream(selection, [next(sources)], removed=removed, held_out_index=held_out)
             for _ in range(files)
         ]
-        # Where nothing is held out, training rows are measured, and the model must not see those.
+        # Where little is held out, training rows are measured, and the model must not see those.
         measured = set(map(bytes, registers[selection.register].statistics.passages.views()))
         sample = Passages(share)
         read = _starts(streams, READ_FOR_EACH_KEPT * share)

@@ -1,9 +1,9 @@
-"""How well each tokenizer compresses the text that comes back from it, and which one wins."""
+"""How well each tokenizer compresses the text that comes back from it, and which lose text."""
 
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -38,8 +38,10 @@ RENYI_ORDER = 2.5
 
 _RUN, _LETTER = re.compile(WORD_RUN), re.compile(WORD_LETTER)
 
-# In naming a winner, a lost byte costs what byte fallback would spend on it.
-TOKENS_A_LOST_BYTE = 1
+# A tokenizer may lack control characters other than tabs and line breaks, and still count as keeping
+# a text, as long as this share of it comes back.
+_NO_CONTROL = re.compile(r"[^\x00-\x08\x0e-\x1f\x7f]")
+_KEPT_BESIDE_CONTROLS = 0.99
 # The total is counted in fractions, or rounding the uses of each rare id would bias it.
 _PARTS = 1000
 
@@ -59,7 +61,7 @@ class RoundTrip(NamedTuple):
     ids: Ragged
     exact: Array  # whether it decodes to its very bytes
     kept_bytes: Array
-    lost_characters: Array
+    lost: str = ""  # all the characters that do not
 
 
 def round_trip(encoder: Encoder, texts: Ragged) -> RoundTrip:
@@ -70,9 +72,9 @@ def round_trip(encoder: Encoder, texts: Ragged) -> RoundTrip:
     ids = encoder.encode(texts)
     pairs = zip(encoder.decode(ids).views(), texts.views(), strict=True)
     exact = np.array([bytes(back) == bytes(text) for back, text in pairs], bool)
-    kept, lost = texts.lengths, np.zeros(texts.rows, np.int64)
+    kept, lost = texts.lengths, []
     if not len(rows := np.flatnonzero(~exact)):
-        return RoundTrip(ids, exact, kept, lost)
+        return RoundTrip(ids, exact, kept)
     originals = texts.take(rows).texts()
     if encoder.definition.json["normalizer"] == components.normalizer("nfc"):
         from tokenizers.normalizers import NFC
@@ -82,9 +84,9 @@ def round_trip(encoder: Encoder, texts: Ragged) -> RoundTrip:
     is_known = changed.values != unknown_id(encoder.definition.json["model"])
     known = Ragged(changed.values[is_known], offsets_of(is_known)[changed.offsets])
     for row, text, back in zip(rows, originals, encoder.decode(known).views(), strict=True):
-        missing = "".join((Counter(text) - Counter(str(back, "utf-8", "ignore"))).elements())
-        kept[row], lost[row] = max(kept[row] - len(missing.encode()), 0), len(missing)
-    return RoundTrip(ids, exact, kept, lost)
+        lost.append("".join((Counter(text) - Counter(str(back, "utf-8", "ignore"))).elements()))
+        kept[row] = max(kept[row] - len(lost[-1].encode()), 0)
+    return RoundTrip(ids, exact, kept, "".join(lost))
 
 
 class PassageText(NamedTuple):
@@ -112,8 +114,8 @@ class TextCounts(NamedTuple):
     characters: int
     words: int
     whole_words: int
-    passages: int
-    round_trips: int
+    round_trip_bytes: float  # the share of passages that come back exactly, times `all_bytes`
+    all_bytes: int
     unknown: int
     uses: Array  # of each id
 
@@ -124,6 +126,12 @@ class Measurement(NamedTuple):
     encoded: RoundTrip
     kept: TextCounts  # of the text that comes back
 
+    @property
+    def loses_text(self) -> bool:
+        """Whether more is lost than a few control characters."""
+        is_much = self.kept.bytes < _KEPT_BESIDE_CONTROLS * self.kept.all_bytes
+        return is_much or bool(_NO_CONTROL.search(self.encoded.lost))
+
 
 def measure(encoder: Encoder, text: PassageText) -> Measurement:
     """Encode the passages, and count tokens, words and losses."""
@@ -131,13 +139,14 @@ def measure(encoder: Encoder, text: PassageText) -> Measurement:
     uses = np.bincount(encoded.ids.values, minlength=encoder.definition.vocab_size)
     unknown = unknown_id(encoder.definition.json["model"])
     whole = _is_one_token(encoder, text.words, unknown)
+    size = len(text.passages.values)
     counts = TextCounts(
         bytes=int(encoded.kept_bytes.sum()),
-        characters=text.characters - int(encoded.lost_characters.sum()),
+        characters=text.characters - len(encoded.lost),
         words=int(text.word_uses.sum()),
         whole_words=int(text.word_uses[whole].sum()),
-        passages=text.passages.rows,
-        round_trips=int(encoded.exact.sum()),
+        round_trip_bytes=size * int(encoded.exact.sum()) / max(text.passages.rows, 1),
+        all_bytes=size,
         unknown=0 if unknown is None else int(uses[unknown]),
         uses=uses,
     )
@@ -172,7 +181,7 @@ def scores(counted: TextCounts) -> Scores:
         characters_per_token=ratio(counted.characters, tokens),
         tokens_per_word=ratio(tokens, counted.words),
         whole_word_rate=ratio(counted.whole_words, counted.words),
-        round_trip_rate=ratio(counted.round_trips, counted.passages),
+        round_trip_rate=ratio(counted.round_trip_bytes, counted.all_bytes),
         unknown_rate=ratio(counted.unknown, tokens),
         bits_per_byte=ratio(bits, counted.bytes),
         renyi_efficiency=ratio(renyi, math.log2(len(counted.uses)) if tokens else 0),
@@ -189,7 +198,7 @@ class CorpusTotal(NamedTuple):
         """Choose the registers. Evaluation or sampled text counts only if there is no other."""
         some = {name: each for name, each in registers.items() if each.statistics.passages.rows}
         corpus = {name: each for name, each in some.items() if not each.evaluation}
-        fair = {name: each for name, each in corpus.items() if each.basis != "training"}
+        fair = {name: each for name, each in corpus.items() if each.statistics.basis != "training"}
         return cls(fair or corpus or some or registers)
 
     @property
@@ -225,12 +234,13 @@ class CorpusTotal(NamedTuple):
 def compare(
     registers: Mapping[str, RegisterData],
     measurements: Mapping[str, Mapping[str, Measurement]],
+    lossy: Collection[str],
     *,
     extends: bool,
 ) -> tuple[dict[str, Compared], Compared]:
     """Compare the tokenizers on each register, and on the total.
 
-    `measurements` are by tokenizer and then by register.
+    `measurements` are by tokenizer and then by register. The `lossy` ones cannot win the total.
     """
     totals = {
         folder: {
@@ -242,13 +252,14 @@ def compare(
     found = {}
     for name, register in registers.items():
         counts = {f: (some[name].kept, totals[f][name]) for f, some in measurements.items()}
-        found[name] = _compared([register], counts, register.resampler.enough)
+        losing = [folder for folder, some in measurements.items() if some[name].loses_text]
+        found[name] = _compared([register], counts, losing, register.resampler.enough)
         if extends:
             old, new = measurements[BASE][name], measurements[MAIN][name]
             found[name].changed_documents = _changed_documents(register, old, new)
     total = CorpusTotal.of(registers)
     counts = {f: (total.counts(m), total.bootstrap(totals[f])) for f, m in measurements.items()}
-    overall = _compared(list(total.registers.values()), counts, total.enough)
+    overall = _compared(list(total.registers.values()), counts, lossy, total.enough)
     for measured in overall.tokenizers.values():
         for count in ("bytes", "characters", "words", "tokens"):
             setattr(measured.scores, count, round(getattr(measured.scores, count) / _PARTS))
@@ -260,20 +271,26 @@ def compare(
 def _compared(
     registers: list[RegisterData],
     counts: Mapping[str, tuple[TextCounts, BootstrapTotals]],
+    lossy: Collection[str],
     enough: bool,
 ) -> Compared:
-    totals = {folder: resampled for folder, (_, resampled) in counts.items()}
+    _, main = counts[MAIN]
+    measured = {
+        folder: Measured(
+            kept_rate=ratio(float(own.kept[0]), float(own.bytes[0])),
+            bytes_per_token=estimate(own.kept, own.spent, enough),
+            relative_tokens=estimate(own.spent * main.kept, main.spent * own.kept, enough),
+            scores=scores(counted),
+        )
+        for folder, (counted, own) in counts.items()
+    }
+    tokens = {folder: own.spent for folder, (_, own) in counts.items() if folder not in lossy}
     return Compared(
         documents=sum(each.resampler.documents for each in registers),
         bytes=sum(each.measured_bytes for each in registers),
-        tokenizers={folder: _measured(*pair, enough) for folder, pair in counts.items()},
-        contest=pick_winner(totals, TOKENS_A_LOST_BYTE, enough),
+        tokenizers=measured,
+        contest=pick_winner(tokens, enough) if len(counts) > 1 else None,
     )
-
-
-def _measured(counts: TextCounts, resampled: BootstrapTotals, enough: bool) -> Measured:
-    kept_rate = ratio(float(resampled.kept[0]), float(resampled.bytes[0]))
-    return Measured(kept_rate, estimate(resampled.kept, resampled.spent, enough), scores(counts))
 
 
 def _changed_documents(register: RegisterData, old: Measurement, new: Measurement) -> int:

@@ -31,7 +31,7 @@ class Overview(Struct):
     engines: list[str]
 
 
-@step(plan_fertility, stage="stats", version=2)
+@step(plan_fertility, stage="stats", version=3)
 def count_fertility(context: TaskContext, spec: FertilitySpec) -> Overview:
     """Add up the shards' counts into fertility.json, and report what became of the rows."""
     binned = {
@@ -48,9 +48,6 @@ def count_fertility(context: TaskContext, spec: FertilitySpec) -> Overview:
     write_json(context.output("fertility"), content)
     context.messages += _fate_lines(binned)
     context.warnings += _row_warnings(binned, context.inputs("statistics"), spec)
-    context.warnings += _lost_text(
-        [shard for shard in everything if "train" in shard.splits], total["bytes"]
-    )
     registers = {name: _figures(shards, shards[0].splits) for name, shards in binned.items()}
     return Overview(registers, total, sorted({shard.engine for shard in everything}))
 
@@ -65,15 +62,6 @@ def _figures(shards: list[ShardResult], splits: Iterable[str]) -> dict[str, Any]
         f"{unit}_per_token": round(sums[unit] / sums["tokens"], 6) if sums["tokens"] else None
         for unit in ("bytes", "characters")
     }
-
-
-def _lost_text(shards: list[ShardResult], size: int) -> Iterable[str]:
-    if lost := sum(shard.lost for shard in shards):
-        yield (
-            f"The tokenizer is lossy: {lost:,} bytes of the corpus ({100 * lost / size:.2g}%) "
-            "became unknown tokens or were dropped. "
-            "For one that keeps all, train `tokenizer.model: bpe` with `oov: split`."
-        )
 
 
 def _require_rows(registers: Mapping[str, list[ShardResult]]) -> None:

@@ -16,11 +16,12 @@ from tokenmill.steps.stats.compression import (
 )
 from tokenmill.steps.stats.plan import MeasureSpec, plan_measuring
 from tokenmill.steps.stats.resampling import corpus, gather
-from tokenmill.steps.stats.vocabulary import curve, size_verdict, undoable_merges
+from tokenmill.steps.stats.vocabulary import curve, size_in_use, undoable_merges
 from tokenmill.storage.ragged import Ragged
 from tokenmill.tasks import TaskContext, step
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.encoding.encoder import Encoder
+from tokenmill.tokenizer.encoding.reference import unknown_id
 
 CHARACTERS = 240
 LINES = 6
@@ -28,7 +29,7 @@ LINES = 6
 _WORD_START = "▁"
 
 
-@step(plan_measuring, stage="stats", version=4)
+@step(plan_measuring, stage="stats", version=5)
 def judge_tokenizers(context: TaskContext, spec: MeasureSpec) -> None:
     """Write the figures on compression, vocabulary and corpus, and the report's examples."""
     main = Definition.load(context.inputs("tokenizers")[0].parent)
@@ -55,28 +56,35 @@ def judge_tokenizers(context: TaskContext, spec: MeasureSpec) -> None:
             by_tokenizer[folder] = pieces(encoder, excerpt(texts[name].passages))
 
     extends = spec.origin == "extended"
-    compared, overall_compared = compare(registers, measurements, extends=extends)
+    lossy = {f for f, some in measurements.items() if any(m.loses_text for m in some.values())}
+    # The bins have seen all the text. What a model without an unknown token drops there may be no
+    # more than a few control characters.
+    lost = sum(s.lost for each in registers.values() if each.has_bins for s in each.shards)
+    if lost and unknown_id(main.json["model"]) is not None:
+        lossy.add(MAIN)
+    compared, overall_compared = compare(registers, measurements, lossy, extends=extends)
     compression = Compression(
-        basis={n: "evaluation" if each.evaluation else each.basis for n, each in registers.items()},
+        basis={
+            n: "evaluation" if r.evaluation else r.statistics.basis for n, r in registers.items()
+        },
         registers=compared,
         in_total=list(total.registers),
         total=overall_compared,
         corpus_bytes_per_token=total.exact_bytes_per_token,
         vocab_sizes=vocab_sizes,
         curves=curves,
-        size=size_verdict(main, uses, curves[MAIN], vocab_sizes[BASE] if extends else 0),
+        size=size_in_use(main, uses, curves[MAIN], vocab_sizes[BASE] if extends else 0),
+        lossy=sorted(lossy),
     )
     shares = corpus(registers)
     figures = {"compression.json": compression, "vocabulary.json": tokens, "corpus.json": shares}
     for path in context.outputs("metrics"):
         metrics.save(path, figures[path.name])
     metrics.save(context.output("examples"), shown)
-    lossy = any(shard.lost for register in registers.values() for shard in register.shards)
-    context.warnings += advice.tokenizer_warnings(spec, compression, shares, lossy=lossy)
-    context.messages += [
-        *advice.comparison_lines(compression),
-        *advice.seen_text_lines(compression),
-    ]
+    size = sum(each.bytes for each in registers.values() if each.has_bins)
+    context.warnings += advice.lost_text(compression, lost, size, spec.origin)
+    context.warnings += advice.tokenizer_warnings(spec, compression, shares)
+    context.messages += advice.comparison_lines(compression)
 
 
 def excerpt(passages: Ragged) -> str:

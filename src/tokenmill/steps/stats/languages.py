@@ -11,6 +11,7 @@ from xxhash import xxh3_64_intdigest
 from tokenmill.results import metrics
 from tokenmill.results.metrics import (
     FEW_DOCUMENTS,
+    MAIN,
     Estimate,
     LanguageCost,
     LanguageCosts,
@@ -39,7 +40,7 @@ class _Pairs:
 
     def __init__(self, groups: Sequence[Sequence[Row]], reference: str) -> None:
         rows = [(at, row) for at, group in enumerate(groups) for row in group]
-        self.bytes = np.array([len(row.text) for _, row in rows])
+        self._bytes = np.array([len(row.text) for _, row in rows])
         cells = Counter((at, row.language) for at, row in rows)
         spread = Counter(at for at, _ in cells)
         compared = {at for at, count in spread.items() if count > 1 and (at, reference) in cells}
@@ -53,16 +54,24 @@ class _Pairs:
         self._weight = np.array([_PARTS // cells[at, row.language] for at, row in rows])
         self._is_reference = self._column == self.columns[reference]
 
-    def sums(self, counts: Array) -> tuple[Array, Array]:
-        """Add up all rows' counts by cluster and language, and the reference's in those groups."""
+    def tokens(self, counts: RoundTrip, *, of_reference: bool = False) -> tuple[Array, Array]:
+        """Return the tokens by cluster and language, and each language's share of kept text.
+
+        With `of_reference`, they are those of the reference in the groups that have the language.
+        """
+        columns = (counts.ids.lengths, counts.kept_bytes, self._bytes)
+        tokens, kept, whole = (self._sums(column, of_reference) for column in columns)
+        return tokens, kept.sum(axis=0) / whole.sum(axis=0)
+
+    def _sums(self, counts: Array, of_reference: bool) -> Array:
         group, weighted = self.resampler.document_of, counts[self._chosen] * self._weight
-        of_reference = np.zeros(self.resampler.documents, np.int64)
-        np.add.at(of_reference, group, np.where(self._is_reference, weighted, 0))
-        own, theirs = np.zeros((2, self.resampler.clusters, len(self.columns)), np.int64)
-        cell = (self.resampler.cluster_of, self._column)
-        np.add.at(own, cell, weighted)
-        np.add.at(theirs, cell, of_reference[group] * self._weight // _PARTS)
-        return own, theirs
+        if of_reference:
+            by_group = np.zeros(self.resampler.documents, np.int64)
+            np.add.at(by_group, group, np.where(self._is_reference, weighted, 0))
+            weighted = by_group[group] * self._weight // _PARTS
+        sums = np.zeros((self.resampler.clusters, len(self.columns)), np.int64)
+        np.add.at(sums, (self.resampler.cluster_of, self._column), weighted)
+        return sums
 
 
 def translated(
@@ -72,7 +81,10 @@ def translated(
     *,
     steering_left_out: bool = False,
 ) -> Translated:
-    """Work out each language's cost against the reference. `counted` is by tokenizer."""
+    """Work out each language's cost. `counted` is by tokenizer.
+
+    All costs have one unit: the main tokenizer's tokens for the reference language.
+    """
     if reference is None:
         return Translated(None, 0, 0, steering_left_out, {}, dict.fromkeys(counted, Estimate(None)))
     pairs = _Pairs(groups, reference)
@@ -80,7 +92,7 @@ def translated(
     languages = {name: LanguageCosts(n, n >= needed, {}) for name, n in pairs.groups.items()}
     ginis = {}
     for folder, counts in counted.items():
-        costs, ginis[folder] = _costs(pairs, counts, needed)
+        costs, ginis[folder] = _costs(pairs, counts, counted[MAIN], needed)
         for name, cost in costs.items():
             languages[name].tokenizers[folder] = cost
     return Translated(
@@ -89,14 +101,11 @@ def translated(
 
 
 def _costs(
-    pairs: _Pairs, counts: RoundTrip, needed: int
+    pairs: _Pairs, counts: RoundTrip, main: RoundTrip, needed: int
 ) -> tuple[dict[str, LanguageCost], Estimate]:
     """Each language's cost, and the Gini coefficient of the supported ones."""
-    own, theirs = pairs.sums(counts.ids.lengths)
-    kept, their_kept = (
-        some.sum(axis=0) / whole.sum(axis=0)
-        for some, whole in zip(pairs.sums(counts.kept_bytes), pairs.sums(pairs.bytes), strict=True)
-    )
+    own, kept = pairs.tokens(counts)
+    theirs, their_kept = pairs.tokens(main, of_reference=True)
     costs, tops, bottoms = {}, [], []
     for name, at in pairs.columns.items():
         supported = pairs.groups[name] >= needed
@@ -122,7 +131,7 @@ def _gini(tops: Array, bottoms: Array, enough: bool) -> Estimate:
     return estimate(gaps, count * rising.sum(axis=0), enough)
 
 
-@step(plan_languages, stage="stats", version=3)
+@step(plan_languages, stage="stats", version=4)
 def compare_languages(context: TaskContext, spec: LanguagesSpec) -> None:
     """Write language_costs.json, for each register of translations."""
     sources, costs = iter(context.corpus), {}

@@ -19,7 +19,8 @@ BIGRAM_BYTES = 8_000_000
 BIGRAM_FILES = 16
 BIGRAM_STORED_BYTES = 2_000_000_000
 
-Origin = Literal["trained", "imported", "extended"]
+# Where the main tokenizer comes from. A "fixed" one is imported too, but cannot be extended.
+Origin = Literal["trained", "imported", "fixed", "extended"]
 
 
 class RegisterSpec(Struct, frozen=True):
@@ -94,7 +95,7 @@ def plan_measuring(layout: Layout) -> Iterator[Task]:
     """Plan the task that measures every tokenizer on the shards' passages."""
     settings = layout.settings
     sampled = tuple(name for name in settings.sampled if settings.registers[name].language_field)
-    yield _reading_statistics(layout, MeasureSpec(_registers(layout), _origin(settings), sampled))
+    yield _reading_statistics(layout, MeasureSpec(_registers(layout), _origin(layout), sampled))
 
 
 def plan_bigram(layout: Layout) -> Iterator[Task]:
@@ -132,7 +133,7 @@ def plan_languages(layout: Layout) -> Iterator[Task]:
     )
     corpus = [source for name in names for source in layout.sources[name]]
     yield Task(
-        spec=LanguagesSpec(registers, _origin(settings)),
+        spec=LanguagesSpec(registers, _origin(layout)),
         sources={"corpus": corpus, "lists": _lists(layout, names)},
         mem_mb=1500,
         seconds=2 * len(settings.tokenizers) + sum(map(layout.size, names)) // 20_000_000,
@@ -175,10 +176,13 @@ def _bigram_sources(sources: Sequence[Source]) -> list[Source]:
     return sorted(chosen, key=lambda source: source.size)
 
 
-def _origin(settings: Settings) -> Origin:
-    if settings.tokenizer.origin is None:
+def _origin(layout: Layout) -> Origin:
+    if None not in layout.imported:
         return "trained"
-    return "imported" if settings.tokenizer.extend is None else "extended"
+    if layout.settings.tokenizer.extend:
+        return "extended"
+    is_bpe = layout.imported[None].definition.json["model"]["type"] == "BPE"
+    return "imported" if is_bpe else "fixed"
 
 
 def _lists(layout: Layout, registers: list[str]) -> list[Source]:

@@ -3,10 +3,10 @@
 All tokenizers see the same resamples, so a lead is known far better than either figure.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from tokenmill.results.metrics import (
     FEW_DOCUMENTS,
     SMALLEST_LEAD,
     TOKENS_PER_PARAMETER,
-    Basis,
     Contest,
     Corpus,
     Estimate,
@@ -26,7 +25,8 @@ from tokenmill.results.metrics import (
 from tokenmill.steps.sample import SampleResult
 from tokenmill.steps.stats.plan import RegisterSpec
 from tokenmill.steps.tokenize.statistics import LENGTH_LIMITS, RegisterStatistics
-from tokenmill.storage.ragged import Array
+from tokenmill.storage.ragged import Array, Ragged
+from tokenmill.storage.tables import read_table
 from tokenmill.tasks import TaskContext
 from tokenmill.tokenizer.definition import Definition
 
@@ -70,10 +70,6 @@ class BootstrapTotals(NamedTuple):
     kept: Array  # the bytes that come back
     spent: Array
 
-    def charged(self, price: float) -> Array:
-        """Return what is spent plus `price` for each lost byte, so that losing text never pays."""
-        return np.asarray(self.spent + price * (self.bytes - self.kept))
-
 
 def estimate(top: Array, bottom: Array, enough: bool) -> Estimate:
     """Divide two sums, and give the middle 95% of the resamples if there are `enough` documents."""
@@ -86,19 +82,15 @@ def estimate(top: Array, bottom: Array, enough: bool) -> Estimate:
     return Estimate(value, round(rising[tail], 6), round(rising[-1 - tail], 6))
 
 
-def pick_winner(
-    totals: Mapping[str, BootstrapTotals], price: float, enough: bool
-) -> Contest | None:
-    """Find the tokenizer that spends least, and whether its lead is beyond doubt.
-
-    `price` is what a lost byte is charged. The result is None without two tokenizers and some text.
-    """
-    costs = {folder: each.charged(price) for folder, each in totals.items()}
-    leader, *others = sorted(costs, key=lambda folder: costs[folder][0])
-    if not others or not costs[leader][0]:
+def pick_winner(tokens: Mapping[str, Array], enough: bool) -> Contest | None:
+    """Find the tokenizer with the fewest resampled `tokens`, and whether its lead is sure."""
+    if not any(each[0] for each in tokens.values()):
         return None
-    best_other = np.min([costs[folder] for folder in others], axis=0)
-    lead = estimate(best_other - costs[leader], best_other, enough)
+    leader, *others = sorted(tokens, key=lambda folder: tokens[folder][0])
+    if not others:
+        return Contest(leader, None, Estimate(None), won=True)
+    best_other = np.min([tokens[folder] for folder in others], axis=0)
+    lead = estimate(best_other - tokens[leader], best_other, enough)
     won = (lead.low or 0) > 0 and (lead.value or 0) >= SMALLEST_LEAD
     return Contest(leader, others[0], lead, won)
 
@@ -116,13 +108,6 @@ class RegisterData:
         """Add up a field of `Totals`, over these splits or else all."""
         parts = (s.splits.get(name, Totals()) for s in self.shards for name in splits or s.splits)
         return sum(getattr(part, field) for part in parts)
-
-    @property
-    def basis(self) -> Basis:
-        """Which text the passages come from."""
-        if self.statistics.held_out:
-            return "held_out"
-        return "training" if self.sample_bytes else "unsampled"
 
     @property
     def has_bins(self) -> bool:
@@ -159,9 +144,14 @@ def gather(context: TaskContext, specs: Mapping[str, RegisterSpec]) -> dict[str,
     """Add up what the shards' tasks left for each register."""
     vocab_size = Definition.load(context.inputs("tokenizers")[0].parent).vocab_size
     files = dict(zip(context.task.needs["totals"], context.inputs("statistics"), strict=False))
+
+    def sample(register: str) -> Iterator[Ragged]:
+        paths = (path for path in context.inputs("sample") if path.stem == register)
+        return (cast(Ragged, texts) for path in paths for (texts,) in read_table(path, ["text"]))
+
     return {
         name: RegisterData(
-            RegisterStatistics(vocab_size, (files[task] for task in spec.tasks)),
+            RegisterStatistics(vocab_size, map(files.__getitem__, spec.tasks), sample(name)),
             [context.result(task, ShardResult) for task in spec.tasks],
             context.result(spec.sample_task, SampleResult).bytes if spec.sample_task else 0,
             spec.evaluation,

@@ -1,16 +1,9 @@
-"""Figures on a vocabulary: unused ids, longest tokens, smaller sizes, and a verdict on size."""
+"""Figures on a vocabulary: unused ids, the longest tokens, and what smaller sizes would give."""
 
 import numpy as np
 
-from tokenmill.results.metrics import (
-    CONTEXT_TOKENS,
-    FEW_USES,
-    MODEL_WIDTH,
-    LongToken,
-    Point,
-    SizeVerdict,
-    Usage,
-)
+from tokenmill.results import metrics
+from tokenmill.results.metrics import FEW_USES, LongToken, Point, Size, Usage
 from tokenmill.storage.ragged import Array, Ragged
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.encoding.encoder import Encoder
@@ -20,11 +13,6 @@ LONGEST = 20
 _SMALLEST = 512
 
 Merge = tuple[int, int, int]  # the ids of its two halves and of the whole
-
-# Too large: over this share of the learned ids is hardly used.
-_UNTRAINED_SHARE = 0.1
-# Too small: the last doubling still saved this share of the tokens.
-_WORTH_DOUBLING = 0.08
 
 
 def usage(definition: Definition, uses: Array) -> Usage:
@@ -79,8 +67,8 @@ def curve(size: int, merges: list[Merge], uses: Array, text_bytes: int) -> list[
 
 
 def _point(size: int, text_bytes: int, tokens: int) -> Point:
-    fits = CONTEXT_TOKENS * text_bytes // tokens
-    return Point(size, round(text_bytes / tokens, 6), size * MODEL_WIDTH, fits)
+    fits = metrics.CONTEXT_TOKENS * text_bytes // tokens
+    return Point(size, round(text_bytes / tokens, 6), size * metrics.MODEL_WIDTH, fits)
 
 
 def undoable_merges(definition: Definition) -> list[Merge]:
@@ -100,17 +88,15 @@ def undoable_merges(definition: Definition) -> list[Merge]:
     return merges if ordered and len(ranks) == len(merges) and not added else []
 
 
-def size_verdict(
-    definition: Definition, uses: Array, curve: list[Point], first: int = 0
-) -> SizeVerdict | None:
-    """Judge whether the vocabulary is too large for the corpus, too small, or about right.
+def size_in_use(definition: Definition, uses: Array, curve: list[Point], first: int) -> Size | None:
+    """Count the learned ids that are hardly used, and work out what their second half saves.
 
     `uses` are those in the training bins. Of an extension, only the ids from `first` count.
     """
-    if not (tokens := int(uses.sum())):
-        return None
     ids = _learned_ids(definition)
     learned = np.sort(uses[ids[ids >= first]])
+    if not (tokens := int(uses.sum())) or not len(learned):
+        return None
     untrained = int(np.count_nonzero(learned < FEW_USES))
     halved = None if first else _at_half_size(curve)
     if halved is None:
@@ -119,11 +105,7 @@ def size_verdict(
         saved = extra / (tokens + extra)
     else:
         saved = 1 - halved / curve[-1].bytes_per_token
-    found = (len(learned), untrained, round(saved, 6), halved is None)
-    if untrained > _UNTRAINED_SHARE * len(learned):
-        return SizeVerdict("too large", *found)
-    too_small = saved >= _WORTH_DOUBLING or not len(learned)
-    return SizeVerdict("too small" if too_small else "about right", *found)
+    return Size(len(learned), untrained, round(saved, 6), halved is None)
 
 
 def _learned_ids(definition: Definition) -> Array:

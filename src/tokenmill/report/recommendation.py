@@ -1,0 +1,153 @@
+"""The one answer of the page and the summary: a tokenizer, its reason and price, and what to do."""
+
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from tokenmill.errors import listing
+from tokenmill.report.costs import Costs
+from tokenmill.report.spelling import count, label, language, more_or_less
+from tokenmill.results.metrics import FEW_DOCUMENTS, MAIN, SMALLEST_LEAD, Figures
+from tokenmill.tokenizer.definition import Definition
+from tokenmill.tokenizer.serving import serving_obstacles
+
+Keys = dict[str, Any]
+
+
+class Recommendation:
+    """The tokenizer to use, by its `folder`, which is None if all lose text.
+
+    `pastes` has, for each tokenizer under `root`, the settings that make it the main one.
+    """
+
+    def __init__(
+        self,
+        root: Path,
+        figures: Figures,
+        recipe: Keys,
+        pastes: Mapping[str, Keys],
+        model_size: int | None,
+    ) -> None:
+        self._figures, self._recipe, self._pastes = figures, recipe, pastes
+        self.is_assumed = model_size is None
+        self.costs = Costs(figures.compression, model_size or figures.corpus.parameters)
+        self.folder, second = (*self.costs.ranking(), None, None)[:2]
+        # The price is told against the main tokenizer, or if that stays, against the next best.
+        self.rival = second if self.folder in (MAIN, None) else MAIN
+        main, size = recipe["tokenizer"], figures.compression.size
+        # A sample that could not fill the vocabulary cannot fill a larger one.
+        made = size.learned if size and main["extend"] else figures.compression.vocab_sizes[MAIN]
+        can_grow = made >= (main["extend"] or (0 if main["from"] else main["vocab_size"]))
+        resized = [folder for folder in pastes if self.changes(folder).keys() == {"vocab_size"}]
+        self.size = self.costs.size_verdict(resized, can_grow=can_grow)
+        self.price = list(self._price(self.folder, root)) if self.folder else []
+
+    def changes(self, folder: str) -> Keys:
+        """Return the keys in which a tokenizer's settings differ from the main one's."""
+        own, main = self._pastes[folder]["tokenizer"], self._pastes[MAIN]["tokenizer"]
+        return {key: own.get(key) for key in sorted(own | main) if own.get(key) != main.get(key)}
+
+    @property
+    def reason(self) -> str:
+        """Why it is recommended, as a clause."""
+        if self.folder is None:
+            return "no tokenizer of this run keeps all text"
+        if self.rival is None:
+            others = len(self._pastes) > 1
+            return "it alone keeps all text" if others else "no other was compared"
+        if MAIN in self._figures.compression.lossy:
+            return f"this run's loses text, and of those that do not, it is cheapest {self.model}"
+        if self.folder == MAIN:
+            return f"no other that keeps all text is surely cheaper to train on, {self.model}"
+        saving = more_or_less(self.costs.value(self.folder), "less")
+        return f"a pass over the corpus costs {saving} than with this run's tokenizer, {self.model}"
+
+    @property
+    def model(self) -> str:
+        """Which model the costs are for, as a phrase."""
+        model = f"model of {count(self.costs.parameters)} parameters"
+        return (
+            f"assuming the {model} that the corpus feeds" if self.is_assumed else f"for a {model}"
+        )
+
+    def _price(self, folder: str, root: Path) -> Iterator[str]:
+        if self.rival:
+            yield from self._against(folder, self.rival)
+        obstacles = serving_obstacles(Definition.load(root / folder))
+        for why in dict.fromkeys(filter(None, obstacles.values())):
+            places = " or ".join(place for place in obstacles if obstacles[place] == why)
+            yield f"It cannot be served with {places}, since {why}."
+        if folder != MAIN and self._recipe["tokenizer"]["from"]:
+            yield "It is for a new model: one that knows this run's tokenizer cannot change to it."
+
+    def _against(self, folder: str, rival: str) -> Iterator[str]:
+        compression, bigram = self._figures.compression, self._figures.bigram
+        own, other = (compression.total.tokenizers[f].scores.tokens for f in (folder, rival))
+        mine, its = (
+            self.costs.relative_parameters(compression.vocab_sizes[f]) for f in (folder, rival)
+        )
+        yield (
+            f"Against {label(rival)}, it takes {more_or_less(own / (other or 1))} tokens, and the "
+            f"model has {more_or_less(mine / its)} parameters."
+        )
+        if bigram and bigram.training_bytes:
+            bits, theirs = (bigram.total.bits_per_byte[f].value or 1 for f in (folder, rival))
+            yield f"A bigram model needs {more_or_less(bits / theirs)} bits for the same text."
+        ratios = {
+            code: (each.tokenizers[folder].cost.value or 0) / base
+            for found in self._figures.language_costs.values()
+            for code, each in found.supported().items()
+            if (base := each.tokenizers[rival].cost.value)
+        }
+        if dearer := [code for code in ratios if ratios[code] > 1]:
+            worst = max(dearer, key=ratios.__getitem__)
+            yield (
+                f"It is dearer in {len(dearer)} of {len(ratios)} languages, most of all in "
+                f"{language(worst) or worst}, with {more_or_less(ratios[worst])} tokens."
+            )
+
+    @property
+    def settings(self) -> str:
+        """The YAML that makes it the main tokenizer, or nothing if it is that."""
+        keys = self._pastes[self.folder] if self.folder and self.folder != MAIN else None
+        return yaml.safe_dump(keys, default_flow_style=None, width=math.inf) if keys else ""
+
+    def actions(self) -> Iterator[str]:
+        """Yield the changes that may lead to a cheaper tokenizer, or to a surer answer."""
+        main, size, compression = self._recipe["tokenizer"], self.size, self._figures.compression
+        if size and self.folder and (main["extend"] or not main["from"]):
+            key = "extend" if main["extend"] else "vocab_size"
+            change = f"Set `tokenizer.{key}: {size.ids}`"
+            if self.folder != MAIN:
+                entry = f"size-{size.ids}: {{like: tokenizer, {key}: {size.ids}}}"
+                change = f"That size was not measured, so add `compare.{entry}`"
+            if (cost := size.cost / self.costs.value(self.folder)) <= 1 - SMALLEST_LEAD:
+                yield (
+                    f"With {size.ids:,} {'new ' if main['extend'] else ''}ids, a pass would cost "
+                    f"about {more_or_less(cost, 'less')} than with {label(self.folder)}. {change}."
+                )
+        few = FEW_DOCUMENTS if self.rival else 0
+        if thin := [
+            name
+            for name, basis in compression.basis.items()
+            if basis == "training"
+            or (basis != "evaluation" and compression.registers[name].documents < few)
+        ]:
+            share = max(0.05, min(2 * self._recipe["validation"], 0.5))
+            yield (
+                f"Too little of {listing(thin, 4)} is held out for a fair test. "
+                f"Add text, or set `validation: {share:g}`."
+            )
+
+    def summary(self) -> Iterator[str]:
+        """Yield the lines for the terminal."""
+        name = self.folder.removeprefix("compare/") if self.folder else "none"
+        yield f"recommended: {name}, since {self.reason}."
+        yield from (f"  {line}" for line in (self.price if self.rival else ()))
+        if self.settings:
+            yield "  Put this in place of your `tokenizer` settings:"
+            yield from (f"    {line}" for line in self.settings.splitlines())
+        yield from (f"  {line}" for line in self.actions())
