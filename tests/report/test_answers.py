@@ -1,8 +1,10 @@
 """What a reader concludes from the page of one small run, and how it handles, in Chromium."""
 
 import json
+import operator
 import random
 import re
+import zlib
 
 import pytest
 
@@ -30,7 +32,8 @@ def root(tmp_path_factory):
     write_jsonl(folder / "shown.jsonl", ["水 का."])
     sizes = {"en": "abcd ", "de": "abcd abcd ", "ne": "a" * 19 + " ", "bo": "abcd ཀཀཀ "}
     rows = [(name, n, text * (9 + n % 3)) for name, text in sizes.items() for n in range(12)]
-    rows += [(name, 0, "a" * 999) for name in ("fuf-Adlm", "no such code")]
+    rare = ("fuf-Adlm", "no such code", "bn", "pes_Arab", "zh", "zh-Hant")
+    rows += [(name, 0, "a" * 999) for name in rare]
     fields = ("lang", "id", "text")
     write_jsonl(folder / "p.jsonl", [dict(zip(fields, row, strict=True)) for row in rows])
     tokenizers = {f"bpe-{n}": bpe(PAIRS[1:n]) for n in range(1, 7)}
@@ -68,15 +71,16 @@ def cells(part, row):
 def test_lost_text_is_marked_everywhere_and_wins_nothing(root, shown):
     code = read(root, "compression")["registers"]["code"]["tokenizers"]
     assert min(code, key=lambda folder: code[folder]["scores"]["tokens"]) == "compare/lossy"
+    shown.evaluate(OPEN_ALL)
     winner, ours, *_, lossy = cells(shown.locator("#compression"), "code")
-    assert re.fullmatch(r"this run [\d.]+% fewer tokens \([\d.]+% to [\d.]+%\)", winner)
+    assert re.fullmatch(r"this run [\d.]+% fewer \([\d.]+% to [\d.]+%\)", winner)
     assert "‡" not in ours
     assert re.fullmatch(r"[\d.]+ ‡ keeps [\d.]+%", lossy)
-    assert "‡" in cells(shown.locator("#verdict"), "lossy")[1]
+    cost, tokens, *_ = cells(shown.locator("#verdict"), "lossy")
+    assert cost == "loses text" and "‡" in tokens
     assert "‡" in cells(shown.locator("#prediction"), "code")[-1]
     assert "‡" in cells(shown.locator(".translations"), "Tibetan")[-2]
-    assert "‡" in cells(shown.locator("#languages"), "lossy")[0]
-    assert "‡" in shown.locator("#compression .bars dd").first.locator(".bar").last.inner_text()
+    assert re.search(r"lossy [\d.]+ ‡", shown.inner_text("#languages"))
     assert cells(shown.locator("#compression"), LONG)[0].startswith("Too little text")
 
 
@@ -116,6 +120,11 @@ def test_languages_have_names_a_filter_sorting_and_a_heading_that_stays(shown):
     assert names() == ["English", "German", "Tibetan", "Nepali"]
     shown.fill(".translations [type=search]", "ADL")
     assert names() == ["Pular (Adlam)"]
+    others = {"Bengali": "Bangla", "farsi": "Persian", "zh-Hans": "Chinese", "Deutsch": "German"}
+    for query, name in others.items():
+        shown.fill(".translations [type=search]", query)
+        [found] = names()
+        assert name in found and "Traditional" not in found
     shown.fill(".translations [type=search]", "")
     shown.check(".translations [type=checkbox]")
     assert "no such code" in names()
@@ -125,25 +134,27 @@ def test_languages_have_names_a_filter_sorting_and_a_heading_that_stays(shown):
     assert box.locator("thead").bounding_box()["y"] == pytest.approx(box.bounding_box()["y"], abs=2)
 
 
-def test_the_vocabulary_has_a_conclusion_and_explains_its_gaps(shown):
-    assert "of 262 is too large for this corpus. 2 of its 5" in shown.inner_text(".conclusion")
-    assert re.search(
-        r"model of \d+ parameters.* 32 wide.* 2,048 wide", shown.inner_text("#embedding")
-    )
+def test_the_vocabulary_has_one_count_of_rare_ids_and_this_runs_curve_on_top(root, shown):
+    usage = read(root, "vocabulary")["usage"]
+    rare = len(usage["never"]) + len(usage["hardly"])
+    assert re.findall(r"(\d+)[^.\d]* fewer than 10", shown.inner_text("main")) == [str(rare)]
     assert "lossy" in shown.inner_text("#no-curve")
     assert "untrained" not in shown.inner_text("main")
+    assert shown.locator(".lines g").last.get_attribute("class") == "main"
+    assert shown.locator(".lines g").count() > 1
 
 
 def test_the_bigram_figures_are_those_of_the_file(root, shown):
     found = read(root, "bigram")["total"]["bits_per_byte"]["tokenizer"]["value"]
-    assert cells(shown.locator("#prediction"), "Total")[1] == f"{found:.2f}"
+    shown.click("#prediction summary")
+    assert cells(shown.locator("#prediction"), "Total")[0] == f"{found:.2f}"
 
 
 def test_no_unused_setting_repeated_colour_or_warning_and_no_overclaim(shown):
     assert "vocab_size" not in shown.text_content("#settings")
     assert EOS in shown.text_content("#settings")
     colour = "(bars) => bars.map((bar) => getComputedStyle(bar).backgroundColor)"
-    assert len(set(shown.locator("#compression .bar i").evaluate_all(colour))) == 8
+    assert len(set(shown.locator(".cost i").evaluate_all(colour))) == 8
     warnings = shown.locator(".warnings li").all_inner_texts()
     assert len(set(warnings)) == len(warnings)
     assert "any machine" not in shown.inner_text("main")
@@ -168,10 +179,71 @@ def test_on_a_phone_hashes_fit_figures_are_legible_and_a_button_copies(root, ope
     assert shown.locator("#artefacts dl").evaluate("(all) => all.scrollWidth <= all.clientWidth")
     heights = "(all) => all.map((one) => one.getBoundingClientRect().height)"
     assert min(shown.locator(".bar, .lines text").evaluate_all(heights)) >= 13
-    shown.locator(".copy").first.tap()
+    shown.locator("#hashes .copy").first.tap()
     artefacts = json.loads((root / "manifest.json").read_bytes())["artefacts"]
     expected = artefacts["tokenizer/tokenizer.json"]["sha256"]
     assert shown.evaluate("navigator.clipboard.readText()") == expected
+
+
+def test_on_a_phone_the_advice_and_links_are_in_sight_and_cut_boxes_say_so(root, open_page):
+    shown = open_page(root / "report.html", **PHONE)
+    assert shown.locator(".warnings li").first.bounding_box()["y"] < 600
+    shown.click("nav a[href='#languages']")
+    links, heading = (shown.locator(part).bounding_box() for part in ("nav", "#languages h2"))
+    assert links["y"] == 0 and links["height"] <= heading["y"] < 150
+
+    hint = "(box, side) => getComputedStyle(box, side).content"
+    table, probe = shown.locator(".translations .scroll"), shown.locator("#lab-bpe-probe")
+    assert "more columns" in table.evaluate(hint, "::before")
+    shown.fill("#lab-probe", "xyz " * 50)
+    shown.wait_for_selector("#lab-bpe-probe.more-below")
+    assert "more below" in probe.evaluate(hint, "::after")
+    probe.evaluate("(box) => (box.scrollTop = box.scrollHeight)")
+    shown.wait_for_selector("#lab-bpe-probe:not(.more-below)")
+    assert shown.locator("#verdict .too-wide").count() == 1
+    shown.set_viewport_size({"width": 1200, "height": 800})
+    shown.wait_for_selector("#verdict .scroll:not(.too-wide)")
+
+
+def test_the_keyboards_focus_is_never_under_the_fixed_column(root, open_page):
+    shown = open_page(root / "report.html", **PHONE)
+    buttons = shown.locator(".translations thead button").all()
+    buttons[-1].focus()
+    for button in buttons[-2:0:-1]:
+        shown.keyboard.press("Shift+Tab")
+        fixed = shown.locator(".translations thead th").first.bounding_box()
+        assert button.bounding_box()["x"] >= fixed["x"] + fixed["width"]
+
+
+def test_ids_stand_out_from_every_colour_in_the_dark(root, open_page):
+    shown = open_page(root / "report.html", color_scheme="dark")
+    shown.check("#show-ids")
+    styles = """(all) => all.map((one) => {
+        const id = one.querySelector("small");
+        const text = id ? getComputedStyle(id) : getComputedStyle(one, "::after");
+        return [text.color, getComputedStyle(one).backgroundColor, text.opacity];
+    })"""
+
+    def luminance(colour):
+        parts = (((int(n) / 255 + 0.055) / 1.055) ** 2.4 for n in re.findall(r"\d+", colour))
+        return 0.05 + sum(map(operator.mul, parts, (0.2126, 0.7152, 0.0722)))
+
+    found = shown.locator(".tokens span, #lab-tokens .lab-chip").evaluate_all(styles)
+    assert len({back for _, back, _ in found}) == 6
+    assert {opacity for _, _, opacity in found} == {"1"}
+    assert min(luminance(text) / luminance(back) for text, back, _ in found) >= 4.5
+
+
+def test_on_paper_each_sheet_of_a_table_has_its_heading(root, open_page):
+    shown = open_page(root / "report.html")
+    shown.evaluate("""() => {
+        const rows = document.querySelector(".translations tbody");
+        rows.innerHTML = "<tr><td>.</td></tr>".repeat(100);
+        document.querySelector(".translations thead button").style.color = "#f00";
+    }""")
+    # No other text is pure red, so each sheet that sets that colour has the heading.
+    streams = re.findall(rb"stream\n(x.*?)\nendstream", shown.pdf(), re.DOTALL)
+    assert sum(b"1 0 0 rg" in zlib.decompress(each) for each in streams) >= 3
 
 
 def test_nothing_overflows_a_sheet_of_paper(root, open_page):
@@ -193,23 +265,24 @@ def test_without_the_lab_the_page_holds_no_vocabulary(root, tmp_path, open_page)
     manifest = json.loads((root / "manifest.json").read_bytes())
     shown = redrawn(root, tmp_path, open_page, manifest, lab=False)
     assert "Ġabcd" in (root / "report.html").read_text("utf-8")
-    assert not re.search("[Ġ␣]abcd|lab-", (tmp_path / "report.html").read_text("utf-8"))
+    assert not re.search("[Ġ␣]abcd|id=.lab-", (tmp_path / "report.html").read_text("utf-8"))
     for link in shown.locator("nav a").all():
         assert shown.locator(link.get_attribute("href")).count() == 1
 
 
 def test_every_row_has_its_fate(root, tmp_path, open_page):
     manifest = json.loads((root / "manifest.json").read_bytes())
-    more = {"read": 9, "written": 0, "filtered": 2, "duplicate": 3, "contaminated": 4}
-    manifest["inputs"]["code"]["more.jsonl"] = {"rows": more}
-    table = redrawn(root, tmp_path, open_page, manifest).get_by_label("Rows by fate")
-    found = dict(
-        zip(table.locator("thead th").all_inner_texts()[1:], cells(table, "code"), strict=True)
-    )
-    expected = {"Read": 70, "Written": 60, "Empty": 1, "Filtered": 2, "Duplicate": 3}
-    assert found == {
-        name: str(n) for name, n in (expected | {"Contaminated": 4, "Evaluation": 0}).items()
-    }
+    fates = {"filtered": 7, "duplicate": 3, "contaminated": 4, "near_duplicate": 5, "taken_down": 6}
+    failed = {"where.lang.in": 2, "quality.words.min": 5}
+    manifest["inputs"]["code"]["more.jsonl"] = {"rows": {"read": 25} | fates, "failed": failed}
+    shown = redrawn(root, tmp_path, open_page, manifest)
+    table = shown.get_by_label("Rows by fate")
+    heads = [head.lower().replace(" ", "_") for head in table.locator("thead th").all_inner_texts()]
+    found = dict(zip(heads[1:], map(int, cells(table, "code")), strict=True))
+    assert found == {"read": 86, "written": 60, "empty": 1, "evaluation": 0} | fates
+    tests = shown.get_by_label("Rows by failed test")
+    assert cells(tests, "quality") == ["quality.words.min", "5", "5.8%"]
+    assert cells(tests, "where") == ["where.lang.in", "2", "2.3%"]
 
 
 def test_no_file_of_the_result_quotes_evaluation_text(tmp_path):

@@ -1,7 +1,9 @@
 """The page in a real browser, drawn from figures of a corpus full of markup."""
 
 import random
+import string
 
+import msgspec
 import numpy as np
 import pytest
 
@@ -10,6 +12,7 @@ from support.small_run import EOS, bpe, draw_page, judge, read, wordpiece
 from tokenmill.report import spelling
 from tokenmill.results import metrics
 from tokenmill.results.lock import Verdict
+from tokenmill.settings import TokenizerSettings
 from tokenmill.settings.model import ReportSettings
 from tokenmill.steps.stats import languages
 from tokenmill.steps.stats.compression import RoundTrip
@@ -18,6 +21,7 @@ from tokenmill.storage.ragged import Ragged
 
 # ruff: noqa: F811
 MARKUP = "</script><img src=x onerror=alert(1)><!--</style></svg>\"'&amp;{{7*7}}"
+OPEN_ALL = "document.querySelectorAll('details').forEach((each) => (each.open = true))"
 SECRET = "the miller keeps his ledger under the third stair"
 COMPARED = f"compare/{MARKUP.replace('/', '')}"
 
@@ -26,20 +30,25 @@ def spelling_merges(token):
     return [(token[:end], token[end]) for end in range(1, len(token))]
 
 
-def finish(root, *, excerpts=True, lock="reproduced", warnings=(), name="small", artefacts=()):
+def finish(root, *, lock="reproduced", warnings=(), name="small", artefacts=(), main=(), **report):
+    """`main` and `report` are settings under `tokenizer` and `report`."""
+    sizes = read(root, "compression")["vocab_sizes"]
+    usual = msgspec.to_builtins(TokenizerSettings(vocab_size=sizes.pop("tokenizer")))
+    compare = {spelling.label(folder): usual for folder in sizes}
+    settings = {"name": name, "validation": 0, "tokenizer": usual | dict(main), "compare": compare}
     (root / "stats/fertility.json").write_text(
         '{"total": {"bytes": 1234, "documents": 5, "bytes_per_token": null}}'
     )
     paths = [path.relative_to(root).as_posix() for path in root.glob("[st]*/*")]
     manifest = {
-        "settings": {"name": name, "tokenizer": {"from": None}},
+        "settings": settings,
         "inputs": {},
         "versions": {"tokenizers": "0.22.2"},
         "artefacts": {path: {"sha256": "5e" * 32, "bytes": 9} for path in [*paths, *artefacts]},
         "sample_sha256": None,
     }
     state = Verdict(f"what became of {name}", lock == "reproduced", lock == "failed")
-    options = ReportSettings(excerpts=excerpts)
+    options = ReportSettings(**report)
     html = draw_page(root, root / "examples.json", manifest, state, list(warnings), options)
     (root / "report.html").write_bytes(html)
     return root / "report.html"
@@ -74,11 +83,12 @@ def test_it_opens_with_the_verdict_and_shows_the_figures(root, open_page):
     verdict = shown.locator("main > section").first
     total = read(root, "compression")["total"]["tokenizers"]["tokenizer"]["bytes_per_token"]
     assert verdict.locator(".big").first.inner_text() == f"{total['value']:.2f}"
-    assert verdict.locator(".lock > *").all_inner_texts() == [
+    assert shown.locator(".lock > *").all_inner_texts() == [
         "Matches the lock",
         "what became of small",
     ]
-    assert verdict.locator(".warnings code").inner_text() == "validation"
+    assert verdict.locator(".warnings code").last.inner_text() == "validation"
+    shown.evaluate(OPEN_ALL)
 
     # ab | · ab c
     row = shown.get_by_label("Figures of this run").locator("tr", has_text="plain")
@@ -95,12 +105,12 @@ def test_it_opens_with_the_verdict_and_shows_the_figures(root, open_page):
 
 
 def test_each_bar_is_beside_its_label_and_has_its_legends_colour(root, open_page):
-    figure = open_page(finish(root)).locator("#compression figure").first
-    bars = figure.locator("dt:text-is('plain') + dd .bar")
-    assert figure.locator(".legend li").first.inner_text() == "this run"
-    assert bars.all_inner_texts() == ["1.50", "1.00 ‡"]
+    figure = open_page(finish(root)).locator("#corpus figure").first
+    bars = figure.locator("dt:text-is('seen') + dd .bar")
+    share = read(root, "corpus")["registers"]["seen"]["train_share"]
+    assert bars.all_inner_texts() == [f"{share:.1%}", "100%"]
     first, second = (bar.bounding_box()["width"] for bar in bars.locator("i").all())
-    assert first == pytest.approx(1.5 * second, rel=0.01)
+    assert first == pytest.approx(share * second, rel=0.01)
     colours = "(all) => all.map((one) => one.style.getPropertyValue('--colour'))"
     assert bars.evaluate_all(colours) == figure.locator(".legend li").evaluate_all(colours)
 
@@ -112,37 +122,83 @@ def test_markup_in_documents_tokens_and_names_stays_text(root, open_page):
     assert shown.locator("script:not(#lab-data):not([type=module])").count() == 0
     assert shown.inner_text("h1") == MARKUP
     assert shown.title().startswith(MARKUP)
-    assert shown.inner_text(".warnings li") == f"{MARKUP} {MARKUP}"
-    assert MARKUP + "\\x00\\u202e" in shown.locator(".tokens").all_text_contents()
+    assert shown.locator(".warnings li").last.inner_text() == f"{MARKUP} {MARKUP}"
+    assert MARKUP + "\\x00\\u202e" in "".join(shown.locator(".tokens").all_text_contents())
     chips = shown.locator("#vocabulary .chip").all_text_contents()
     assert {MARKUP.replace(" ", "␣"), "<script>"} <= set(chips)
-    assert MARKUP[:12] in shown.text_content("#compression .bars")
+    assert MARKUP[:12] in shown.text_content("#corpus .bars")
     assert shown.locator("footer").is_visible()
 
 
 def test_without_excerpts_no_document_is_quoted(root, open_page):
     assert SECRET in open_page(finish(root)).text_content("body")
     path = finish(root, excerpts=False)
-    assert "ledger" not in open_page(path).text_content("html") + path.read_text("utf-8")
+    shown = open_page(path)
+    assert "ledger" not in shown.text_content("html") + path.read_text("utf-8")
+    assert shown.locator("#examples, #vocabulary .chips small:not(:empty)").count() == 0
+    assert "It quotes no document." in shown.inner_text("footer")
 
 
 def test_an_extension_stands_beside_the_old_tokenizer(tmp_path, open_page):
-    tokenizers = {"tokenizer": bpe(["xy"]), "compare/base": bpe()}
-    judge(
-        tmp_path,
-        tokenizers,
-        {"r": {"train": ["a"], "validation": ["xyxy", "abcd"]}},
-        origin="extended",
-    )
-    shown = open_page(finish(tmp_path))
-    assert "An extension of 1 is too large" in shown.inner_text(".conclusion")
+    tokenizers = {"tokenizer": bpe(["xy", "zz"]), "compare/base": bpe()}
+    texts = {"train": ["xy"], "validation": ["xyxy", "abcd"]}
+    judge(tmp_path, tokenizers, {"r": texts}, origin="extended")
+    main = {"from": "some/model", "extend": 2}
+    shown = open_page(finish(tmp_path, main=main, model_size=10**9))
+    assert "An extension of 2 is about right" in shown.inner_text(".conclusion")
+    assert "Extends some/model by 2 ids." in shown.inner_text("#verdict")
     found = shown.locator("#extension td").all_inner_texts()
     assert [text.strip() for text in found] == ["1.00", "1.33", "−25.0%", "50.0%\n1 of 2 measured"]
 
 
+def test_each_verdict_on_the_vocabulary_follows_from_the_cost_of_a_pass(tmp_path, open_page):
+    merges = [(a, b) for a in string.ascii_letters for b in string.ascii_letters][: 1024 - 257]
+    text = " ".join(map("".join, merges))
+    judge(tmp_path, {"tokenizer": bpe(merges)}, {"r": {"train": [text] * 10, "validation": [text]}})
+    half, whole = (len(bpe(merges[: size - 257]).encode(text).ids) for size in (512, 1024))
+    tokens = {512: half, 1024: whole, 2048: whole * (1 - 0.8 * (1 - whole / half))}
+    for parameters, width, verdict, best in (
+        (1000, 32, "too large", 512),
+        (100_000, 96, "about right", 1024),
+        (10**9, 1760, "too small", 2048),
+    ):
+        costs = {size: count * (parameters + size * width) for size, count in tokens.items()}
+        assert min(costs, key=costs.get) == best
+        shown = open_page(finish(tmp_path, model_size=parameters, lab=False))
+        assert f"A vocabulary of 1,024 is {verdict}, for a" in shown.inner_text(".conclusion")
+        assert f"{width:,} in the output layer" in shown.inner_text("#measure")
+        tile = shown.locator(".tiles .card", has_text="Vocabulary").inner_text()
+        assert verdict.capitalize() in tile and f"{best:,}" in tile
+        if best == 1024:
+            assert shown.inner_text(".warnings") == "Nothing."
+        else:
+            assert f"{1 - costs[best] / costs[1024]:.1%} less" in tile
+            assert shown.inner_text(".warnings code") == f"tokenizer.vocab_size: {best}"
+
+
+def test_a_vocabulary_with_untrained_ids_is_never_too_small(tmp_path, open_page):
+    texts = {"train": ["ab cd"], "validation": ["ab cd"]}
+    judge(tmp_path, {"tokenizer": bpe(["ab", "cd"])}, {"r": texts})
+    shown = open_page(finish(tmp_path, model_size=10**9, lab=False))
+    assert "about right" in shown.inner_text(".conclusion")
+
+
+@pytest.mark.parametrize("others", [{}, {"compare/whole": bpe()}])
+def test_a_main_tokenizer_that_loses_text_is_never_kept(tmp_path, open_page, others):
+    registers = {"r": {"validation": ["mill wheel"]}}
+    warnings = judge(tmp_path, {"tokenizer": wordpiece("mill")} | others, registers)
+    shown = open_page(finish(tmp_path, warnings=warnings, lab=False))
+    heading = "Use whole" if others else "No tokenizer is recommended"
+    assert shown.inner_text(".answer h2") == heading
+    assert "‡" in shown.inner_text(".tiles .big")
+    assert "tokenizer.model: bpe" in shown.inner_text(".warnings")
+
+
 def test_a_lock_that_was_not_reproduced_is_not_shown_as_if_it_were(root, open_page):
-    assert open_page(finish(root, lock="new")).inner_text(".lock b") == "Not yet reproduced"
-    assert open_page(finish(root, lock="failed")).inner_text(".lock b") == "Differs from the lock"
+    assert open_page(finish(root, lock="new")).inner_text("header b") == "Not yet reproduced"
+    shown = open_page(finish(root, lock="failed"))
+    assert shown.inner_text("header b") == shown.inner_text(".lock b") == "Differs from the lock"
+    assert shown.inner_text(".warnings li") == "what became of small"
 
 
 def test_a_phone_in_the_dark_and_a_keyboard(root, open_page):
@@ -151,13 +207,13 @@ def test_a_phone_in_the_dark_and_a_keyboard(root, open_page):
     colour = "getComputedStyle(document.body).backgroundColor"
     assert shown.evaluate(colour) != open_page(path, color_scheme="light").evaluate(colour)
 
-    shown.keyboard.press("Tab")
+    shown.press("header a", "Tab")
     assert shown.evaluate("document.activeElement.textContent") == "Verdict"
     shown.locator("#hashes summary").first.press("Enter")
     shown.keyboard.press("Tab")
     assert shown.evaluate("document.activeElement.textContent") == "Copy"
 
-    shown.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
+    shown.evaluate(OPEN_ALL)
     assert shown.evaluate("document.documentElement.scrollWidth") <= 320
 
 

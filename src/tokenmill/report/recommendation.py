@@ -77,6 +77,7 @@ class Recommendation:
         if self.rival:
             yield from self._against(folder, self.rival)
         obstacles = serving_obstacles(Definition.load(root / folder))
+        yield f"It can be served with {', '.join(p for p in obstacles if not obstacles[p])}."
         for why in dict.fromkeys(filter(None, obstacles.values())):
             places = " or ".join(place for place in obstacles if obstacles[place] == why)
             yield f"It cannot be served with {places}, since {why}."

@@ -40,7 +40,8 @@ def plan_page(layout: Layout) -> Iterator[Task]:
     figures = [name for name in ("fit_bigrams", "compare_languages") if name in layout.task_ids]
     # As in `settings.yaml`, they have pinned revisions and no path of this machine.
     given = yaml.safe_load(settings_file(expand_compare(layout.given), settings))
-    pastes = {tokenizer_folder(name): _as_main(layout, given, name) for name in settings.compare}
+    compared = given.get("compare") or ()
+    pastes = {tokenizer_folder(name): _as_main(layout, given, name) for name in compared}
     pastes[MAIN] = {"tokenizer": given.get("tokenizer") or {}}
     yield Task(
         spec=PageSpec(settings.locked, settings.report, pastes),

@@ -181,6 +181,20 @@ def test_unigram_loses_more_bits_as_it_goes(open_lab):
     assert 0 < losses[0] < losses[1] < losses[2]
 
 
+def test_it_states_its_word_rule_and_why_unigram_is_idle(open_lab):
+    page = open_lab(tiny())
+    assert "“don't” and “snake_case” are two each" in page.inner_text("#lab-section")
+    page.fill("#lab-corpus", "ab ab cd")
+    assert "a short corpus has few to spare" in page.inner_text("#lab-unigram-step")
+
+
+def test_on_a_phone_the_slider_stays_in_sight_of_the_last_table(open_lab):
+    page = open_lab(tiny(), **PHONE)
+    page.locator("#lab-unigram-step").scroll_into_view_if_needed()
+    slider, table = (page.locator(f"#lab-{n}").bounding_box() for n in ("train", "unigram-step"))
+    assert 0 <= slider["y"] < table["y"] < PHONE["viewport"]["height"]
+
+
 @pytest.mark.parametrize("name", ["merge", "train"])
 def test_back_and_next_are_disabled_at_the_ends(open_lab, name):
     page = open_lab(tiny())

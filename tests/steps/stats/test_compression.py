@@ -1,4 +1,4 @@
-"""stats/compression.json: lost text, totals, intervals, winners and the verdict on the size."""
+"""stats/compression.json: lost text, totals, intervals, winners and the use of the ids."""
 
 import json
 import random
@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from tokenizers import normalizers
+from tokenizers import Tokenizer, normalizers
 
 from support.small_run import bpe, judge, read, sentencepiece, wordpiece
 from tokenmill.steps.stats.resampling import Resampler, estimate
@@ -36,7 +36,37 @@ def test_a_tokenizer_never_wins_by_losing_text(tmp_path):
     assert (found["kept_rate"], found["bytes_per_token"]["value"]) == (0.5, 4)
     texts = read(tmp_path, "compression")["registers"]
     assert (winner(texts["r"]), winner(texts["plain"])) == ("tokenizer", "compare/lossy")
-    assert texts["r"]["contest"]["lead"]["value"] == 1 - 3 / 5
+    assert texts["r"]["contest"]["runner_up"] is None
+    assert read(tmp_path, "compression")["lossy"] == ["compare/lossy"]
+    assert winner(read(tmp_path, "compression")["total"]) == "tokenizer"
+
+
+@pytest.mark.parametrize(
+    ("lacking", "text", "is_lossy"),
+    [
+        ("Ą", "a" * 200 + "\x04", False),
+        ("Ą", "a" * 20 + "\x04", True),
+        ("Ċ", "a" * 4000 + "\n", True),
+        ("~", "a" * 4000 + "~", True),
+    ],
+    ids=["a control byte", "many of them", "a line break", "one sign"],
+)
+def test_only_a_few_control_bytes_may_be_lost(tmp_path, lacking, text, is_lossy):
+    content = json.loads(bpe(["aa"]).to_str())
+    content["model"]["vocab"]["unused"] = content["model"]["vocab"].pop(lacking)
+    tokenizers = {"tokenizer": bpe(), "compare/gap": Tokenizer.from_str(json.dumps(content))}
+    judge(tmp_path, tokenizers, {"r": {"validation": [text + n for n in NUMBERED]}})
+    found = read(tmp_path, "compression")
+    assert measured(tmp_path, folder="compare/gap")["kept_rate"] < 1
+    assert found["lossy"] == (["compare/gap"] if is_lossy else [])
+    assert winner(found["registers"]["r"]) == ("tokenizer" if is_lossy else "compare/gap")
+
+
+def test_the_total_round_trip_weighs_registers_by_bytes_and_not_by_passages(tmp_path):
+    registers = {"long": {"validation": ["a\n" * 480]}, "short": {"validation": ["a"] * 40}}
+    judge(tmp_path, {"tokenizer": wordpiece("a")}, registers)
+    total = read(tmp_path, "compression")["total"]["tokenizers"]["tokenizer"]
+    assert total["scores"]["round_trip_rate"] == 40 / 1000
 
 
 def test_an_unknown_token_keeps_nothing_and_nfc_loses_nothing(tmp_path):
@@ -102,16 +132,14 @@ def test_no_winner_inside_the_interval_on_few_documents_or_by_a_hair(tmp_path):
     assert measured(tmp_path, "few")["bytes_per_token"]["low"] is None
 
 
-@pytest.mark.parametrize(
-    ("text", "verdict"),
-    [("q", "too large"), ("ab cd ef", "too small"), ("ab cd ef" + " q" * 99, "about right")],
-)
-def test_the_verdict_on_the_size(tmp_path, text, verdict):
+@pytest.mark.parametrize(("text", "untrained"), [("ab", 2), ("ab cd ef", 0)])
+def test_untrained_ids_are_warned_of_unless_a_model_has_trained_them(tmp_path, text, untrained):
     registers = {"r": {"train": [text] * 10, "validation": [text]}}
-    warnings = judge(tmp_path, {"tokenizer": bpe(["ab", "cd", "ef"])}, registers)
-    assert read(tmp_path, "compression")["size"]["verdict"] == verdict
-    assert any("stay untrained" in each for each in warnings) == (verdict == "too large")
-    assert not judge(tmp_path, {"tokenizer": bpe(["ab"])}, registers, origin="imported")
+    tokenizers = {"tokenizer": bpe(["ab", "cd", "ef"])}
+    warnings = judge(tmp_path, tokenizers, registers)
+    assert read(tmp_path, "compression")["size"]["untrained"] == untrained
+    assert any("stay untrained" in each for each in warnings) == bool(untrained)
+    assert not judge(tmp_path, tokenizers, registers, origin="imported")
 
 
 def test_what_the_second_half_saves_comes_from_the_curve(tmp_path):
@@ -130,7 +158,7 @@ def test_an_extension_counts_changed_documents_and_warns_only_of_its_own_ids(tmp
     [warning] = judge(tmp_path, tokenizers, {"r": texts}, origin="extended")
     found = read(tmp_path, "compression")["registers"]["r"]
     assert (found["changed_documents"], found["documents"]) == (1, 3)
-    assert "1 of 2 new ids" in warning
+    assert "50% of the new ids" in warning
     assert "`tokenizer.extend`" in warning
 
 

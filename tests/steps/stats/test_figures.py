@@ -80,13 +80,18 @@ def test_a_compared_tokenizer_that_loses_text(tmp_path):
 def test_a_main_tokenizer_that_loses_text_is_warned_of(tmp_path):
     registers = {"kept": {"validation": ["mill"]}, "changed": {"validation": ["Mill"]}}
     warnings = judge(tmp_path, {"tokenizer": wordpiece("mill")}, registers)
-    assert any("text of changed does not decode" in w and "`model: bpe`" in w for w in warnings)
+    assert any("text of changed does not decode" in w and "model: bpe`" in w for w in warnings)
 
 
 @pytest.mark.parametrize(("text", "words"), WORDS.items())
 def test_what_a_word_is(text, words):
     found = PassageText.of(Ragged.from_texts([text]))
     assert [word.decode() for word in found.words] == words
+
+
+def test_every_letter_but_an_emoji_is_a_word():
+    letters = [each for each in map(chr, range(0x3400)) if each.isalpha() and each != "ℹ"]
+    assert PassageText.of(Ragged.from_texts(letters)).words == [each.encode() for each in letters]
 
 
 def test_long_documents_cost_what_they_would_uncut(tmp_path, learnt_merges):
@@ -150,7 +155,7 @@ def test_training_text_stands_in_but_stays_out_of_the_total(tmp_path):
         "unseen": {"train": ["wxyz"]},
         "void": {},
     }
-    warnings = judge(tmp_path, {"tokenizer": bpe(MERGES)}, registers, {"fair": 1, "seen": 3})
+    judge(tmp_path, {"tokenizer": bpe(MERGES)}, registers, {"fair": 1, "seen": 3})
     assert list(read(tmp_path, "compression")["basis"].values()) == [
         "held_out",
         "training",
@@ -160,8 +165,6 @@ def test_training_text_stands_in_but_stays_out_of_the_total(tmp_path):
     found = quality(tmp_path)
     assert [each["bytes_per_token"] for each in found["registers"].values()] == [2, 1, 1, None]
     assert read(tmp_path, "compression")["in_total"] == ["fair", "unseen"]
-    assert "No document of seen is held out" in warnings[-1]
-    assert "`validation`" in warnings[-1]
 
 
 def test_with_nothing_held_out_the_total_is_of_training_text(tmp_path):
@@ -186,7 +189,7 @@ def test_untrained_ids_and_the_longest_tokens(tmp_path):
         {"id": 260, "text": "abc", "bytes": 3},
         {"id": 258, "text": "ab", "bytes": 2},
     ]
-    assert "2 of 3 learned ids" in warnings[0]
+    assert "67% of the learned ids" in warnings[0]
     assert "`tokenizer.vocab_size`" in warnings[0]
 
 
@@ -208,7 +211,7 @@ def test_the_corpus_in_tokens(tmp_path):
     }
     assert [w for w in warnings if "budget" in w] == [
         "a is 60% of the training tokens but 10.0% of the tokenizer's sample. "
-        "Raise `registers.a.budget`, and it will take fewer tokens."
+        "With `registers.a.budget: 6 B`, it will take fewer tokens."
     ]
 
 

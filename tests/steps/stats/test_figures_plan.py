@@ -27,13 +27,13 @@ def test_translations_in_the_sample_are_not_compared_and_the_user_is_told():
     assert "compare_languages" not in tasks
     assert tasks["judge_tokenizers"].after == (
         "train_tokenizer",
-        "tokenize/bins/p/s",
         "draw_sample/p",
+        "tokenize/bins/p/s",
     )
     spec = tasks["judge_tokenizers"].spec
-    nothing = Compression({}, {}, [], None, None, {}, {}, None), Corpus({}, {}, 0, 0)
-    [warning] = advice.tokenizer_warnings(spec, *nothing, lossy=False)
-    assert "`registers.p.use: evaluation`" in warning
+    nothing = Compression({}, {}, [], None, None, {}, {}, None, []), Corpus({}, {}, 0, 0)
+    [warning] = advice.tokenizer_warnings(spec, *nothing)
+    assert "`registers.p.budget: 0`" in warning
     assert not spec.registers["p"].evaluation
 
 

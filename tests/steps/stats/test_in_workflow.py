@@ -47,9 +47,11 @@ def test_the_figures_agree_with_the_bins_of_a_real_run(tmp_path):
     page = (root / "report.html").read_text("utf-8")
     assert "stay untrained" not in page + done.stdout
     assert re.search(
-        r"bytes/token +this run +pieces +winner\na +[\d.]+ +\*[\d.]+ +this run\n", done.stdout
+        r"bytes/token +this run +pieces +fewest tokens\na +[\d.]+ +\*[\d.]+ +this run\n",
+        done.stdout,
     )
     assert read(root, "compression")["in_total"] == ["a"]
+    assert "\nrecommended: tokenizer, since it alone keeps all text.\n" in done.stdout
     assert 'id="examples"' not in page
 
 

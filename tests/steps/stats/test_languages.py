@@ -69,7 +69,14 @@ def test_languages_are_compared_on_the_groups_that_they_share(tmp_path):
     assert found["gini"]["tokenizer"]["value"] == round(2 * (0.2 + 3 + 2.8) / (2 * 3 * 6.2), 6)
     assert len(warnings) == 1
     assert "Nepali 4.0×" in warnings[0]
-    assert "`tokenizer.strategy: parity`" in warnings[0]
+    assert "You may have to add some" in warnings[0]
+
+
+def test_all_tokenizers_are_measured_by_the_main_ones_english(tmp_path):
+    rows = records(("en", 1, "x" * 8), ("de", 1, "x" * 12))
+    found, _ = compared(tmp_path, write_jsonl(tmp_path / "a.jsonl", rows))
+    assert costs(found) == {"en": 1, "de": 12 / 8}
+    assert costs(found, "compare/xx") == {"en": 4 / 8, "de": 6 / 8}
 
 
 def test_only_well_supported_languages_count_in_the_gini_and_the_warning(tmp_path):

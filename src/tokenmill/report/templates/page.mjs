@@ -98,3 +98,7 @@ function markBoxes() {
 for (const event of ["pageshow", "resize", "scroll", "toggle", "input", "click"]) {
   window.addEventListener(event, () => requestAnimationFrame(markBoxes), { capture: true });
 }
+
+window.addEventListener("beforeprint", () => {
+  for (const part of document.querySelectorAll("details.printed")) part.open = true;
+});

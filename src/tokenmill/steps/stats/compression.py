@@ -38,8 +38,8 @@ RENYI_ORDER = 2.5
 
 _RUN, _LETTER = re.compile(WORD_RUN), re.compile(WORD_LETTER)
 
-# A tokenizer may lack control characters other than tabs and line breaks, and still count as keeping
-# a text, as long as this share of it comes back.
+# A tokenizer may lack control characters other than whitespace, and still count as keeping a text,
+# as long as this share of it comes back.
 _NO_CONTROL = re.compile(r"[^\x00-\x08\x0e-\x1f\x7f]")
 _KEPT_BESIDE_CONTROLS = 0.99
 # The total is counted in fractions, or rounding the uses of each rare id would bias it.
