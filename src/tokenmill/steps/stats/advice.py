@@ -11,6 +11,7 @@ from tokenmill.report.spelling import label, language
 from tokenmill.results.metrics import FEW_USES, MAIN, Compared, Compression, Corpus, Translated
 from tokenmill.settings.types import show_size
 from tokenmill.steps.stats.plan import MeasureSpec, Origin, Translations
+from tokenmill.terminal import table
 
 # Beyond these, a figure is worth a warning.
 LANGUAGE_COST = 3
@@ -106,11 +107,7 @@ def comparison_lines(compression: Compression) -> list[str]:
         ),
         ["total", *_figures(compression.total, folders), ""],
     ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [
-        "  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:]), winner]).rstrip()
-        for name, *figures, winner in rows
-    ]
+    lines = list(table(rows))
     if any("*" in cell for row in rows for cell in row[1:-1]):
         lines.append("* It loses text. Only what comes back is counted.")
     return lines
