@@ -49,7 +49,7 @@ def main():
         parts["statistics in the bins' jobs"] = statistics_seconds(mill.root) / CORES
         whole = parts.pop("whole")
         parts["together"] = sum(parts.values())
-        if (mill.root / metrics.LANGUAGE_COSTS).exists():
+        if (mill.root / "stats/language_costs.json").exists():
             parts["apart: languages"] = run_job(mill, "compare_languages").wall
     rest = whole - parts["together"]
     print("| part | seconds | added to the rest |\n|---|--:|--:|")

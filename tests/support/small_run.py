@@ -8,11 +8,14 @@ from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
 
 from tokenmill.layout import ShardResult, Totals
 from tokenmill.report import page
+from tokenmill.report.recommendation import Recommendation
+from tokenmill.results.metrics import Figures
 from tokenmill.steps.sample import SampleResult
 from tokenmill.steps.stats import judge as step
 from tokenmill.steps.stats.plan import MeasureSpec, RegisterSpec
 from tokenmill.steps.tokenize.statistics import ShardStatistics
 from tokenmill.storage.ragged import Ragged, offsets_of
+from tokenmill.storage.tables import SAMPLE, repeated, write_table
 from tokenmill.store import Store
 from tokenmill.tasks import Outcome, Task, TaskContext
 from tokenmill.tokenizer.definition import Definition
@@ -58,19 +61,26 @@ def save(root, tokenizers):
 
 
 def judge(root, tokenizers, registers, sampled=None, engine="reference", origin="trained"):
-    """`registers` maps names to splits to texts, and `sampled` to bytes. Returns the advice."""
+    """`registers` maps names to splits to texts, and `sampled` to bytes. Returns the advice.
+
+    Of a register that is sampled or has held-out text, all training text counts as in the sample.
+    """
     save(root, tokenizers)
     encoder = Encoder(Definition.load(root / "tokenizer"), "reference")
     results = {f"sample/{name}": SampleResult(size, 1) for name, size in (sampled or {}).items()}
-    specs = {}
+    specs, samples = {}, []
     for index, (name, splits) in enumerate(registers.items()):
         results[f"bins/{name}"] = _bin(encoder, splits, root / f"{index}.npz")
         sample = f"sample/{name}" if f"sample/{name}" in results else None
         specs[name] = RegisterSpec((f"bins/{name}",), sample, "evaluation" in splits)
+        if "train" in splits and (sample or "validation" in splits):
+            samples.append(f"{index}/{name.replace('/', '')}.parquet")
+            _sample(root / samples[-1], splits["train"])
     upstream = {name: Outcome(result=msgspec.to_builtins(each)) for name, each in results.items()}
     task = Task(
         inputs={
             "statistics": [f"{index}.npz" for index in range(len(registers))],
+            "sample": samples,
             "tokenizers": [f"{folder}/tokenizer.json" for folder in tokenizers],
         },
         needs={"totals": [f"bins/{name}" for name in registers]},
@@ -81,7 +91,12 @@ def judge(root, tokenizers, registers, sampled=None, engine="reference", origin=
     )
     context = TaskContext(Store(root), task, upstream, engine)
     step.judge_tokenizers.run(context, MeasureSpec(specs, origin))
-    return context.warnings + [line for line in context.messages if "held out" in line]
+    return context.warnings
+
+
+def _sample(path, texts):
+    with write_table(path, SAMPLE) as table:
+        table.write(Ragged.from_texts(texts), repeated("s", len(texts)), np.arange(len(texts)))
 
 
 def _bin(encoder, splits, path):
@@ -102,7 +117,8 @@ def read(root, name):
 
 def draw_page(root, examples, manifest, lock, warnings, options):
     """The page of the figures under `root`."""
-    files = [*(path for path in root.glob("stats/*.json") if path.stem in page._FIGURES), examples]
-    return page.render(
-        Definition.load(root / "tokenizer"), files, manifest, lock, warnings, options
-    )
+    figures = Figures.load([*root.glob("stats/*.json"), examples])
+    pastes = {folder: {"tokenizer": {}} for folder in figures.compression.folders}
+    answer = Recommendation(root, figures, manifest["settings"], pastes, options.model_size)
+    main = Definition.load(root / "tokenizer")
+    return page.render(main, figures, answer, manifest, lock, warnings, options)

@@ -30,7 +30,7 @@ rule write_report:
     """One page with the verdict, the figures and the lab."""
     input:
         manifest=f"{RESULT}/manifest.json",
-        tokenizer=ancient(tokenizer_files(None)),
+        tokenizers=ancient(tokenizer_files(*settings.tokenizers)),
         figures=[
             f"{RESULT}/stats/{file}.json"
             for file in ("fertility", "compression", "vocabulary", "corpus")

@@ -18,7 +18,7 @@ from tokenmill.settings.parse import parse
 from tokenmill.settings.registers import Register, checked_register
 from tokenmill.settings.selection import Decontamination, check_keep, checked_decontamination
 from tokenmill.settings.tokenizer import TokenizerSettings, tokenizer_settings
-from tokenmill.settings.types import MB, Engine, Export, Seed, Size, Text
+from tokenmill.settings.types import MB, Count, Engine, Export, Seed, Size, Text
 
 
 class SampleSettings(Struct, frozen=True, kw_only=True):
@@ -38,6 +38,7 @@ class ReportSettings(Struct, frozen=True, kw_only=True):
 
     excerpts: bool = True
     lab: bool = True
+    model_size: Count | None = None  # its parameters, without embeddings
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -165,6 +166,8 @@ def _check_limits(settings: Settings) -> None:
         raise TokenmillError("max_document_size: it must be above 0 and at most 1 GB.")
     if settings.bins.shard_size < 1000:
         raise TokenmillError("bins.shard_size: it must be at least 1 kB. Is the unit missing?")
+    if (settings.report.model_size or 1000) < 1000:
+        raise TokenmillError("report.model_size: give parameters with a unit, such as 125M or 7B.")
 
 
 def _check_translations(settings: Settings) -> None:

@@ -69,7 +69,7 @@ def plan(layout: Layout) -> Iterator[Task]:
         )
 
 
-@step(plan, stage="bins", version=5)
+@step(plan, stage="bins", version=6)
 def tokenize(context: TaskContext, spec: TokenizeSpec) -> ShardResult:
     """Write one shard's bins, statistics and list of bad rows."""
     definition = Definition.load(context.inputs("tokenizer")[0].parent)

@@ -1,12 +1,13 @@
 """A shard's statistics, kept so that no later job has to read the bins."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from tokenmill.results.metrics import FEW_DOCUMENTS, Basis
 from tokenmill.storage.files import atomic
 from tokenmill.storage.ragged import Array, Ragged, offsets_of
 
@@ -57,13 +58,13 @@ class Passages:
         self._size = size
         self._ranked: list[tuple[int, bytes, int]] = []
         self._bytes = 0
-        self.worst_rank = 2**64
+        self._worst_rank = 2**64
 
     def offer(self, passages: Iterable[tuple[memoryview, int]]) -> None:
         """Consider these passages for the sample. Each comes with the hash of its document."""
         for passage, document in passages:
             rank = xxh3_64_intdigest(passage, _RANK_SEED)
-            if rank <= self.worst_rank:
+            if rank <= self._worst_rank:
                 self._ranked.append((rank, bytes(passage), document))
                 self._bytes += len(passage)
                 if self._bytes > 2 * self._size:
@@ -79,12 +80,38 @@ class Passages:
             np.array(documents, np.uint64),
         )
 
+    def arrays(self, name: str) -> dict[str, Array]:
+        """Return the sample for a `.npz` file, with keys that start with `name`."""
+        ranks, passages, documents = self.kept()
+        parts = dict(passages._asdict(), ranks=ranks, documents=documents)
+        return {f"{name}_{key}": part for key, part in parts.items()}
+
+    def load(self, file: "np.lib.npyio.NpzFile", name: str) -> None:
+        """Consider the passages that `arrays` gave under this name."""
+        # Among many shards, few have a passage that ranks low enough to be worth reading.
+        if wanted := int(np.count_nonzero(file[f"{name}_ranks"] <= self._worst_rank)):
+            views = Ragged(file[f"{name}_values"], file[f"{name}_offsets"]).slice(0, wanted).views()
+            self.offer(zip(views, file[f"{name}_documents"][:wanted].tolist(), strict=True))
+
+    def merge(self, other: "Passages", without: Container[int] = ()) -> None:
+        """Consider another sample's passages, except those of these documents."""
+        self.offer((memoryview(p), d) for _, p, d in other._ranked if d not in without)
+
+    def documents_in(self, texts: Iterable[Ragged]) -> set[int]:
+        """Return the documents that share a passage with these texts. The last may be cut short."""
+        self._prune()
+        found, last = dict.fromkeys((rank for rank, _, _ in self._ranked), False), None
+        for last in (part for some in texts for text in some.views() for part in cut(text)):
+            if (rank := xxh3_64_intdigest(last, _RANK_SEED)) in found:
+                found[rank] = True
+        return {d for rank, p, d in self._ranked if found[rank] or (last and p.startswith(last))}
+
     def _prune(self) -> None:
         self._ranked.sort()
         while self._ranked and self._bytes - len(self._ranked[-1][1]) >= self._size:
             self._bytes -= len(self._ranked.pop()[1])
         if self._ranked and self._bytes >= self._size:
-            self.worst_rank = self._ranked[-1][0]
+            self._worst_rank = self._ranked[-1][0]
 
 
 class ShardStatistics:
@@ -93,8 +120,8 @@ class ShardStatistics:
     def __init__(self, vocab_size: int) -> None:
         self._uses = np.zeros(vocab_size, np.int64)
         self._lengths = np.zeros((2, len(LENGTH_LIMITS)), np.int64)  # rows, and their ids
-        self._passages = Passages(KEPT_BYTES)
-        self._held_out = False
+        self._held_out, self._training = Passages(KEPT_BYTES), Passages(KEPT_BYTES)
+        self._held_out_rows = 0
 
     def add(self, split: str, texts: Ragged, rows: Ragged, messages: Array | None = None) -> None:
         """Count bin rows. `texts` are their documents, or for chat so many `messages` of each."""
@@ -106,68 +133,61 @@ class ShardStatistics:
             for start in range(0, len(rows.values), _STEP):
                 uses = np.bincount(rows.values[start : start + _STEP])
                 self._uses[: len(uses)] += uses
-        self._keep(texts, messages, held_out=split != "train")
+        else:
+            self._held_out_rows += rows.rows
+        # Training text is only wanted until enough is held out.
+        if len(texts.values) and (split != "train" or self._held_out_rows < FEW_DOCUMENTS):
+            passages = self._training if split == "train" else self._held_out
+            pairs = zip(texts.views(), _document_hashes(texts, messages), strict=True)
+            passages.offer((part, key) for text, key in pairs for part in cut(text))
 
     def merge(self, other: "ShardStatistics") -> None:
         """Add what another process found in other rows of the shard."""
         self._uses += other._uses
         self._lengths += other._lengths
-        if self._wants(held_out=other._held_out):
-            _, passages, documents = other._passages.kept()
-            self._passages.offer(zip(passages.views(), documents.tolist(), strict=True))
-
-    def _keep(self, texts: Ragged, messages: Array | None, *, held_out: bool) -> None:
-        if len(texts.values) and self._wants(held_out=held_out):
-            pairs = zip(texts.views(), _document_hashes(texts, messages), strict=True)
-            self._passages.offer((part, key) for text, key in pairs for part in cut(text))
-
-    def _wants(self, *, held_out: bool) -> bool:
-        """Training text only stands in until the first held-out text arrives."""
-        if held_out and not self._held_out:
-            self._passages, self._held_out = Passages(KEPT_BYTES), True
-        return held_out == self._held_out
+        self._held_out_rows += other._held_out_rows
+        self._held_out.merge(other._held_out)
+        self._training.merge(other._training)
 
     def save(self, path: Path, **more: Array) -> None:
         """Write the statistics to one file, together with the arrays in `more`."""
         ids = np.flatnonzero(self._uses)
-        ranks, passages, documents = self._passages.kept()
+        more |= self._held_out.arrays("held_out")
+        if self._held_out_rows < FEW_DOCUMENTS:
+            more |= self._training.arrays("training")
         with atomic(path) as file:
             np.savez(
                 file,
                 ids=ids.astype(np.uint32),
                 uses=self._uses[ids],
                 lengths=self._lengths,
-                held_out=self._held_out,
-                ranks=ranks,
-                documents=documents,
-                text=passages.values,
-                offsets=passages.offsets,
+                held_out_rows=self._held_out_rows,
                 **more,  # type: ignore[arg-type]
             )
 
 
 class RegisterStatistics:
-    """The statistics of a register's shards, added up one file at a time."""
+    """The statistics of a register's shards, added up one file at a time.
 
-    def __init__(self, vocab_size: int, paths: Iterable[Path]) -> None:
+    The texts of its `sample` are read only if too few documents are held out.
+    """
+
+    def __init__(self, vocab_size: int, paths: Iterable[Path], sample: Iterable[Ragged]) -> None:
         self.uses = np.zeros(vocab_size, np.int64)
         self.lengths = np.zeros((2, len(LENGTH_LIMITS)), np.int64)
-        self.held_out = False
-        self._passages = Passages(KEPT_BYTES)
+        measured, training, held_out = Passages(KEPT_BYTES), Passages(KEPT_BYTES), 0
         for path in paths:
             with np.load(path) as shard:
                 self.uses[shard["ids"]] += shard["uses"]
                 self.lengths += shard["lengths"]
-                self._keep(shard)
-        _, self.passages, self.documents = self._passages.kept()
-
-    def _keep(self, shard: "np.lib.npyio.NpzFile") -> None:
-        held_out = bool(shard["held_out"])
-        if held_out and not self.held_out:
-            self._passages, self.held_out = Passages(KEPT_BYTES), True
-        # Among many shards, few have a passage that ranks low enough to be worth reading.
-        wanted = np.count_nonzero(shard["ranks"] <= self._passages.worst_rank)
-        if wanted and held_out == self.held_out:
-            passages = Ragged(shard["text"], shard["offsets"])
-            views = passages.slice(0, int(wanted)).views()
-            self._passages.offer(zip(views, shard["documents"][:wanted].tolist(), strict=True))
+                measured.load(shard, "held_out")
+                if (held_out := held_out + shard["held_out_rows"]) < FEW_DOCUMENTS:
+                    training.load(shard, "training")
+        self.basis: Basis = "held_out" if held_out else "unsampled"
+        if held_out < FEW_DOCUMENTS and (documents := set(training.kept()[2].tolist())):
+            if (sampled := training.documents_in(sample)) < documents:
+                self.basis = "unsampled"
+                measured.merge(training, without=sampled)
+            elif not held_out:
+                self.basis, measured = "training", training
+        _, self.passages, self.documents = measured.kept()
