@@ -16,13 +16,17 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 import pyarrow.parquet as pq
 from xxhash import xxh3_64
 
 from tokenmill.results.history import HISTORY, SEEN
+from tokenmill.results.manifest import MANIFEST, Manifest
+from tokenmill.results.stored_bins import bin_files, stored_manifest, stored_shards
 from tokenmill.settings import Settings
 from tokenmill.settings.packs import chain
+from tokenmill.storage.files import sha256_file
 from tokenmill.storage.ragged import Array, id_dtype
 from tokenmill.tokenizer.definition import Definition
 
@@ -73,17 +77,33 @@ class _RegisterTotals:
     commonest: tuple[int, str] = (0, "")
 
 
-def wrong_pack_rows(root: Path, settings: Settings) -> Iterator[str]:
+def wrong_rows_of_stored_bins(root: Path, manifest: Manifest, other: Path) -> Iterator[str]:
+    """Check a result that was made with `bins.from`, against the bins in the `other` one."""
+    stored = stored_manifest(other)
+    if sha256_file(other / MANIFEST) != manifest.imported["bins"]["from"]:
+        yield f"changed input: {other / MANIFEST}"
+        return
+    settings = msgspec.convert(manifest.settings, Settings)
+    shards = (shard for name in settings.registers for shard in stored_shards(stored, name))
+    changed = [
+        f"changed input: {other / path}"
+        for path in (path for shard in shards for path in bin_files(shard).values())
+        if path in stored.artefacts and sha256_file(other / path) != stored.artefacts[path].sha256
+    ]
+    yield from changed or wrong_pack_rows(root, settings, other)
+
+
+def wrong_pack_rows(root: Path, settings: Settings, bins: Path | None = None) -> Iterator[str]:
     """Give a line for the first row or count of a pack that does not follow from the bins."""
     try:
         # With an empty name, SQLite uses a temporary file that it deletes itself.
         with closing(sqlite3.connect("")) as database:
-            _check_packs(root, settings, database)
+            _check_packs(root, bins or root, settings, database)
     except _MismatchError as mismatch:
         yield str(mismatch)
 
 
-def _check_packs(root: Path, settings: Settings, database: sqlite3.Connection) -> None:
+def _check_packs(root: Path, bins: Path, settings: Settings, database: sqlite3.Connection) -> None:
     columns = "split, register, source, row, pack, start, stop, hash, pack_row, counts_as"
     database.execute(f"CREATE TABLE pieces ({columns})")
     packs = [
@@ -97,7 +117,7 @@ def _check_packs(root: Path, settings: Settings, database: sqlite3.Connection) -
     for split, register in sorted({(pack.split, name) for pack in packs for name in pack.found}):
         drawing = [pack for pack in packs if pack.split == split and register in pack.found]
         top = "chat" if settings.registers[register].kind == "chat" else "bins"
-        for document in _rows(sorted((root / top / split / register).glob("*.parquet"))):
+        for document in _rows(sorted((bins / top / split / register).glob("*.parquet"))):
             origin = split, register, document["source"], document["row"]
             pieces = defaultdict(list)
             for name, *piece in database.execute(_PIECES_OF_DOCUMENT, origin):

@@ -1,6 +1,5 @@
 """From a packed row back to the documents that its pieces came from, with their kept columns."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -10,11 +9,10 @@ import msgspec
 import pyarrow.parquet as pq
 from msgspec import Struct
 
-from tokenmill.corpus.source import Source
 from tokenmill.errors import TokenmillError
-from tokenmill.layout import stem
 from tokenmill.results.history import manifest_of
 from tokenmill.results.pack import SMALL_FILES, SplitReader
+from tokenmill.results.stored_bins import bin_files, stored_shards
 from tokenmill.settings.selection import kept_column
 from tokenmill.storage.ragged import Ragged, offsets_of
 from tokenmill.tokenizer.definition import Definition
@@ -23,7 +21,6 @@ from tokenmill.tokenizer.encoding.decoder import Decoder
 _ORIGIN = ["source_ids", "source_rows", "source_offsets"]
 
 Kept = dict[str, str | None]
-_PART = re.compile(r"-\d{5,}-of-\d{5,}$")  # ends the names of a cut file's shards
 
 
 class TracedPiece(Struct, omit_defaults=True):
@@ -120,15 +117,11 @@ class KeptColumns:
         return {}
 
     def _files_by_source(self, register: str) -> dict[str, list[Path]]:
-        """A shard is named after its first source, and holds those up to the next shard's."""
+        """Return the files of bins that may hold each source's rows."""
         assert self._manifest
-        folders = tuple(f"{top}/{self._split}/{register}/" for top in ("bins", "chat"))
-        shards = defaultdict(list)
-        for path in self._manifest.artefacts:
-            if path.startswith(folders) and (self._root / path).is_file():
-                shards[_PART.sub("", Path(path).stem)].append(self._root / path)
-        files: dict[str, list[Path]] = {}
-        current: list[Path] = []
-        for source in sorted(self._manifest.inputs[register], key=str.encode):
-            files[source] = current = shards.get(stem(Source(source, "", 0, "")), current)
+        files = defaultdict(list)
+        for shard in stored_shards(self._manifest, register):
+            path = self._root / bin_files(shard)[self._split]
+            for source in shard.sources if path.is_file() else ():
+                files[source.name].append(path)
         return files

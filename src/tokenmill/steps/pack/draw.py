@@ -45,6 +45,7 @@ from tokenmill.steps.pack.shuffle import (
     read_arrays,
     write_arrays,
 )
+from tokenmill.steps.pack.stored_bins import bins_to_read
 from tokenmill.storage.files import atomic
 from tokenmill.storage.ragged import Array, Ragged, to_numpy
 from tokenmill.tasks import TaskContext, step
@@ -115,7 +116,7 @@ class BinChunk(NamedTuple):
 
 def _bin_files(context: TaskContext, group: ShardGroup, split: str) -> list[tuple[BinShard, Path]]:
     """The shards that the task reads in this split, each with its file."""
-    files = zip(group.shards, context.inputs(split), strict=True)
+    files = zip(group.shards, bins_to_read(context, split), strict=True)
     return [(shard, path) for shard, path in files if split in shard.splits]
 
 

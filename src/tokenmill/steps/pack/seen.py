@@ -159,4 +159,4 @@ def count_seen(path: Path, numbers: Array, documents: Array) -> Array:
 
 def document_keys(sources: Array, rows: Array) -> Array:
     """Name each document by one number, from that of its source and its row."""
-    return sources.astype(np.int64) << 40 | rows
+    return np.asarray(sources.astype(np.int64) << 40 | rows)
