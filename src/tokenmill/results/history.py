@@ -46,7 +46,7 @@ class History(Struct):
 
 def reading(register: Register) -> str:
     """Spell the register's keys that decide how the rows of a file are numbered."""
-    keys = ("separator", "skip_lines", "records", "orient")
+    keys = ("format", "members", "separator", "skip_lines", "records", "orient")
     given = {key: getattr(register, key) for key in keys} | {"raw": register.quoting == "none"}
     return json.dumps({key: value for key, value in given.items() if value})
 

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
 from tokenmill.errors import TokenmillError
-from tokenmill.settings.parse import nearest, parse
+from tokenmill.settings.parse import parse, suggestion
 from tokenmill.settings.types import Size
 
 # The thresholds are those of datatrove 0.10.1's filters.
@@ -62,9 +62,7 @@ def checked_quality(
     """Lay the given tests over the preset's. `key` names the setting in errors."""
     keys = ("preset", *TESTS)
     if unknown := next((name for name in given if name not in keys), None):
-        raise TokenmillError(
-            f"{key}.{unknown}: unknown test. Did you mean `{nearest(unknown, keys)}`?"
-        )
+        raise TokenmillError(f"{key}.{unknown}: unknown test. {suggestion(unknown, keys)}")
     preset = dict(_PRESETS[parse({"preset": given.get("preset")}, _Preset, key).preset])
     if not _ENGLISH.fullmatch(language or ""):
         # The words of Hawaiian are too short for these bounds, and those of Greenlandic too long.

@@ -32,7 +32,11 @@ def full(tmp_path_factory):
     """A result with grouped and cut files, whose corpus and work folder are gone."""
     folder = tmp_path_factory.mktemp("full")
     write_corpus(folder)
-    in_process.run(folder, SETTINGS | MADE | {"seed": 7}, "manifest")
+    (folder / "data/gone.txt").write_text("nothing\n")
+    mill.write_jsonl(folder / "data/mail.jsonl", [{"text": "Hello.", "from": "me"}])
+    settings = changed(SETTINGS, registers__mail={"files": "data/mail.jsonl", "budget": 0})
+    settings |= MADE | {"seed": 7, "takedown": {"from": "data/gone.txt"}}
+    in_process.run(folder, settings, "manifest")
     for name in ("data", "results/.work"):
         shutil.rmtree(folder / name)
     return folder
