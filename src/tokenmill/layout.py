@@ -34,6 +34,7 @@ class Shard(NamedTuple):
     part: int = 0
     parts: int = 1
     has_bins: bool = True  # false with `use: evaluation`
+    is_stored: bool = False  # whether its bins lie in the result that `bins.from` names
 
     @property
     def wildcards(self) -> dict[str, str]:
@@ -43,9 +44,9 @@ class Shard(NamedTuple):
 
     @property
     def task(self) -> str:
-        """The id of the task that encodes it."""
+        """The id of the task that encodes it, or checks its stored bins."""
         rule = "tokenize" if self.has_bins else "tokenize_evaluation"
-        return "/".join((rule, *self.wildcards.values()))
+        return "/".join(("check_bins" if self.is_stored else rule, *self.wildcards.values()))
 
 
 class Imported(NamedTuple):

@@ -61,6 +61,7 @@ def test_spelling_and_order_do_not_matter():
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
+        ({"registers": {"r": {"rejected": "x"}}}, "rejected: unknown key. Use one of files,"),
         ({"tokeniser": {}}, "tokeniser: unknown key. Did you mean `tokenizer`?"),
         ({"tokenizer": {"vocabsize": 1}}, "tokenizer.vocabsize: .* `vocab_size`"),
         ({"register": {"Budget": 1}}, "registers.web.Budget: .* `budget`"),

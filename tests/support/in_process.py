@@ -94,7 +94,7 @@ def plan(settings):
 def planned(layout, *stages):
     """The tasks of these stages by id, each after those that it needs, for a made-up layout."""
     with (
-        patch.object(workflow, "settings_from", lambda _: layout.settings),
+        patch.object(workflow, "recipe_settings", lambda _: layout.settings),
         patch.object(workflow, "resolve", lambda *_: layout),
     ):
         tasks = plan({}).tasks

@@ -67,7 +67,7 @@ rule write_card:
     """README.md and settings.yaml in the result: a data set card, and the recipe."""
     input:
         manifest=f"{RESULT}/manifest.json",
-        fertility=f"{RESULT}/stats/fertility.json",
+        fertility=[] if settings.bins.origin else f"{RESULT}/stats/fertility.json",
         packs=[f"{RESULT}/stats/pack/{pack}.json" for pack in settings.pack],
         needs=task.needs,
         due=task.trigger,

@@ -48,7 +48,9 @@ def _verify_result(root: Path, deep: bool, settings: Path | None) -> None:
 
         _fail_on(mismatches(root, manifest, settings))
     print(f"{len(manifest.artefacts):,} artefacts match the manifest.{about_lock}")
-    if deep:
+    if deep and "bins" in manifest.imported:
+        print("The bins have their hashes, and the packs' rows match them.")
+    elif deep:
         inputs = [entry for some in manifest.inputs.values() for entry in some.values()]
         rows = sum(entry.rows.written for entry in inputs)
         print(f"{len(inputs):,} inputs have their hashes, and {rows:,} rows match their text.")

@@ -26,7 +26,8 @@ Configs = dict[str, dict[str, str]]  # the glob of each split, by the name that 
 def card(manifest: Manifest, figures: list[Path]) -> str:
     """Return the card's text. `figures` are the files of the fertility and of each pack."""
     settings = msgspec.convert(manifest.settings, Settings)
-    fertility, *stats = (json.loads(path.read_bytes()) for path in figures)
+    stats = [json.loads(path.read_bytes()) for path in figures]
+    fertility = {split: {} for split in SPLITS} if settings.bins.origin else stats.pop(0)
     packs = dict(zip(settings.pack, stats, strict=True))
     configs = _configs(settings, fertility, packs)
     sections = [
@@ -37,7 +38,7 @@ def card(manifest: Manifest, figures: list[Path]) -> str:
         "so its licences apply to them.",
         *_loading(settings, configs),
         *_sources(settings, manifest),
-        *_fates(settings, manifest, fertility),
+        *(() if settings.bins.origin else _fates(settings, manifest, fertility)),
         *_packs(settings, packs),
         *_tokenizer(settings, manifest),
         *_rebuilding(settings, manifest),
@@ -172,7 +173,9 @@ def _packs(settings: Settings, packs: dict[str, Json]) -> Iterator[str]:
 
 def _tokenizer(settings: Settings, manifest: Manifest) -> Iterator[str]:
     tokenizer = settings.tokenizer
-    if tokenizer.origin is None:
+    if settings.bins.origin:
+        made = "From the result that has the bins."
+    elif tokenizer.origin is None:
         made = f"Trained on `sample/`, with `model: {tokenizer.model}`."
     elif tokenizer.revision:
         made = f"From {_text(tokenizer.origin)}, at commit {tokenizer.revision}."

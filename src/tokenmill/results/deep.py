@@ -20,7 +20,7 @@ from tokenmill.corpus.source import Selection, Source
 from tokenmill.corpus.stamps import source_sha256
 from tokenmill.errors import TokenmillError
 from tokenmill.layout import plan_shards
-from tokenmill.results.deep_pack import wrong_pack_rows
+from tokenmill.results.deep_pack import wrong_pack_rows, wrong_rows_of_stored_bins
 from tokenmill.results.deep_removed import wrongly_removed
 from tokenmill.results.manifest import SETTINGS, Input, Manifest, RowCounts
 from tokenmill.results.reference_rows import RowCheck
@@ -36,10 +36,14 @@ from tokenmill.store import PLAN, Store
 def mismatches(root: Path, manifest: Manifest, settings_file: Path | None) -> Iterator[str]:
     """Yield a line for each input, bin row or pack row that is not as the manifest says."""
     root = root.absolute()
-    settings = _with_paths(manifest, settings_file or _find_input_paths(root))
+    origin = settings_file or _find_input_paths(root)
     # Relative paths start where the run did, which is above `results` if there is such a folder.
     is_here = settings_file or root.parent.name != "results"
     folder = Path.cwd() if is_here else root.parents[1]
+    if "bins" in manifest.imported:
+        yield from wrong_rows_of_stored_bins(root, manifest, folder / _stored_bins(origin))
+        return
+    settings = _with_paths(manifest, origin)
     removed = [root / REMOVED] if REMOVED in manifest.artefacts else []
     yield from wrong_pack_rows(root, settings)
     unchanged: dict[str, list[Source]] = {}
@@ -68,6 +72,16 @@ def _find_input_paths(root: Path) -> Path:
         if file.is_file():
             return file
     raise TokenmillError(f"{root} has no {SETTINGS} to name the inputs. Add --settings FILE.")
+
+
+def _stored_bins(file: Path) -> Path:
+    """Return the folder that `bins.from` names in a run's plan or in a settings file."""
+    is_plan = file.name == Path(PLAN).name
+    try:
+        given = json.loads(file.read_bytes())["settings"] if is_plan else load_yaml(file)
+        return Path(given["bins"]["from"]).expanduser()
+    except (ValueError, LookupError, TypeError):
+        raise TokenmillError(f"{file} has no `bins.from`. Add --settings FILE.") from None
 
 
 class _Paths(msgspec.Struct):

@@ -45,6 +45,7 @@ class Input(Struct, omit_defaults=True):
     sha256: str
     rows: RowCounts
     failed: dict[str, int] = {}  # the `filtered` rows, by the first test that each one failed
+    bytes: int | None = None  # as stored; releases 1 and 2 did not record it
 
     @property
     def is_hashed(self) -> bool:

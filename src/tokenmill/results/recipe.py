@@ -11,8 +11,8 @@ from tokenmill.settings.tokenizer import kind_of
 from tokenmill.storage.files import sha256_file
 
 LOCAL = "(local)"  # stands for a local file, whose hash is under the manifest's `imported`
-# Where a key names a folder, this file in it holds the hashes of the rest.
-_FILE_IN_FOLDER = {"pack": "pack.json"}
+# Where a setting under one of these keys names a folder, this file hashes the rest of it.
+_FILE_IN_FOLDER = {"pack": "pack.json", "bins": "manifest.json"}
 
 
 def recipe(settings: Settings) -> dict[str, Any]:
@@ -34,7 +34,7 @@ def recipe(settings: Settings) -> dict[str, Any]:
 def named_files(settings: Settings) -> dict[str, dict[str, Path]]:
     """Return the files that settings name, other than corpus and tokenizers, by place and key."""
     return {
-        place: {key: Path(holder[key], _FILE_IN_FOLDER.get(key, "")).expanduser()}
+        place: {key: Path(holder[key], _FILE_IN_FOLDER.get(place.split(".")[0], "")).expanduser()}
         for place, holder, key in _file_settings(_as_json(settings))
     }
 
@@ -49,13 +49,16 @@ def local_file_hashes(settings: Settings) -> dict[str, dict[str, str]]:
 
 def _file_settings(recorded: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any], str]]:
     """Yield each setting that names a file: its place, the mapping that holds it, and its key."""
+    for name, pack in recorded["pack"].items():
+        if isinstance(pack["after"], dict) and pack["after"]["pack"] not in recorded["pack"]:
+            yield f"pack.{name}.after", pack["after"], "pack"
+    if recorded["bins"]["from"]:
+        yield "bins", recorded["bins"], "from"
+        return  # The other files went into those bins.
     if isinstance(recorded["chat"], str) and recorded["chat"] != "model":
         yield "settings", recorded, "chat"
     for field in recorded["takedown"]:
         yield f"takedown.{field}", recorded["takedown"], field
-    for name, pack in recorded["pack"].items():
-        if isinstance(pack["after"], dict) and pack["after"]["pack"] not in recorded["pack"]:
-            yield f"pack.{name}.after", pack["after"], "pack"
     for name, register in recorded["registers"].items():
         for field, tests in register["where"].items():
             if "not_in" in tests:

@@ -27,7 +27,9 @@ def settings_file(given: Mapping[str, Any], pinned: Settings) -> str:
     # These say how one run went about it, not what it made.
     for key in ("locked", "engine"):
         keys.pop(key, None)
-    for name, register in pinned.registers.items():
+    if pinned.bins.origin:
+        _hide_paths(keys["bins"], ["from"], "the result with the bins")
+    for name, register in () if pinned.bins.origin else pinned.registers.items():
         own = keys["registers"][name]
         if register.dataset:
             own["revision"] = register.revision
@@ -36,7 +38,7 @@ def settings_file(given: Mapping[str, Any], pinned: Settings) -> str:
         for field, tests in register.where.items():
             if "not_in" in tests:
                 _hide_paths(own["where"][field], ["not_in"], f"the list for {name}.{field}")
-    for field in pinned.takedown:
+    for field in () if pinned.bins.origin else pinned.takedown:
         _hide_paths(keys["takedown"], [field], f"the take-down list for {field}")
     tokenizers = {None: keys.get("tokenizer"), **(keys.get("compare") or {})}
     for compared, own in tokenizers.items():

@@ -47,7 +47,8 @@ def _inconsistencies(root: Path, manifest: Manifest) -> Iterator[str]:
         yield "wrong in the manifest: it lists other artefacts than the run's jobs wrote"
     if manifest.sample_sha256 != sample_sha256(manifest.artefacts):
         yield "wrong in the manifest: `sample_sha256`"
-    for register in sorted(settings.registers.keys() | manifest.inputs.keys()):
+    registers = settings.registers.keys() | manifest.inputs.keys()
+    for register in () if settings.bins.origin else sorted(registers):
         yield from _row_counts(root, manifest, register)
 
 

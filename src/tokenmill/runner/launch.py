@@ -32,8 +32,11 @@ def launch(settings: Path, given: list[str]) -> NoReturn:
     ]
     fixed = ["--configfile", str(settings), "--snakefile", str(workflow / "Snakefile")]
     if "--workflow-profile" not in given:
-        # Or Snakemake would take the user's own `default` or `profiles/default` folder for it.
-        fixed += ["--workflow-profile", str(workflow / "profiles/default")]
+        # As flags, since Snakemake announces any profile. Without `none`, it would look for one.
+        for key, value in load_yaml(workflow / "profiles/default/config.yaml").items():
+            values = [] if value is True else value if isinstance(value, list) else [value]
+            fixed += [] if f"--{key}" in given else [f"--{key}", *values]
+        fixed += ["--workflow-profile", "none"]
     if any(flag.endswith("profiles/s3") for flag in named):
         _pass_region_to_plugin()
     if not any(flag.startswith(_SET_CORES) for flag in given):

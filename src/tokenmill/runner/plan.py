@@ -14,6 +14,8 @@ from tokenmill.layout import Layout
 from tokenmill.settings import Settings
 from tokenmill.tasks import STAGES, Step, Task, flatten
 
+_FROM_BINS = ("pack", "export", "manifest", "report", "lock")  # the stages with `bins.from`
+
 
 class Plan(Struct, kw_only=True):
     """What the main process saves for its jobs."""
@@ -42,6 +44,8 @@ def plan_tasks(layout: Layout) -> dict[str, Task]:
     """Return every step's tasks by id. They have no files yet."""
     tasks: dict[str, Task] = {}
     for name, step in all_steps().items():
+        if layout.settings.bins.origin and step.stage not in _FROM_BINS:
+            continue
         layout.task_ids = list(tasks)
         for task in step.plan(layout):
             task.step, task.stage, task.rule = name, step.stage, task.rule or step.run.__name__

@@ -18,11 +18,11 @@ import snakemake_logger_plugin_tokenmill as logger
 from tokenmill.corpus.stamps import is_local, modified_ns
 from tokenmill.errors import TokenmillError
 from tokenmill.layout import Layout
+from tokenmill.results.stored_bins import recipe_settings
 from tokenmill.runner.invocation import Invocation, address_of
 from tokenmill.runner.plan import Plan, make_plan, plan_tasks, use_spare_cores
 from tokenmill.runner.run import Run
 from tokenmill.runner.triggers import Triggers, around_the_bins
-from tokenmill.settings import settings_from
 from tokenmill.settings.parse import load_yaml
 from tokenmill.steps.pack.plan import MAX_BUCKETS
 from tokenmill.steps.resolve import resolve
@@ -58,7 +58,7 @@ class Mill:
         with _plain_errors():
             for path in invocation.settings_files:
                 load_yaml(Path(path))
-            self.settings = settings_from(config)
+            self.settings = recipe_settings(config)
         # In a module, another rule may make a file that is named without a glob.
         names = {name for register in self.settings.registers.values() for name in register.files}
         self.awaited_inputs = [

@@ -5,20 +5,21 @@
 
 import re
 from collections.abc import Collection, Mapping
-from typing import Annotated, Any, Literal
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
 from tokenmill.errors import TokenmillError
 from tokenmill.settings.chat import Chat, chat_setting
 from tokenmill.settings.compare import expand_compare
-from tokenmill.settings.packs import Pack, checked_packs
+from tokenmill.settings.packs import Pack, checked_packs, packed_registers
 from tokenmill.settings.parse import parse
 from tokenmill.settings.registers import Register, checked_register
 from tokenmill.settings.selection import Decontamination, check_keep, checked_decontamination
 from tokenmill.settings.tokenizer import TokenizerSettings, tokenizer_settings
-from tokenmill.settings.types import MB, Count, Engine, Export, Seed, Size, Text
+from tokenmill.settings.types import MB, Count, Engine, Export, Format, Seed, Size, Text
 
 
 class SampleSettings(Struct, frozen=True, kw_only=True):
@@ -31,6 +32,12 @@ class BinSettings(Struct, frozen=True, kw_only=True):
     """The keys under `bins`."""
 
     shard_size: Size = 256 * MB
+    origin: Text | None = field(default=None, name="from")
+
+    @property
+    def folder(self) -> Path | None:
+        """The finished result whose bins the recipe uses, if it makes none."""
+        return Path(self.origin).expanduser() if self.origin else None
 
 
 class ReportSettings(Struct, frozen=True, kw_only=True):
@@ -139,6 +146,31 @@ def settings_from(given: Mapping[str, Any]) -> Settings:
     )
     _check_budgets(settings)
     _check_translations(settings)
+    return settings
+
+
+def settings_on(stored: Settings, given: Mapping[str, Any]) -> Settings:
+    """Check a recipe with `bins.from`, and fill in all else from that result's settings."""
+    defaults = {"seed": stored.seed, "registers": {}}
+    bins = {"shard_size": stored.bins.shard_size, **given["bins"]}
+    own = parse({**defaults, **given, "bins": bins, "chat": None}, Settings)
+    keys = ("name", "bins", "pack", "export", "seed", "locked", "engine")
+    for key in (key for key in given if key not in keys and given[key] is not None):
+        raise TokenmillError(f"{key}: with `bins.from`, that result decides this. Remove the key.")
+    if not (own.pack or own.export):
+        raise TokenmillError("bins.from: there is nothing to make. Add a `pack` or an `export`.")
+    for key, names in {"name": [own.name], "pack": own.pack, "bins.from": stored.registers}.items():
+        _check_names(names, key)
+    packs = checked_packs(own.pack, stored.registers, own.seed)
+    # The bins of the other registers need not even be there.
+    used = {name for pack in packs.values() for name in packed_registers(pack, stored.registers)}
+    if set(own.export).intersection(get_args(Format)):
+        used.update(name for name, each in stored.registers.items() if each.use != "evaluation")
+    registers = {name: stored.registers[name] for name in sorted(used)}
+    settings = replace(stored, **{key: getattr(own, key) for key in keys})
+    export = tuple(sorted(set(own.export)))
+    settings = replace(settings, registers=registers, compare={}, pack=packs, export=export)
+    _check_limits(replace(settings, registers=stored.registers))
     return settings
 
 

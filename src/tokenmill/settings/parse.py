@@ -1,7 +1,7 @@
 """From what YAML gives to typed settings, with errors that name the key."""
 
 import difflib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -67,11 +67,6 @@ def _checked_size(node: Any, path: Path, most: int, sizes: dict[int, int], key: 
 def parse(value: object, kind: type[Typed], key: str = "") -> Typed:
     """Convert what YAML gives to this type. `key` names the value in errors."""
     return msgspec.convert(_tidy(value, inspect.type_info(kind), key), kind)
-
-
-def nearest(word: str, choices: Iterable[str]) -> str:
-    """Return the choice that is most like a misspelt word."""
-    return difflib.get_close_matches(word.lower(), list(choices), n=1, cutoff=0)[0]
 
 
 def suggestion(word: str, choices: Collection[str]) -> str:

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from tokenmill.errors import TokenmillError
-from tokenmill.settings.parse import nearest
+from tokenmill.settings.parse import suggestion
 from tokenmill.settings.registers import Register
 from tokenmill.settings.types import Text
 
@@ -49,7 +49,7 @@ def checked_decontamination(
         if name not in registers:
             raise TokenmillError(
                 f"decontaminate.against: there is no register {name!r}. "
-                f"Did you mean `{nearest(name, registers)}`?"
+                f"{suggestion(name, registers)}"
             )
         if registers[name].use == "train":
             raise TokenmillError(

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenmill.errors import TokenmillError
-from tokenmill.settings.parse import nearest
+from tokenmill.settings.parse import suggestion
 
 Value = bool | int | float | str
 
@@ -40,7 +40,7 @@ def _tests(given: object, key: str) -> dict[str, Any]:
     for name in tests:
         if name not in _OPERANDS:
             raise TokenmillError(
-                f"{key}.{name}: unknown test. Did you mean `{nearest(str(name), _OPERANDS)}`? "
+                f"{key}.{name}: unknown test. {suggestion(str(name), _OPERANDS)} "
                 "Name a nested field with a dot, as in `meta.url`."
             )
     checked = {name: _OPERANDS[name](tests[name], key) for name in sorted(tests)}

@@ -15,6 +15,7 @@ from tokenmill.layout import Layout, Shard
 from tokenmill.settings.types import SPLITS, Format
 from tokenmill.steps.pack import shuffle
 from tokenmill.steps.pack.plan import BYTES_PER_TOKEN, PackPlan, for_each_pack, pack_plans, seconds
+from tokenmill.steps.pack.stored_bins import bins_to_read
 from tokenmill.steps.tokenize.checks import planned_definition
 from tokenmill.storage import tables
 from tokenmill.storage.files import atomic, write_bytes, write_json
@@ -222,7 +223,7 @@ def export_register(context: TaskContext, spec: tuple[Format, ...]) -> TokenCoun
     # The rule lists the files split by split, and has none for a split that the run lacks.
     size = sum(len(SUFFIXES[each]) for each in spec)
     for split, start in zip(SPLITS, range(0, len(outputs), size), strict=False):
-        batches = _read(context.inputs(split))
+        batches = _read(bins_to_read(context, split))
         tokens[split] = {name: _write(context, spec, iter(outputs[start:]), batches)}
     return tokens
 

@@ -37,6 +37,8 @@ class ManifestSpec(Struct, frozen=True):
     # By register: each shard's task, and the task that hashed its sources.
     shards: dict[str, list[tuple[str, str]]]
     warnings: list[str]
+    sizes: dict[str, dict[str, int]]  # by register and source
+    stored: dict[str, dict[str, Input]]  # with `bins.from`, the inputs of that result
 
 
 def manifest_mb(layout: Layout) -> int:
@@ -48,9 +50,15 @@ def plan(layout: Layout) -> Iterator[Task]:
     """Plan the task that comes after all those of the earlier stages."""
     shards = {r: [(s.task, hashing_task(s)) for s in some] for r, some in layout.shards.items()}
     settings = recipe(layout.settings)
+    sizes = {r: {source.name: source.size for source in some} for r, some in layout.sources.items()}
+    folder = layout.settings.bins.folder
+    stored = (
+        {r: v for r, v in Manifest.load(folder).inputs.items() if r in shards} if folder else {}
+    )
+    versions, hashes = layout.libraries, layout.file_hashes
     yield Task(
         spec=ManifestSpec(
-            this_version(), settings, layout.libraries, layout.file_hashes, shards, layout.warnings
+            this_version(), settings, versions, hashes, shards, layout.warnings, sizes, stored
         ),
         needs={"outcomes": layout.task_ids},
         mem_mb=manifest_mb(layout),
@@ -71,7 +79,8 @@ def write_manifest(context: TaskContext, spec: ManifestSpec) -> list[str]:
         version=spec.version,
         settings=spec.settings,
         versions=spec.versions,
-        inputs={register: _inputs(context, shards) for register, shards in spec.shards.items()},
+        inputs=spec.stored
+        or {r: _inputs(context, some, spec.sizes[r]) for r, some in spec.shards.items()},
         imported=spec.imported,
         sample_sha256=sample_sha256(artefacts),
         artefacts=artefacts,
@@ -81,7 +90,9 @@ def write_manifest(context: TaskContext, spec: ManifestSpec) -> list[str]:
     return list(dict.fromkeys([*spec.warnings, *(w for each in outcomes for w in each.warnings)]))
 
 
-def _inputs(context: TaskContext, shards: list[tuple[str, str]]) -> dict[str, Input]:
+def _inputs(
+    context: TaskContext, shards: list[tuple[str, str]], sizes: dict[str, int]
+) -> dict[str, Input]:
     fates: dict[str, Counter[str]] = defaultdict(Counter)
     failed: dict[str, Counter[str]] = defaultdict(Counter)
     hashes: dict[str, str] = {}
@@ -92,7 +103,12 @@ def _inputs(context: TaskContext, shards: list[tuple[str, str]]) -> dict[str, In
             fates[source].update(counts)
             failed[source].update(result.failed.get(source, {}))
     return {
-        source: Input(hashes[source], RowCounts(read=rows.total(), **rows), dict(failed[source]))
+        source: Input(
+            hashes[source],
+            RowCounts(read=rows.total(), **rows),
+            dict(failed[source]),
+            sizes[source],
+        )
         for source, rows in fates.items()
     }
 
@@ -116,7 +132,7 @@ def plan_lock(layout: Layout) -> Iterator[Task]:
     """Plan it after the report, so that there is one to read when the lock is not reproduced."""
     yield Task(
         spec=layout.settings.locked,
-        needs={"report": ["write_card", "write_report"]},
+        needs={"report": [t for t in ("write_card", "write_report") if t in layout.task_ids]},
         mem_mb=manifest_mb(layout),
     )
 

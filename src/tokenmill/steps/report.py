@@ -36,6 +36,8 @@ class PageSpec(Struct, frozen=True):
 def plan_page(layout: Layout) -> Iterator[Task]:
     """Plan the task that writes the page, once the manifest and the figures are there."""
     settings = layout.settings
+    if settings.bins.origin:
+        return
     # Only some recipes have these figures.
     figures = [name for name in ("fit_bigrams", "compare_languages") if name in layout.task_ids]
     # As in `settings.yaml`, they have pinned revisions and no path of this machine.

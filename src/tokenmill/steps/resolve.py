@@ -18,8 +18,10 @@ from tokenmill.layout import Imported, Layout, Shard, plan_shards, tokenizer_fol
 from tokenmill.results.history import load_history
 from tokenmill.results.lock import load_lock, require_recipe
 from tokenmill.results.recipe import local_file_hashes, named_files, recipe
-from tokenmill.settings import Settings, settings_from
+from tokenmill.results.stored_bins import recipe_settings
+from tokenmill.settings import Settings
 from tokenmill.settings.packs import stored_pack
+from tokenmill.steps.pack.stored_bins import take_bins
 from tokenmill.steps.tokenize.checks import check_tokenizer
 from tokenmill.storage.files import sha256_file
 from tokenmill.store import work_folder
@@ -33,10 +35,16 @@ def resolve(
     given: Mapping[str, Any], root: Path | None, settings_files: Sequence[str] = ()
 ) -> Layout:
     """Return the layout of a run into `root`. `given` are the settings from those files."""
-    settings = settings_from(given)
+    settings = recipe_settings(given)
     libraries = {name: version(name) for name in LIBRARIES}
     layout = Layout(settings, {}, {}, 0, root, given, list(settings_files), libraries=libraries)
     _check_stored_packs(settings, root)
+    if settings.bins.folder:
+        take_bins(layout, settings.bins.folder)
+        layout.file_hashes = local_file_hashes(settings)
+        _hold_to_lock(layout)
+        layout.locked = {}  # No job reads the corpus.
+        return layout
     layout.vocab_size = _import_tokenizers(layout)
     check_tokenizer(layout)
     registers = dict(settings.registers)
@@ -109,7 +117,7 @@ def input_paths(layout: Layout) -> set[str]:
 
 def _source_paths(layout: Layout) -> list[str]:
     groups = [*layout.sources.values(), *(each.sources for each in layout.imported.values())]
-    return [source.path for some in groups for source in some]
+    return [source.path for some in groups for source in some if source.path]
 
 
 def _keep_inputs_safe(layout: Layout, root: Path) -> None:

@@ -35,7 +35,7 @@ def summary(done: Mapping[str, Outcome], settings: Settings, address: str, more:
     fates, failed = row_tables(done, *rules)
     is_select = not overview and any(task.startswith("count_rows/") for task in done)
     first = fates if is_select else list(_rows(done, list(settings.registers), overview))
-    lines = ["", *table(first), ""]
+    lines = [""] if settings.bins.origin else ["", *table(first), ""]
     lines += [*table(failed), ""] if failed[1:] else []
     lines += [line for each in outcomes if each.messages for line in (*each.messages, "")]
     warnings = [*(w for each in outcomes for w in each.warnings), *more]
