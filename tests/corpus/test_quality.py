@@ -206,7 +206,9 @@ def test_the_manifest_and_the_summary_count_rows_by_their_first_failed_test(tmp_
 
 
 def test_the_target_select_prints_the_counts(tmp_path):
-    printed = mill.run(tmp_path, write_scored(tmp_path), "select", cores=1).stdout
+    # With a pack, the tasks are planned before Snakemake knows the targets.
+    settings = write_scored(tmp_path) | {"pack": {"base": {"sequence_length": 16}}}
+    printed = mill.run(tmp_path, settings, "select", cores=1).stdout
     assert "register  read  stay  filtered  duplicate\nr          400    50       300" in printed
     assert TABLE in printed
     assert not (tmp_path / "results/t/sample").exists()

@@ -24,8 +24,8 @@ class ShardRows(Struct):
 
 
 def plan(layout: Layout) -> Iterator[Task]:
-    """Plan a task for each shard, if `select` is among the targets."""
-    for shard in layout.all_shards if layout.counts_rows else ():
+    """Plan a task for each shard. The runner drops them unless `select` is among the targets."""
+    for shard in layout.all_shards:
         yield shard_task(
             layout,
             shard,
