@@ -77,7 +77,6 @@ class Layout:
     locked: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)  # found while planning
     task_ids: list[str] = field(default_factory=list)  # of the steps that are planned so far
-    counts_rows: bool = False  # whether `select` is among the targets
 
     @cache  # noqa: B019 - a layout lives as long as its process
     def selection(self, register: str, *, keep: bool = False) -> Selection:

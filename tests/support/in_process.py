@@ -55,7 +55,7 @@ class _Workflow:
 
     snakefile = main_snakefile = "Snakefile"
     is_main_process, overwrite_configfiles, storage_provider_settings = True, (), None
-    dag_settings = None
+    dag_settings = SimpleNamespace(targets=())
     resource_settings = SimpleNamespace(nodes=None, cores=1)
     execution_settings, dryrun, touch = (), False, False
 

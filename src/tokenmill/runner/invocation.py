@@ -32,8 +32,8 @@ class Invocation:
 
     @property
     def targets(self) -> frozenset[str]:
-        """The rules and files that the command asks for."""
-        return frozenset(getattr(self._workflow.dag_settings, "targets", ()))
+        """The rules and files that the command asks for. Ask once the Snakefile has been read."""
+        return frozenset(self._workflow.dag_settings.targets)
 
     @property
     def own_cores(self) -> int:

@@ -175,9 +175,7 @@ class Mill:
     @cached_property
     def _layout(self) -> Layout:
         root = None if self.store.in_s3 else self.store.root
-        layout = resolve(self._config, root, self._invocation.settings_files)
-        layout.counts_rows = "select" in self._invocation.targets
-        return layout
+        return resolve(self._config, root, self._invocation.settings_files)
 
     @cached_property
     def _planned_tasks(self) -> dict[str, Task]:
@@ -189,7 +187,9 @@ class Mill:
     @cached_property
     def plan(self) -> Plan:
         """The tasks, each with the files that its rule names."""
-        tasks = self.tasks
+        # A run with bins gets its counts from those, and must not find these tasks for ever due.
+        counts = "select" in self._invocation.targets
+        tasks = {name: t for name, t in self.tasks.items() if counts or t.stage != "counts"}
         for task in tasks.values():
             rule = getattr(self._snakefile["rules"], task.rule)
             task.inputs = self._files(rule.input, task)
