@@ -167,7 +167,9 @@ def sign(batch: DocumentBatch) -> tuple[Array, Array, Array]:
     from tokenmill.tokenizer.kernels import minhash
 
     words, least = split_words(batch.texts, np.arange(count)), np.empty(SIGNATURE_VALUES, np.uint32)
-    minhash.sign(words.hashes, words.offsets, _factors(), least, signatures, keys.view(np.int64))
+    minhash.hash_shingles(words.hashes)
+    halves = words.hashes.view(np.uint32)
+    minhash.sign(halves, words.offsets, _factors(), least, signatures, keys.view(np.int64))
     return signatures, keys, np.flatnonzero(np.diff(words.offsets) >= SHINGLE_WORDS)
 
 

@@ -34,12 +34,23 @@ class SignatureFile(NamedTuple):
 
 
 @kernel
+def hash_shingles(words: Array) -> None:
+    """Replace each word's hash by that of the shingle which starts there. It is always odd."""
+    for at in range(len(words) - SHINGLE_WORDS + 1):
+        value = 0
+        for index in range(SHINGLE_WORDS):
+            value = value * BASE + words[np.uint64(at + index)]
+        words[at] = _mixed(value) | 1
+
+
+@kernel
 def sign(
-    words: Array, offsets: Array, factors: Array, least: Array, signatures: Array, keys: Array
+    halves: Array, offsets: Array, factors: Array, least: Array, signatures: Array, keys: Array
 ) -> None:
     """Fill in the signature and the band keys of each text. `least` is scratch space.
 
-    A signature keeps one byte of each minimum. The keys are of the first minima, in full.
+    `halves` has each shingle's hash as two 32-bit numbers, so that the loop gets 32-bit lanes. A
+    signature keeps one byte of each minimum. The keys are of the first minima, in full.
     """
     for text in range(len(offsets) - 1):
         last = offsets[text + 1] - SHINGLE_WORDS
@@ -47,8 +58,8 @@ def sign(
             least[index] = 0xFFFFFFFF
         # Four shingles at a time spare most of the loads and stores. The last one may repeat.
         for at in range(offsets[text], last + 1, 4):
-            a, b = _shingle(words, at), _shingle(words, min(at + 1, last))
-            c, d = _shingle(words, min(at + 2, last)), _shingle(words, min(at + 3, last))
+            a, b = _pair(halves, at), _pair(halves, min(at + 1, last))
+            c, d = _pair(halves, min(at + 2, last)), _pair(halves, min(at + 3, last))
             for index in range(SIGNATURE_VALUES):
                 factor = factors[index]
                 first = min(_permuted(a, factor), _permuted(b, factor))
@@ -64,11 +75,8 @@ def sign(
 
 
 @helper
-def _shingle(words: Array, at: int) -> int:
-    value = 0
-    for index in range(at, at + SHINGLE_WORDS):
-        value = value * BASE + words[np.uint64(index)]
-    return _mixed(value)
+def _pair(halves: Array, at: int) -> tuple[int, int]:
+    return halves[2 * at], halves[2 * at + 1]
 
 
 @helper
@@ -78,9 +86,9 @@ def _mixed(value: int) -> int:
 
 
 @helper
-def _permuted(shingle: int, factor: int) -> np.uint32:
+def _permuted(shingle: tuple[int, int], factor: int) -> np.uint32:
     """Both halves count: with 32 bits alone, many short texts of a large corpus would collide."""
-    return np.uint32(np.uint32(shingle | 1) * factor + np.uint32(shingle >> 32))
+    return np.uint32(shingle[0] * factor + shingle[1])
 
 
 @kernel
