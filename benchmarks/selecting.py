@@ -1,7 +1,12 @@
-"""What `dedup` and `decontaminate` add to the time of the bins, or each beside datatrove's.
+"""What the keys that select rows cost. The inputs must be JSON lines.
 
-The inputs must be JSON lines. The benchmark has 20,000 rows of 60 of the corpus's words, shuffled,
-and every hundredth row is a true passage.
+    selecting.py bins SETTINGS [--steps near]     the time of the bins with each key ÷ without
+    selecting.py peers SETTINGS --python PEERS    exact copies and benchmarks, beside datatrove
+    selecting.py clean SETTINGS --python PEERS    filters, near-duplicates and ids: CPU time a MB
+    selecting.py memory [--documents 20000000]    the largest job of each rule, with `dedup: near`
+
+The benchmark for `decontaminate` has 20,000 rows of 60 of the corpus's words, shuffled, and every
+hundredth row is a true passage.
 """
 
 import argparse
@@ -9,17 +14,21 @@ import json
 import random
 import shutil
 import tempfile
+from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from measure import alternate, load_settings, measure, print_costs, project
+import pyarrow.parquet as pq
+from measure import CORES, alternate, load_settings, measure, print_costs, project
 from versus import PEERS, write_inputs
 from where import texts
+from xxhash import xxh3_128_digest
 
 from tokenmill.settings import settings_from
 
-SELECTING = ("index_benchmarks", "scan_shard", "find_duplicates", "list_removed", "write_removed")
+SELECTING = ("scan_shard", "find_duplicates", "list_removed")
+FINEWEB = {"quality": {"preset": "fineweb"}}
 
 
 def write_benchmark(path, settings):
@@ -36,58 +45,153 @@ def ours(mill, target, changes):
     return mill.run(target, **changes)
 
 
-def theirs(python, mill, step):
+def theirs(python, mill, step, cores=CORES):
     with tempfile.TemporaryDirectory(dir=mill.folder) as out:
-        benchmark = ["benchmark.jsonl"] * (step == "decontaminate")
-        command = [python, PEERS / "selecting.py", step, "inputs.json", out, *benchmark]
-        return measure(command, mill.folder)
+        command = [python.absolute(), PEERS / "selecting.py", step, "inputs.json", out]
+        return measure(command, mill.folder, cores)
 
 
-def against_plain_bins(mill, steps, repeats):
-    contenders = {"bins": partial(ours, mill, "bins", {})}
-    contenders |= {f"bins with {s}": partial(ours, mill, "bins", steps[s]) for s in steps}
-    print_costs(costs := alternate(contenders, repeats))
-    for step in steps:
-        ratio = costs[f"bins with {step}"].wall / costs["bins"].wall
-        print(f"bins with {step} ÷ without: {ratio:.2f}")
+@contextmanager
+def with_fixed_tokenizer(settings):
+    """So that a removed row changes nothing but its own bin."""
+    with project(settings) as mill:
+        small = {name: keys | {"budget": "20 MB"} for name, keys in settings["registers"].items()}
+        mill.run("tokenizer", registers=small)
+        shutil.copytree(mill.root / "tokenizer", mill.folder / "tokenizer")
+        mill.settings["tokenizer"] = {"from": "tokenizer"}
+        yield mill
 
 
-def against_datatrove(mill, steps, options):
-    peers = {f"datatrove's {s}": partial(theirs, options.python, mill, s) for s in steps}
-    contenders = {step: partial(ours, mill, "select", steps[step]) for step in steps}
-    print_costs(costs := alternate(contenders | peers, options.repeats, once=peers))
+def changes_for(mill, options):
+    """The settings of each chosen step. Each has run once, so its kernels are compiled."""
+    registers = mill.settings["registers"]
+    prose = options.registers or [n for n, keys in registers.items() if keys.get("kind") != "chat"]
+    benchmark = {"benchmark": {"files": "benchmark.jsonl", "use": "evaluation"}}
+    steps = {
+        "exact": {"dedup": "exact"},
+        "near": {"dedup": "near"},
+        "quality": {"registers": registers | {name: registers[name] | FINEWEB for name in prose}},
+        "decontaminate": {
+            "decontaminate": {"against": "benchmark"},
+            "registers": registers | benchmark,
+        },
+    }
+    if "decontaminate" in options.steps:
+        write_benchmark(mill.folder / "benchmark.jsonl", settings_from(mill.settings))
+    for step in options.steps:
+        # Rows that go are not encoded, so a ratio is only fair beside these counts.
+        print(f"{step}:\n{ours(mill, 'select', steps[step]).output.rpartition('register  ')[2]}")
+    return {step: steps[step] for step in options.steps}
+
+
+def against_plain_bins(options):
+    with with_fixed_tokenizer(load_settings(options.settings)) as mill:
+        steps = {"": {}} | {f" with {s}": keys for s, keys in changes_for(mill, options).items()}
+        contenders = {f"bins{step}": partial(ours, mill, "bins", steps[step]) for step in steps}
+        print_costs(costs := alternate(contenders, options.repeats))
+    plain = costs.pop("bins")
+    for name, cost in costs.items():
+        print(f"{name} ÷ without: {cost.wall / plain.wall:.2f} ({cost.cpu / plain.cpu:.2f} in CPU)")
+
+
+def against_datatrove(options):
+    options.steps = [step for step in options.steps if step in ("exact", "decontaminate")]
+    with with_fixed_tokenizer(load_settings(options.settings)) as mill:
+        write_inputs(mill)
+        steps = changes_for(mill, options)
+        peers = {f"datatrove's {s}": partial(theirs, options.python, mill, s) for s in steps}
+        contenders = {step: partial(ours, mill, "write_removed", steps[step]) for step in steps}
+        print_costs(costs := alternate(contenders | peers, options.repeats, once=peers))
     for step, peer in zip(steps, peers, strict=True):
         print(f"{peer} ÷ ours: {costs[peer].wall / costs[step].wall:.1f}")
 
 
+def cleaning(options):
+    """Name English `--registers`. datatrove gets every nth document, less its time on one."""
+    given = load_settings(options.settings)
+    given["registers"] = {n: given["registers"][n] for n in options.registers or given["registers"]}
+    register = {"language": "en"}
+    with project({"name": "text"}) as text:
+        sizes = dict.fromkeys((1, options.every, None), 0)
+        for every in sizes:
+            with (text.folder / f"{every}.jsonl").open("w", encoding="utf-8") as file:
+                for each in islice(texts(settings_from(given)), 0, None if every else 1, every):
+                    print(json.dumps({"text": each}, ensure_ascii=False), file=file)
+                    sizes[every] += len(each.encode()) / 1e6
+        register["files"] = str(text.folder / "1.jsonl")
+        with with_fixed_tokenizer({"name": "clean", "registers": {"r": register}}) as mill:
+            keys = {"dedup": "near", "registers": {"r": register | FINEWEB}}
+            ours(mill, "bins", keys)  # compiles the kernels
+            own = alternate({"ours": partial(ours, mill, "bins", keys)}, options.repeats)["ours"]
+            seconds = []
+            for every in (None, options.every):
+                inputs = [[str(text.folder / f"{every}.jsonl"), "text"]]
+                (mill.folder / "inputs.json").write_text(json.dumps(inputs))
+                # On one core it starts no workers, whose time would not be counted.
+                seconds.append(theirs(options.python, mill, "clean", cores=1).cpu)
+    rates = own.cpu / sizes[1], (seconds[1] - seconds[0]) / sizes[options.every]
+    print(f"ours: {rates[0]:.4f} CPU seconds a MB, on {sizes[1]:,.0f} MB")
+    print(
+        f"datatrove: {rates[1]:.2f} on {sizes[options.every]:.1f} MB, and {seconds[0]:.1f} to start"
+    )
+    print(f"datatrove's ÷ ours: {rates[1] / rates[0]:.0f}")
+
+
+def short_documents(count):
+    """Of each twenty, one is like a million others, one shares a template, and six have a twin."""
+    rng = random.Random(0)
+    alike, template = ([f"{rng.getrandbits(16):x}" for _ in range(size)] for size in (40, 24))
+    for number in range(count):
+        if number % 20 < 2:
+            start, own = (alike, 1) if number % 20 else (template, 7)
+            yield " ".join([*start, *(f"{rng.getrandbits(32):x}" for _ in range(own))])
+        else:
+            # A twin is half the corpus away, and differs in its last character.
+            seed = number % (count // 40 * 20) if number % 20 < 8 else number
+            yield xxh3_128_digest(b"%d" % seed).hex(" ", 2) + ".!"[seed == number]
+
+
+def memory(options):
+    settings = {"name": "memory", "dedup": "near", "tokenizer": {"vocab_size": 300}}
+    with project(settings | {"registers": {"r": {"files": "*.jsonl", "budget": "1 MB"}}}) as mill:
+        documents = short_documents(options.documents)
+        for number in range(10):
+            with (mill.folder / f"{number}.jsonl").open("w") as file:
+                rows = islice(documents, options.documents // 10)
+                file.writelines(f'{{"text": "{text}"}}\n' for text in rows)
+        mill.run("write_removed", "--omit-from", "scan_shard")  # only saves the plan
+        costs = {}
+        for task in (task for task in mill.tasks().values() if task.stage == "select"):
+            costs.setdefault(task.rule, []).append((mill.run_job(task), task.mem_mb))
+        removed = pq.read_metadata(mill.root / "removed.parquet").num_rows
+    print("| rule | jobs | CPU seconds | largest, MB | planned, MB |\n|---|--:|--:|--:|--:|")
+    for rule, jobs in costs.items():
+        cpu, largest = sum(c.cpu for c, _ in jobs), max(c.largest for c, _ in jobs) / 1e6
+        print(f"| {rule} | {len(jobs)} | {cpu:.0f} | {largest:,.0f} | {jobs[0][1]:,} |")
+    print(f"\n{removed:,} of {options.documents:,} documents were removed.")
+
+
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("settings")
+    modes = {
+        "bins": against_plain_bins,
+        "peers": against_datatrove,
+        "clean": cleaning,
+        "memory": memory,
+    }
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("mode", choices=modes)
+    parser.add_argument("settings", nargs="?")
+    steps = ["exact", "near", "quality", "decontaminate"]
+    parser.add_argument("--steps", nargs="*", default=steps, choices=steps)
+    parser.add_argument("--registers", nargs="*", help="those for `quality`; by default all text")
     parser.add_argument("--python", type=Path, help="the one that has datatrove")
-    parser.add_argument("--peers", nargs="*", default=(), choices=["dedup", "decontaminate"])
+    parser.add_argument("--every", type=int, default=20, help="datatrove cleans every nth document")
+    parser.add_argument("--documents", type=int, default=20_000_000)
     parser.add_argument("--repeats", type=int, default=3, help="datatrove runs once")
     options = parser.parse_args()
-    with project(load_settings(options.settings)) as mill:
-        write_inputs(mill)
-        write_benchmark(mill.folder / "benchmark.jsonl", settings_from(mill.settings))
-        registers = mill.settings["registers"]
-        small = {name: keys | {"budget": "20 MB"} for name, keys in registers.items()}
-        mill.run("tokenizer", registers=small)
-        shutil.copytree(mill.root / "tokenizer", mill.folder / "tokenizer")
-        mill.settings["tokenizer"] = {"from": "tokenizer"}
-        benchmark = {"benchmark": {"files": "benchmark.jsonl", "use": "evaluation"}}
-        steps = {
-            "dedup": {"dedup": "exact"},
-            "decontaminate": {
-                "decontaminate": {"against": "benchmark"},
-                "registers": registers | benchmark,
-            },
-        }
-        ours(mill, "select", steps["decontaminate"])  # compiles the kernels
-        if options.peers:
-            against_datatrove(mill, {step: steps[step] for step in options.peers}, options)
-        else:
-            against_plain_bins(mill, steps, options.repeats)
+    modes[options.mode](options)
 
 
 if __name__ == "__main__":
