@@ -1,15 +1,11 @@
-"""For `verify --deep`: the rows of `removed.parquet` against the rows that they are said to match.
+"""For `verify --deep`: the removed rows against their matches, and the rows that stayed.
 
-This compares documents and words in its own plain way, with none of the code that made the list.
+This compares documents in its own plain way, with none of the code that made the list.
 """
 
 import hashlib
 import heapq
-import json
-import re
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, NamedTuple
@@ -17,26 +13,17 @@ from typing import IO, NamedTuple
 import msgspec
 import pyarrow.parquet as pq
 from msgspec.structs import replace
-from tokenizers import Regex, normalizers, pre_tokenizers
 from xxhash import xxh3_64_intdigest
 
 from tokenmill.corpus.conversations import Conversation
 from tokenmill.corpus.documents import DocumentStream
 from tokenmill.corpus.removed import CONTAMINATED, DUPLICATE, NEAR_DUPLICATE, REMOVED, TAKEN_DOWN
 from tokenmill.corpus.source import Selection, Source
+from tokenmill.results.deep_words import Passages, has_any, passages_of, shingles_of, similarity
 from tokenmill.settings import Settings
-from tokenmill.settings.selection import (
-    ESCAPE_LEVELS,
-    FEWEST_WORDS,
-    SHINGLE_WORDS,
-    UNSPACED_SCRIPTS,
-)
 
 Position = tuple[str, str, int]  # register, source and row
-Passages = set[tuple[str, ...]]
 
-_ESCAPE = re.compile(r"\\[\\bfnrt]|(?:\\u[0-9a-fA-F]{4})+")
-_IN_WORD = pre_tokenizers.Split(Regex(r"[\p{L}\p{M}\p{N}]"), "removed", invert=True)
 # No row may go for a match that is less like it, and no protected row may keep a copy more like it.
 _LEAST_SIMILARITY, _SURE_SIMILARITY = 0.5, 0.95
 
@@ -88,14 +75,14 @@ class _Protected:
         for key in self._keys(document.content) if self._known else ():
             if (position := self._known.get(key)) and (
                 isinstance(key, bytes)
-                or _similarity(document.content, self._contents.get(position)) >= _SURE_SIMILARITY
+                or similarity(document.content, self._contents.get(position)) >= _SURE_SIMILARITY
             ):
                 return position
         return None
 
     def _keys(self, content: bytes) -> Iterator[object]:
         yield hashlib.sha256(content).digest()
-        if self._near and (shingles := _shingles(content)):
+        if self._near and (shingles := shingles_of(content)):
             yield tuple(heapq.nsmallest(2, shingles))
 
 
@@ -108,86 +95,95 @@ def wrongly_removed(
     """
     table = pq.read_table(root / REMOVED)
     listed = {row[:3]: (row[3], row[4:7]) for row in zip(*table.to_pydict().values(), strict=True)}
-    matches = {match for _, match in listed.values()}
-    quoted = {match for reason, match in listed.values() if reason == CONTAMINATED}
-    length = settings.decontaminate.words if settings.decontaminate else 0
-    near = settings.dedup == "near"
-    passages: dict[Position, Passages] = {}
-    scopes: dict[Position, str | None] = {}
+    # A list with this column is from before the copies of held-out documents were left out.
+    protects = "passage" not in table.column_names
+    first = [n for n, r in settings.registers.items() if r.use != "train" or settings.holdout_by]
     with TemporaryFile() as file:
-        contents = _Contents(file)
-        taken_down, held_out, by_field = (_Protected(contents, near=near) for _ in range(3))
-        named, contaminated = set(), set()
+        check = _Check(settings, listed, _Contents(file))
         for document in _named(settings, sources):
-            named.add(document.position)
-            taken_down.add(document)
-            contents.add(document)
-        first = [
-            n for n, r in settings.registers.items() if r.use != "train" or settings.holdout_by
-        ]
+            check.add_named(document)
         for document in _documents(settings, sources, first):
-            if document.position in quoted:
-                passages[document.position] = _passages(document.text, length)
-            # A list with this column is from before held-out documents' copies were left out.
-            if (
-                document.held_out
-                and document.position not in listed
-                and "passage" not in table.column_names
-            ):
-                (by_field if _trains(settings, document) else held_out).add(document)
+            check.add_held_out(document, protects=protects)
         for document in _documents(settings, sources, list(settings.registers)):
-            position, text, conversation, is_held_out, fields = document
-            if position in listed or position in matches:
-                contents.add(document)
-                if (
-                    settings.dedup_within
-                    and _trains(settings, document)
-                    and not (is_held_out and settings.holdout_by)
-                ):
-                    scopes[position] = fields[settings.dedup_within] or None
-            if position not in listed:
-                guards = [taken_down, held_out, by_field]
-                guards = guards[: 3 - is_held_out if _trains(settings, document) else 1]
-                yield from _must_not_stay(settings, document, guards)
-            elif _has_any(passages.get(listed[position][1], set()), text, conversation):
-                contaminated.add(position)
+            yield from check.read(document)
         for position, (reason, match) in listed.items():
-            own, other = contents.get(position), contents.get(match)
-            is_exact = bool(own) and own == other
-            is_alike = is_exact or (near and _similarity(own, other) >= _LEAST_SIMILARITY)
-            may_match = match not in listed and (
-                match not in scopes or scopes[match] == scopes.get(position, "")
-            )
-            is_right = {
-                DUPLICATE: is_exact and may_match,
-                NEAR_DUPLICATE: is_alike and may_match,
-                CONTAMINATED: position in contaminated,
-                TAKEN_DOWN: is_alike and match in named,
-            }
-            if not is_right.get(reason):
+            if not check.is_rightly_removed(position, reason, match):
                 yield f"{_name(position)} is removed, but is not {reason}"
 
 
-def _must_not_stay(
-    settings: Settings, document: _Document, guards: list[_Protected]
-) -> Iterator[str]:
-    for guard in guards:
-        if original := guard.original(document):
-            yield f"{_name(document.position)} stays, but is a copy of {_name(original)}"
-    field = settings.holdout_by.get(document.position[0])
-    if field and (value := document.fields[field]):
-        share = xxh3_64_intdigest(value.encode(), settings.seed) / 2**64
-        if document.held_out != (share < settings.validation):
-            yield f"{_name(document.position)} is not on the side that its {field} gives"
+class _Check:
+    """What is known of the documents. `listed` has each removed row's reason and match."""
+
+    def __init__(
+        self, settings: Settings, listed: dict[Position, tuple[str, Position]], contents: _Contents
+    ) -> None:
+        self._settings, self._listed, self._contents = settings, listed, contents
+        self._matches = {match for _, match in listed.values()}
+        self._quoted = {match for reason, match in listed.values() if reason == CONTAMINATED}
+        self._near = settings.dedup == "near"
+        self._taken_down, self._in_registers, self._in_hold_out = (
+            _Protected(contents, near=self._near) for _ in range(3)
+        )
+        self._named: set[Position] = set()
+        self._contaminated: set[Position] = set()
+        self._passages: dict[Position, Passages] = {}
+        self._scopes: dict[Position, str] = {}  # of the rows to which `dedup_within` applies
+
+    def add_named(self, document: _Document) -> None:
+        self._named.add(document.position)
+        self._taken_down.add(document)
+        self._contents.add(document)
+
+    def add_held_out(self, document: _Document, *, protects: bool) -> None:
+        if document.position in self._quoted and (benchmarks := self._settings.decontaminate):
+            self._passages[document.position] = passages_of(document.text, benchmarks.words)
+        if protects and document.held_out and document.position not in self._listed:
+            (self._in_hold_out if self._trains(document) else self._in_registers).add(document)
+
+    def read(self, document: _Document) -> Iterator[str]:
+        """Note what later checks need. If the document stays, yield what is wrong with that."""
+        settings, (position, text, conversation, held_out, fields) = self._settings, document
+        if position in self._listed or position in self._matches:
+            self._contents.add(document)
+            is_protected = not self._trains(document) or (held_out and settings.holdout_by)
+            if settings.dedup_within and not is_protected:
+                self._scopes[position] = fields[settings.dedup_within] or ""
+        if position in self._listed:
+            if has_any(self._passages.get(self._listed[position][1], set()), text, conversation):
+                self._contaminated.add(position)
+            return
+        protected = [self._taken_down]
+        if self._trains(document):
+            protected += (
+                [self._in_registers] if held_out else [self._in_registers, self._in_hold_out]
+            )
+        for original in filter(None, (each.original(document) for each in protected)):
+            yield f"{_name(position)} stays, but is a copy of {_name(original)}"
+        if (field := settings.holdout_by.get(position[0])) and (value := fields[field]):
+            share = xxh3_64_intdigest(value.encode(), settings.seed) / 2**64
+            if held_out != (share < settings.validation):
+                yield f"{_name(position)} is not on the side that its {field} gives"
+
+    def is_rightly_removed(self, position: Position, reason: str, match: Position) -> bool:
+        """Check an entry of the list, once every document has been read."""
+        if reason == CONTAMINATED:
+            return position in self._contaminated
+        own, other = self._contents.get(position), self._contents.get(match)
+        is_exact = bool(own) and own == other
+        is_alike = is_exact or (self._near and similarity(own, other) >= _LEAST_SIMILARITY)
+        if reason == TAKEN_DOWN:
+            return is_alike and match in self._named
+        in_scope = self._scopes.get(match) in (None, self._scopes.get(position))
+        is_copy = {DUPLICATE: is_exact, NEAR_DUPLICATE: is_alike}.get(reason, False)
+        return is_copy and in_scope and match not in self._listed
+
+    def _trains(self, document: _Document) -> bool:
+        return self._settings.registers[document.position[0]].use == "train"
 
 
 def _name(position: Position) -> str:
     register, source, row = position
     return f"{source} of register {register}: row {row}"
-
-
-def _trains(settings: Settings, document: _Document) -> bool:
-    return settings.registers[document.position[0]].use == "train"
 
 
 def _documents(
@@ -232,66 +228,3 @@ def _read(selection: Selection, sources: Sequence[Source]) -> Iterator[_Document
             yield _Document(
                 (selection.register, source, row), text, talk, bool(held_out[index]), fields
             )
-
-
-def _similarity(one: bytes, other: bytes) -> float:
-    """Return the Jaccard similarity of two documents' shingles."""
-    ours, theirs = _shingles(one), _shingles(other)
-    return len(ours & theirs) / max(len(ours | theirs), 1)
-
-
-def _shingles(content: bytes) -> set[int]:
-    """Hash each run of words. Python hashes a tuple of numbers alike in every process."""
-    text = "" if content.startswith(b"\xff") else normalizers.NFC().normalize_str(content.decode())
-    words = list(map(zlib.crc32, map(str.encode, _words(text))))
-    return set(map(hash, zip(*(words[at:] for at in range(SHINGLE_WORDS)), strict=False)))
-
-
-def _passages(text: bytes, length: int) -> Passages:
-    """Return the runs of words that a benchmark row is searched for by."""
-    return {
-        words[start : start + length]
-        for words in _readings(text.decode())
-        if len(words) >= min(FEWEST_WORDS, length)
-        for start in range(max(len(words) - length, 0) + 1)
-    }
-
-
-def _has_any(passages: Passages, text: bytes, conversation: Conversation | None) -> bool:
-    lengths = set(map(len, passages))
-    forms = [text.decode()] if passages else []
-    if passages and conversation:
-        whole = msgspec.to_builtins(conversation)
-        values = [value for message in conversation.messages for value in message.values()]
-        forms += [json.dumps(each, ensure_ascii=False) for each in (whole, values)]
-    return any(
-        words[start : start + length] in passages
-        for form in forms
-        for words in _readings(form)
-        for length in lengths
-        for start in range(len(words) - length + 1)
-    )
-
-
-def _readings(text: str) -> Iterator[tuple[str, ...]]:
-    """Yield the text's words: as it stands and in NFC, and so again for each level of escapes."""
-    for _ in range(ESCAPE_LEVELS + 1):
-        for form in {text, normalizers.NFC().normalize_str(text)}:
-            yield tuple(_words(form))
-        decoded = _ESCAPE.sub(lambda escape: json.loads(f'"{escape[0]}"'), text)
-        if decoded == text:
-            return
-        text = decoded.encode(errors="replace").decode()
-
-
-def _words(text: str) -> list[str]:
-    return text.translate({code: _spelling(code) for code in map(ord, set(text))}).split()
-
-
-@cache
-def _spelling(code: int) -> str:
-    """Spell a character so that spaces alone part the words, and case does not count."""
-    if not _IN_WORD.pre_tokenize_str(chr(code)):
-        return " "
-    is_word = any(first <= code <= last for first, last in UNSPACED_SCRIPTS.values())
-    return f" {chr(code)} " if is_word else chr(code).casefold()
