@@ -1,6 +1,7 @@
 """Searching a result's bins for the documents that hold a phrase or an id."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +17,7 @@ from tokenmill.corpus.removed import DUPLICATE, NEAR_DUPLICATE, REMOVED, SCHEMA
 from tokenmill.errors import TokenmillError
 from tokenmill.results.manifest import Manifest
 from tokenmill.settings import Settings
-from tokenmill.storage.ragged import Array, Ragged
+from tokenmill.storage.ragged import Ragged
 from tokenmill.tokenizer import fim
 from tokenmill.tokenizer.arrays import utf8, without
 from tokenmill.tokenizer.definition import Definition
@@ -25,6 +26,7 @@ from tokenmill.tokenizer.encoding.encoder import Encoder
 
 # What an excerpt shows on each side of a match.
 _BYTES, _IDS = 60, 15
+_MATCH = ["match_register", "match_source", "match_row"]
 
 
 class Search:
@@ -60,24 +62,23 @@ class Search:
                     copies = self._copies(register, source, row)
                     yield place | {"kept": found, "excerpt": excerpt, "copies": copies}
 
-    def _copies(self, register: str, source: str, row: int) -> list[dict[str, Any]]:
-        """Return the rows that were removed as copies of this one."""
-        if REMOVED not in self._manifest.artefacts:
-            return []
-        table, rows = self._removed
-        entries = table[slice(*np.searchsorted(rows, [row, row + 1]).tolist())]
-        entries = entries.filter(
-            (pc.field("match_register") == register) & (pc.field("match_source") == source)
+    def _copies(self, *place: object) -> list[dict[str, Any]]:
+        """Return the rows that were removed as copies of this register, source and row."""
+        table = self._removed
+        matches, indices = table.select(_MATCH).columns, range(len(table))
+        start, stop = (
+            bisect(indices, place, key=lambda at: tuple(column[at].as_py() for column in matches))
+            for bisect in (bisect_left, bisect_right)
         )
-        return list(entries.select(["register", "source", "row", "reason"]).to_pylist())
+        return list(table[start:stop].select(["register", "source", "row", "reason"]).to_pylist())
 
     @cached_property
-    def _removed(self) -> tuple[pa.Table, Array]:
-        """The list's copies in the order of their `match_row`, and that column."""
-        is_copy = pc.field("reason").isin([DUPLICATE, NEAR_DUPLICATE])
-        groups = [group.filter(is_copy) for group in _row_groups(self._root / REMOVED)]
-        table = pa.concat_tables(groups or [SCHEMA.empty_table()]).sort_by("match_row")
-        return table, table["match_row"].to_numpy()
+    def _removed(self) -> pa.Table:
+        """The copies in the list of removed rows, in the order of their matches."""
+        groups = _row_groups(self._root / REMOVED) if REMOVED in self._manifest.artefacts else ()
+        table = pa.concat_tables(list(groups) or [SCHEMA.empty_table()])
+        table = table.filter(pc.field("reason").isin([DUPLICATE, NEAR_DUPLICATE]))
+        return table.sort_by([(name, "ascending") for name in _MATCH])
 
     def _pattern(self, phrase: str) -> re.Pattern[bytes]:
         """Match the phrase as typed, and as a lossy tokenizer would give it back."""
