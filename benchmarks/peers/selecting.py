@@ -1,6 +1,7 @@
-"""`selecting.py STEP INPUTS OUT [BENCHMARK]`: datatrove's exact deduplication or n-gram filter.
+"""`selecting.py STEP INPUTS OUT`: datatrove's exact deduplication, n-gram filter or FineWeb chain.
 
-INPUTS is a JSON list of [path, field]. Each prints the documents that stay, and writes none.
+INPUTS is a JSON list of [path, field]. Each prints the documents that stay. The working directory
+has the `benchmark.jsonl` or the `tokenizer` that a step needs.
 """
 
 import json
@@ -12,17 +13,27 @@ from bins import CORES, datatrove_reader
 from datatrove.executor import LocalPipelineExecutor
 from datatrove.pipeline.decont import NGramsDecontConfig, NGramsDecontFilter, NGramsDecontIndexer
 from datatrove.pipeline.dedup import exact_dedup as exact
+from datatrove.pipeline.dedup import minhash
+from datatrove.pipeline.filters import (
+    FineWebQualityFilter,
+    GopherQualityFilter,
+    GopherRepetitionFilter,
+)
+from datatrove.pipeline.readers import JsonlReader
+from datatrove.pipeline.tokens import DocumentTokenizer
+from datatrove.pipeline.writers import JsonlWriter
 
 
 def text(document) -> str:
     return document.text
 
 
-def run(out, name, *steps):
+def run(out, name, *steps, tasks=CORES):
     def count(documents, rank, world_size):
         print("stay:", sum(1 for _ in documents or ()), flush=True)
 
-    LocalPipelineExecutor([*steps, count], tasks=CORES, logging_dir=f"{out}/logs/{name}").run()
+    logs = f"{out}/logs/{name}"
+    LocalPipelineExecutor([*steps, count], tasks=tasks, workers=CORES, logging_dir=logs).run()
 
 
 def dedup(reader, out):
@@ -32,12 +43,25 @@ def dedup(reader, out):
     run(out, "filter", reader, exact.ExactDedupFilter(f"{out}/copies", config))
 
 
-def decontaminate(reader, out, benchmark):
+def clean(reader, out):
+    """The filtered text is stored plain, so that the filters run once and nothing is compressed."""
+    filters = GopherQualityFilter(), GopherRepetitionFilter(), FineWebQualityFilter()
+    writer = JsonlWriter(f"{out}/text", compression=None)
+    run(out, "sign", reader, *filters, writer, minhash.MinhashDedupSignature(f"{out}/signatures"))
+    run(out, "pair", minhash.MinhashDedupBuckets(f"{out}/signatures", f"{out}/pairs"), tasks=14)
+    run(out, "cluster", minhash.MinhashDedupCluster(f"{out}/pairs", f"{out}/copies"), tasks=1)
+    ids = DocumentTokenizer(
+        f"{out}/ids", "tokenizer/tokenizer.json", "<|endoftext|>", shuffle_documents=False
+    )
+    run(out, "encode", JsonlReader(f"{out}/text"), minhash.MinhashDedupFilter(f"{out}/copies"), ids)
+
+
+def decontaminate(reader, out):
     config = NGramsDecontConfig(n_grams=13)
     # Its own `run` would fetch benchmarks through lighteval.
     NGramsDecontIndexer._requires_dependencies = []
     indexer = NGramsDecontIndexer(f"{out}/index", config=config)
-    rows = map(json.loads, Path(benchmark).read_bytes().splitlines())
+    rows = map(json.loads, Path("benchmark.jsonl").read_bytes().splitlines())
     hashes = {each for row in rows for each in indexer.compute_hashes(row["text"])}
     Path(out, "index").mkdir(exist_ok=True)
     np.array(list(hashes), config.hash_config.np_descr).tofile(f"{out}/index/b.index.hashes")
@@ -45,6 +69,6 @@ def decontaminate(reader, out, benchmark):
 
 
 if __name__ == "__main__":
-    step, inputs, out, *benchmark = sys.argv[1:]
+    step, inputs, out = sys.argv[1:]
     reader = datatrove_reader(json.loads(Path(inputs).read_text()), out)
-    {"dedup": dedup, "decontaminate": decontaminate}[step](reader, out, *benchmark)
+    {"exact": dedup, "decontaminate": decontaminate, "clean": clean}[step](reader, out)
