@@ -113,6 +113,7 @@ def test_an_error_names_the_member_and_members_chooses_among_them(tmp_path):
     found = load(path, data, on_bad_row="skip", members=("*.jsonl",))
     assert (found.rows, [row for row, _ in found.rejected]) == ([0, 1, 3, 4], [2, 5])
     assert "matches none" in refusal(path, data, members=("*.json",))
+    assert "hidden" in refusal(path, tarred({".cache/a.txt": b"A tale"}))
     assert load(path, tarred({"wiki_00": jsonl(records("ab"))}), format="json").texts == ["a", "b"]
 
 

@@ -56,8 +56,11 @@ def _batches(source: Source, options: ReadOptions) -> Iterator[DocumentBatch]:
                 yield batch.moved(first)
         except TokenmillError as error:
             raise TokenmillError(str(error).replace("`exclude`", "`members`")) from None
-    if row is None and options.members:
-        raise TokenmillError(f"{source.path}: `members` matches none of its files.\nCorrect it.")
+    if row is None:
+        raise TokenmillError(
+            f"{source.path}: it has no files but hidden ones, or `members` matches none.\n"
+            "Correct that key, extract the archive, or leave it out with `exclude`."
+        )
 
 
 def members(path: str) -> Iterator[Source]:

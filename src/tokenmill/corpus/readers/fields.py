@@ -26,9 +26,7 @@ _OPENS_JSON = re.compile(r"\s*[{[]")
 def paths(field: str, options: ReadOptions) -> list[list[str]]:
     """List where a field may be, best first. A dot means nesting, or is part of a flat name."""
     if "." in field:
-        name, items = split_items(field)
-        flat_list = [[name, *items]] if items and "." in name else []
-        return [field.split("."), [field], *flat_list]
+        return [field.split("."), [field], *([name, *keys] for name, keys in splits(field)[:-1])]
     if options.kind == "chat" and field == options.field == "messages":
         return [["messages"], ["conversations"]]
     return [[field]]
@@ -37,13 +35,6 @@ def paths(field: str, options: ReadOptions) -> list[list[str]]:
 def is_index(key: str) -> bool:
     """Tell whether this part of a field's name can stand for an item of a list."""
     return key.isascii() and key.isdigit() and len(key) < 10
-
-
-def split_items(field: str) -> tuple[str, list[str]]:
-    """Split a name before its first index: `a.b.0.c` gives `a.b` and `[0, c]`."""
-    keys = field.split(".")
-    first = next((at for at in range(1, len(keys)) if is_index(keys[at])), len(keys))
-    return ".".join(keys[:first]), keys[first:]
 
 
 def splits(field: str) -> list[tuple[str, list[str]]]:
