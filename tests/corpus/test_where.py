@@ -294,7 +294,7 @@ def test_float32_scores_in_each_kind_of_list(tmp_path, kind, field):
 def test_the_files_of_not_in_are_listed_and_read_afresh(tmp_path):
     path = tmp_path / "gone.txt"
     assert value_files(settings_for({"x": {"not_in": path}}).registers["r"]) == [str(path)]
-    with pytest.raises(TokenmillError, match=r"gone\.txt: cannot be read"):
+    with pytest.raises(TokenmillError, match=r"gone\.txt: this list cannot be read"):
         passing(tmp_path, ["a"], f"{{not_in: {path}}}")
     for listed, left in [("a", ["b"]), ("b\n", ["a"])]:
         path.write_text(listed)

@@ -165,7 +165,7 @@ def _read_spool(path: Path, options: ReadOptions, part: Part) -> Iterator[Docume
                     own.empty, own.failed = batch.empty, batch.failed
                 yield replace(own, rejected=rejected)
                 start, index = stop, index + 1
-    except (pa.ArrowException, OSError, ValueError):
+    except (pa.ArrowException, OSError, ValueError, KeyError):
         raise TokenmillError(f"{path} is damaged: delete it and run again.") from None
 
 
