@@ -196,7 +196,7 @@ def mix_pack(context: TaskContext, spec: MixSpec) -> dict[str, Draw]:
     passed = {name: order.tokens_before(starts[name]) for name, order in orders.items()}
     sizes = {name: order.size for name, order in orders.items()}
     unseen = {name: order.tokens_in(0) - passed[name] for name, order in orders.items()}
-    quotas = _quotas(pack, spec, sizes, unseen)
+    quotas = quotas_of(pack, spec.weights, spec.tokens, sizes, unseen)
     earlier = {name: order.seen + passed[name] for name, order in orders.items()}
     for name, quota in quotas.items():
         limits.check_epochs(pack, name, earlier[name] + quota, sizes[name])
@@ -221,11 +221,15 @@ def _start(context: TaskContext, spec: MixSpec, register: str) -> Cursor:
     return (context.result(task, dict[str, Draw])[register] if task else Draw()).stop
 
 
-def _quotas(
-    pack: str, spec: MixSpec, sizes: dict[str, int], left: dict[str, int]
+def quotas_of(
+    pack: str,
+    mix: dict[str, float],
+    tokens: int | None,
+    sizes: dict[str, int],
+    left: dict[str, int],
 ) -> dict[str, int]:
-    """The tokens that each register is to give. It has `left` tokens that are unseen."""
-    named = spec.weights or {register: size for register, size in sizes.items() if size}
+    """Return the tokens that each register is to give. Of its `sizes`, `left` are unseen."""
+    named = mix or {register: size for register, size in sizes.items() if size}
     for register in named or sizes:
         if not sizes[register]:
             raise TokenmillError(
@@ -235,11 +239,11 @@ def _quotas(
             )
     # Through `str`, so that 0.1 and 0.3 mean just what 1 and 3 do.
     weights = {register: Fraction(str(weight)) for register, weight in named.items()}
-    if spec.tokens is not None:
-        unit = Fraction(spec.tokens) / sum(weights.values())
+    if tokens is not None:
+        unit = Fraction(tokens) / sum(weights.values())
     else:
         unseen = {name: left[name] for name in weights if left[name] > 0}
-        if unseen and not spec.weights:
+        if unseen and not mix:
             return unseen
         if spent := weights.keys() - unseen.keys():
             raise TokenmillError(
