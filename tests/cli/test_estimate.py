@@ -117,6 +117,10 @@ def texts(count, drift=0):
 EVEN, DRIFTING = texts(16_000), texts(8000, 600)
 CORPORA = {
     "lines": (DRIFTING, lambda rows: {"a.jsonl": FORMATS["lines.jsonl"](rows)}),
+    "long lines": (
+        [" ".join(EVEN[n : n + 4000]) for n in range(0, 16_000, 4000)],
+        lambda rows: {"a.jsonl": FORMATS["lines.jsonl"](rows)},
+    ),
     "groups": (DRIFTING, lambda rows: {"a.parquet": parquet(table(rows), row_group_size=40)}),
     "zst": (EVEN, lambda rows: {"a.jsonl.zst": FORMATS["lines.jsonl.zst"](rows)}),
     "csv": (EVEN, lambda rows: {"a.csv": FORMATS["commas.csv"](rows)}),
@@ -146,7 +150,7 @@ def test_a_part_of_a_larger_corpus_gives_its_counts(project, small_limits, tmp_p
     tokenizer = {"from": str(project[0] / "results/t")}
     settings = {"name": "n", "registers": {"r": {"files": "data/*"}}, "tokenizer": tokenizer}
     own = estimate(tmp_path, settings, "--json")["registers"]["r"]
-    assert own["share_read"] < 0.45
+    assert own["share_read"] < (0.8 if kind == "long lines" else 0.45)
     for unit, truth in {"documents": len(rows), "bytes": sum(map(len, rows))}.items():
         assert abs(own[unit] - truth) <= min(own["margins"][unit], 0.08 * truth)
     again = estimate(tmp_path, settings, "--json")["registers"]["r"]

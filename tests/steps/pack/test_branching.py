@@ -287,6 +287,14 @@ def test_mistakes_are_refused(project, changes, message):
         in_process.run(project, changed(NEXT, **changes), "pack")
 
 
+def test_it_goes_on_from_bins_alone_too(project):
+    in_process.run(project, NEXT, "manifest")
+    shutil.rmtree("data")
+    in_process.run(project, {"name": "n", "bins": {"from": "results/next"}, "pack": NEXT["pack"]})
+    alone, full = (made.artefacts(project / "results" / name) for name in ("n", "next"))
+    assert "packed/rest/seen.parquet" in alone and alone.items() <= full.items()
+
+
 def test_a_source_whose_rows_may_have_moved_is_refused(project):
     path = project / "data/2025/a.jsonl"
     path.write_text(path.read_text().partition("\n")[2])

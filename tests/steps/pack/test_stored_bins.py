@@ -60,6 +60,8 @@ def test_the_packs_and_exports_are_those_of_the_full_recipe(full, project):
     assert mill.manifest(project, "alone")["inputs"] == mill.manifest(project, "t")["inputs"]
     assert command("trace", result / "packed/main", 3) == command("trace", other / "packed/main", 3)
     assert "rows match them" in command("verify", "--deep", result)
+    with pytest.raises(AssertionError, match="has no bins"):
+        command("find", result, "Hello")
 
 
 def test_snakemake_runs_it_once_and_notices_a_changed_bin(project):

@@ -103,6 +103,10 @@ def _read_register(selection: Selection, sources: list[Source], share: float) ->
             for reading in rng.sample(readings, len(readings)):
                 windows.append(window := Window(source, weight / len(readings)))
                 _fill(window, selection, reading, stride, rng)
+        # Very long lines may start in no window.
+        if not any(window.covered for window in windows):
+            windows.append(window := Window(sources[0], total))
+            _fill(window, selection, partial(_head, selection.options, LEAST), stride, rng)
     if not (windows := [window for window in windows if window.covered]):
         raise TokenmillError(
             f"registers.{selection.register}: its first rows take more than an estimate may fetch. "
@@ -164,13 +168,16 @@ def _row_groups(
 def _byte_range(
     options: ReadOptions, start: int, stop: int, window: Window
 ) -> Generator[Chunk, None, None]:
-    """Yield the lines that start in this range."""
+    """Yield the lines that start in this range. The window's weight follows their length."""
     bounds = []
-    for place in (start, stop):
+    for place, most in ((start, stop - start), (stop - 1, streams.row_limit(options))):
         with streams.open_stored(window.source.path, place, place + 2 * LEAST) as file:
-            bounds.append(place + len(file.readline(streams.row_limit(options))))
+            bounds.append(place + len(file.readline(most)))
+        if bounds[0] == stop:
+            return
     yield from json_file.read_part(window.source, options, Part(*bounds))
-    window.covered = stop - start
+    window.covered = bounds[1] - bounds[0]
+    window.weight *= window.covered / (stop - start)
 
 
 def _head(options: ReadOptions, size: float, window: Window) -> Generator[Chunk, None, None]:

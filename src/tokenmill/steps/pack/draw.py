@@ -345,9 +345,8 @@ def _scatter(
                         _with_masks(drawn) if spec.masks else drawn._replace(masks=None)
                     )
         partitioner.flush()
-    return ScatterResult(
-        {name: dict(each) for name, each in registers.items()}, partitioner.sizes.tolist()
-    )
+    sizes = [(documents, tokens) for documents, tokens in partitioner.sizes.tolist()]
+    return ScatterResult({name: dict(each) for name, each in registers.items()}, sizes)
 
 
 def _lines(chunk: BinChunk, register: str, split: str) -> Iterator[bytes]:
