@@ -5,6 +5,7 @@ import sys
 import typer
 
 from tokenmill.cli import bench, check, run, search, text
+from tokenmill.cli.estimate import estimate
 from tokenmill.cli.init import init
 from tokenmill.errors import TokenmillError
 
@@ -16,6 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(init)
+app.command()(estimate)
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.command()(check.verify)
 app.command()(check.diff)

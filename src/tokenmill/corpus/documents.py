@@ -138,6 +138,7 @@ class DocumentStream:
         sources: Iterable[Source],
         *,
         part: tuple[Part, Path] | None = None,  # of the one source, with its spool
+        chosen: Iterable[Chunk] | None = None,  # or some rows of it that the caller reads
         removed: Iterable[Path] = (),
         held_out_index: Path | None = None,
         copy_list: Path | None = None,
@@ -145,6 +146,7 @@ class DocumentStream:
         advance: Callable[[int], None] | None = None,
     ) -> None:
         self._selection, self._sources, self._part = selection, sources, part
+        self._chosen = chosen
         self._removed = RemovedRows(removed, selection.register)
         self._held_out = HeldOutIndex(held_out_index) if held_out_index else None
         self._copy_list = copy_list
@@ -197,7 +199,7 @@ class DocumentStream:
         options = self._selection.options
         for source in self._sources:
             yield _WorkItem(source.name)
-            for chunk in (
+            for chunk in self._chosen or (
                 read_part(source, options, *self._part) if self._part else chunks(source, options)
             ):
                 yield _WorkItem(source.name, chunk, *self._removed.among(source.name, chunk.rows))

@@ -35,6 +35,10 @@ class Search:
     def __init__(self, root: Path) -> None:
         self._root, self._manifest = root, Manifest.load(root)
         self._settings = msgspec.convert(self._manifest.settings, Settings)
+        if self._settings.bins.origin:
+            raise TokenmillError(
+                f"{root} has no bins. Search the result that its `bins.from` names."
+            )
         self._encoder = Encoder(Definition.load(root / "tokenizer"))
 
     def find(self, wanted: str | int) -> Iterator[dict[str, Any]]:

@@ -24,7 +24,7 @@ def recipe(settings: Settings) -> dict[str, Any]:
     for register in recorded["registers"].values():
         del register["files"], register["exclude"]
     for tokenizer in (recorded["tokenizer"], *recorded["compare"].values()):
-        if tokenizer["from"] and kind_of(tokenizer["from"]) != "hub":
+        if tokenizer["from"] not in (None, LOCAL) and kind_of(tokenizer["from"]) != "hub":
             tokenizer["from"] = LOCAL
     for _, holder, key in _file_settings(recorded):
         holder[key] = LOCAL

@@ -2,11 +2,11 @@
 
 import shutil
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
-from tokenmill.corpus.formats import format_of
+from tokenmill.corpus.formats import compression_of, format_of
 from tokenmill.corpus.remote import HUB, S3
 from tokenmill.corpus.source import held_out_registers
 from tokenmill.errors import listing, printable, printable_lines
@@ -15,7 +15,7 @@ from tokenmill.results.lock import load_lock
 from tokenmill.results.manifest import REPORT, Input, lock_path
 from tokenmill.results.recipe import recipe
 from tokenmill.settings import Settings
-from tokenmill.settings.types import show_size
+from tokenmill.settings.types import Format, show_size
 from tokenmill.steps.counts import row_tables
 from tokenmill.steps.sample import SampleResult, sample_task
 from tokenmill.steps.stats import fertility
@@ -76,6 +76,7 @@ _COPY = f"{WORK}/locked-tokenizer"
 # Bytes of disk for each byte of text, as docs/large-runs.md gives them.
 _BINS, _SPOOL, _EXPORT, _PACK = 0.4, 0.5, 0.55, 0.95
 _BYTES_A_TOKEN = 3.6
+_IN_PLACE = ("json", "parquet")
 
 
 def remote_notices(layout: Layout, due: list[Task]) -> Iterator[str]:
@@ -89,23 +90,36 @@ def remote_notices(layout: Layout, due: list[Task]) -> Iterator[str]:
     if amounts:
         yield (
             f"To read: {' and '.join(amounts)}. The whole result will need roughly "
-            f"{show_size(_disk(layout))} of disk. A register's `limit` takes fewer files."
+            f"{show_size(_guessed_disk(layout))} of disk. A register's `limit` takes fewer files."
         )
 
 
-def _disk(layout: Layout) -> float:
-    settings, shards = layout.settings, layout.all_shards
-    text = sum(shard.size for shard in shards if shard.has_bins)
-    cut = [shard for shard in shards if shard.parts > 1]
-    spooled = sum(shard.size for shard in cut if format_of(shard.sources[0].path) != "parquet")
-    sample = sum(min(budget, layout.size(name)) for name, budget in settings.sampled.items())
+def _guessed_disk(layout: Layout) -> float:
+    texts = {name: layout.size(name) for name, some in layout.shards.items() if some[0].has_bins}
+    tokens = sum(texts.values()) / _BYTES_A_TOKEN
+    packs = {name: pack.tokens or tokens for name, pack in layout.settings.pack.items()}
+    return disk_needed(layout, texts, tokens, packs)
+
+
+def disk_needed(
+    layout: Layout, texts: Mapping[str, int], tokens: float, packs: Mapping[str, float]
+) -> float:
+    """Estimate a run's bytes from each register's text, the bins' tokens and each pack's."""
+    settings = layout.settings
+    cut = [shard for shard in layout.all_shards if shard.parts > 1]
+    # Parquet and uncompressed JSON lines are cut where they lie.
+    sizes = ((shard.sources[0].name, shard.size) for shard in cut)
+    spooled = sum(
+        n for name, n in sizes if compression_of(name) or format_of(name) not in _IN_PLACE
+    )
+    sample = sum(min(budget, texts[name]) for name, budget in settings.sampled.items())
     # Above 65,536 tokens an id takes four bytes.
     width = 2 if layout.vocab_size > 1 << 16 else 1
-    copies = text * _EXPORT * len(settings.export)
-    for pack in settings.pack.values():
-        size = pack.tokens * _BYTES_A_TOKEN if pack.tokens else text
-        copies += size * (_PACK + _EXPORT * len(pack.export))
-    return sample + text * _BINS + spooled * _SPOOL + copies * width
+    copies = tokens * _EXPORT * len(set(settings.export).intersection(get_args(Format)))
+    copies += sum(
+        n * (_PACK + _EXPORT * len(settings.pack[name].export)) for name, n in packs.items()
+    )
+    return sample + spooled * _SPOOL + (tokens * _BINS + copies * width) * _BYTES_A_TOKEN
 
 
 def retraining_notice(

@@ -85,14 +85,19 @@ def preview(source: Source, options: ReadOptions) -> Iterator[object]:
             yield {options.field: row} if strings and isinstance(row, str) else row
 
 
+def has_ranges(source: Source, options: ReadOptions) -> bool:
+    """Tell whether the file is uncompressed JSON lines, so that any line can be read first."""
+    if compression_of(source.path) or not is_utf8(options.encoding):
+        return False
+    with open_text(source.path, options.encoding) as (head, _):
+        return not (_is_nested(options) or is_json_array(head) or _has_strings(head, options))
+
+
 def cut(source: Source, options: ReadOptions, count: int) -> list[Part] | None:
     """Cut uncompressed JSON lines into byte ranges. A line goes with the range where it starts."""
-    path = source.path
-    if compression_of(path) or not is_utf8(options.encoding):
+    if not has_ranges(source, options):
         return None
-    with open_text(path, options.encoding) as (head, stream):
-        if _is_nested(options) or is_json_array(head) or _has_strings(head, options):
-            return None
+    with open_text(path := source.path, options.encoding) as (head, stream):
         if b"\n" not in head.rstrip() and json_nested.likely_layout(head, options.field):
             # This may be a wrapper, which `read` explains.
             list(islice(read(source, options), 2))

@@ -32,6 +32,12 @@ def preview(source: Source, options: ReadOptions) -> Iterator[object]:
         yield from tables.rows_of(file.iter_batches(50, use_threads=False))
 
 
+def group_rows(source: Source) -> list[int]:
+    """Return the rows of each row group."""
+    with _open(source) as (file, _):
+        return [file.metadata.row_group(index).num_rows for index in range(file.num_row_groups)]
+
+
 def cut(source: Source, options: ReadOptions, count: int) -> list[Part] | None:
     """Cut the file into spans of row groups, by the size of the document's column."""
     with _open(source) as (file, _):

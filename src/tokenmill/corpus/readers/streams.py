@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, cast
+from weakref import WeakValueDictionary
 
 import numpy as np
 from backports import zstd
@@ -27,6 +28,8 @@ from tokenmill.settings.types import show_size
 BLOCK = 1 << 18
 # A file's layout is judged by this many of its first bytes. Unlike BLOCK, it can affect results.
 HEAD = 1 << 16
+# By path, so that `tokenmill estimate` can see how far a reader has come.
+open_files: WeakValueDictionary[str, io.BufferedReader] = WeakValueDictionary()
 
 _LEAVE_OUT = "Leave it out with `exclude`"
 # So much of an archive's member is kept in memory, where readers can go back in it.
@@ -128,6 +131,7 @@ def open_stored(
     if not file.seek(start) and file.peek().startswith(b"version https://git-lfs.github.com/spec/"):
         file.close()
         raise TokenmillError(f"{path}: a Git LFS pointer, not the data.\nRun `git lfs pull`.")
+    open_files[path] = file
     return file
 
 

@@ -1,9 +1,11 @@
 """Fetching a range of a remote file's bytes, through failures and cut connections."""
 
+import math
 import sys
 from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager
 from random import uniform
+from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeVar
 
 from tokenmill.errors import TokenmillError
@@ -43,6 +45,14 @@ class TransientError(Exception):
     def __init__(self, cause: object, wait: float = 0, tries: int = TRIES) -> None:
         super().__init__(" ".join(str(cause).split())[:300] or type(cause).__name__)
         self.wait, self.tries = wait, tries
+
+
+class AllowanceError(Exception):
+    """The process has fetched as much as `allowance` lets it."""
+
+
+# The bytes that may still be fetched. Only `tokenmill estimate` sets a limit.
+allowance = SimpleNamespace(bytes=math.inf)
 
 
 def with_retries(what: str, attempt: Callable[[], Result]) -> Result:
@@ -113,6 +123,9 @@ class Transfer:
             if self.size is not None:
                 self.stop = self.size if self.stop is None else min(self.stop, self.size)
             for chunk in response.chunks:
+                allowance.bytes -= len(chunk)
+                if allowance.bytes < 0:
+                    raise AllowanceError
                 if wanted := chunk[max(at - offset, 0) : self.stop and self.stop - offset]:
                     at += len(wanted)
                     yield wanted
