@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +72,47 @@ class Packed:
 
     def __iter__(self) -> Iterator[Arrays]:
         return map(self.__getitem__, range(len(self)))
+
+    @property
+    def model_config(self) -> dict[str, Any]:
+        """The vocabulary's size and special ids, as keywords for a config of `transformers`.
+
+        `eos_token_id` has every token that ends a document or a reply, in a list if there are
+        several. Without it, a model has the ids of its class's published tokenizer.
+        """
+        description = self._split.description
+        if not (stops := description.stop_ids):
+            raise TokenmillError(
+                f"{self._split.folder} is from before Tokenmill 0.3, and does not say which tokens "
+                "end a reply. Run its recipe again, or set the model's special ids yourself."
+            )
+        # Models never train the embedding of `pad_token_id`, so it must be no token of the text.
+        only_pads = self.pad_id not in (*stops, description.bos_id)
+        return {
+            "vocab_size": self.vocab_size,
+            "bos_token_id": description.bos_id,
+            "eos_token_id": list(stops) if len(stops) > 1 else stops[0],
+            "pad_token_id": self.pad_id if only_pads else None,
+        }
+
+    @staticmethod
+    def collate(rows: Sequence[Arrays]) -> dict[str, Any]:
+        """Return rows, or batches of them, as torch arguments for a model of `transformers`.
+
+        No token then attends to another document, under eager, sdpa or flash attention.
+        """
+        import torch
+
+        names = ("input_ids", "labels", "position_ids")
+        arrays: dict[str, NDArray[Any]] = {name: np.vstack([row[name] for row in rows]) for name in names}
+        # Flash attention reads the documents from `position_ids` only in a batch of one row.
+        positions = arrays["position_ids"]
+        edges = np.append(np.flatnonzero(positions == 0), positions.size).astype(np.int32)
+        arrays |= {"cu_seq_lens_q": edges, "cu_seq_lens_k": edges}
+        longest = int(np.diff(edges).max())
+        tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+        # The other two read them from `position_ids` only if there is no cache.
+        return tensors | {"max_length_q": longest, "max_length_k": longest, "use_cache": False}
 
     def state_after(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         """Return the state, the same on all ranks, that resumes with the step after this batch's.

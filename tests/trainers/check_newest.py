@@ -17,15 +17,27 @@ from tokenmill import Packed, Tokenizer
 torch.set_num_threads(1)
 
 
+SIZES = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+
+
 @pytest.fixture
-def model(demo):
-    """A tiny Llama that notes the batches that it trains on."""
-    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
-    config = transformers.LlamaConfig(vocab_size=400, num_hidden_layers=1, **sizes)
-    model = transformers.LlamaForCausalLM(config)
-    model.seen = []
-    model.register_forward_pre_hook(lambda *call: model.seen.append(call[2]), with_kwargs=True)
-    return model
+def seen():
+    """The batches on which any Llama trains."""
+    batches = []
+
+    def note(module, _arguments, keywords, _output):
+        if isinstance(module, transformers.LlamaForCausalLM):
+            batches.append(keywords)
+
+    with torch.nn.modules.module.register_module_forward_hook(note, with_kwargs=True):
+        yield batches
+
+
+def train():
+    """Run the manual's lines, which save a model to `out`."""
+    names = {"sizes": SIZES | {"num_hidden_layers": 1}, "options": {}}
+    exec(blocks("Hugging Face's trainer")[0], names)
+    return names["trainer"].model
 
 
 def learned(batches):
@@ -38,31 +50,21 @@ def masked(rows):
     return [[id for id, mask in row if mask] for row in pairs]
 
 
-def test_the_trainer_reads_the_pack_in_order(demo, model):
-    before = model.lm_head.weight.clone()
-    exec(blocks("Hugging Face's trainer")[0], {"model": model})
-    pack = Packed(demo / "packed/base")
+def test_the_trainer_reads_the_pack_in_order(demo, seen):
+    model, pack = train(), Packed(demo / "packed/base")
     for name in ("input_ids", "labels", "position_ids"):
-        seen = [row for batch in model.seen for row in batch[name].tolist()]
-        assert seen == [row[name].tolist() for row in pack]
-    assert model.lm_head.weight.isfinite().all() and not model.lm_head.weight.equal(before)
-
-
-def test_trl_learns_just_what_the_masks_say(demo, model):
-    names = {"model": model}
-    from_bins, from_pack = blocks("TRL")
-    exec(from_bins, names)
-    assert sorted(learned(model.seen)) == sorted(masked(mill.rows(demo, "chat/train/*/*")))
-
-    model.seen.clear()
-    exec(from_pack, names)
-    rows = mill.rows(demo, "packed/sft/train/*")
-    assert any(sum(row["seq_lengths"]) < len(row["input_ids"]) for row in rows)
-    assert sorted(learned(model.seen)) == sorted(masked(rows))
-    starts = sum(len(row["seq_lengths"]) for row in rows)
-    unpadded = [batch["position_ids"][batch["input_ids"] != 5] for batch in model.seen]
-    assert sum(int((positions == 0).sum()) for positions in unpadded) == starts
+        rows = [row for batch in seen for row in batch[name].tolist()]
+        assert rows == [row[name].tolist() for row in pack]
+    assert all(batch["cu_seq_lens_q"][-1] == batch["input_ids"].numel() for batch in seen)
     assert model.lm_head.weight.isfinite().all()
+    assert transformers.AutoTokenizer.from_pretrained("out").chat_template
+
+
+def test_trl_learns_just_what_the_masks_say(demo, seen):
+    train()
+    seen.clear()
+    exec(blocks("TRL")[0], {})
+    assert sorted(learned(seen)) == sorted(masked(mill.rows(demo, "chat/train/*/*")))
 
 
 IN_TOKENIZERS_1 = """

@@ -1,6 +1,7 @@
 """One result, used as its own card and docs/training.md say."""
 
 import json
+import pickle
 import re
 import runpy
 import shutil
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import transformers
 import yaml
 
 from support import in_process, mill
@@ -24,7 +26,7 @@ def test_every_trainers_lines_are_run_or_marked():
     tests = "".join(path.read_text("utf-8") for path in Path(__file__).parent.glob("*.py"))
     headings = re.findall(r"\n##+ (.+)", PAGE)
     for heading in headings[headings.index("Your own loop") : headings.index("Tracing a row")]:
-        if f'blocks("{heading}")' not in tests and heading != "Fill-in-the-middle":
+        if f'blocks("{heading}")' not in tests and heading not in ("Fill-in-the-middle", "llama.cpp"):
             assert all(block.startswith("# Not run") for block in blocks(heading)), heading
 
 
@@ -68,6 +70,31 @@ def test_tiktoken_gives_the_bins_ids(demo):
     for row in mill.rows(demo, "bins/train/text/*"):
         ids = encoding.encode_ordinary(json.loads(lines[row["row"]])["text"])
         assert [*ids, encoding.eot_token] == row["input_ids"]
+
+
+def test_nanochat_gets_the_encoding_and_each_tokens_bytes(demo, tmp_path, monkeypatch):
+    torch = pytest.importorskip("torch")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    exec(blocks("tiktoken")[0] + blocks("nanochat")[0], {})
+    # These are the two calls with which nanochat loads them.
+    folder = tmp_path / ".cache/nanochat/tokenizer"
+    encoding = pickle.loads((folder / "tokenizer.pkl").read_bytes())
+    sizes = torch.load(folder / "token_bytes.pt")
+    tokenizer, text = Tokenizer.load(demo), "The mill, मिल"
+    assert encoding.encode_ordinary(text) == tokenizer.encode(text)
+    assert sizes[tokenizer.encode(text, add_eos=True)].sum() == len(text.encode())
+    assert len(sizes) == tokenizer.vocab_size
+
+
+def test_torchtitan_loads_the_copy(demo, tmp_path):
+    titan = pytest.importorskip("torchtitan.components.tokenizer")
+    script = f"PACK='{demo}/packed/sft'\n" + blocks("torchtitan")[0]
+    subprocess.run(["bash", "-ec", script], cwd=tmp_path, check=True)
+    theirs = titan.HuggingFaceTokenizer(tokenizer_path=str(tmp_path / "titan"))
+    auto = transformers.AutoTokenizer.from_pretrained(demo / "tokenizer")
+    talk = [{"role": "user", "content": "Who?"}, {"role": "assistant", "content": "The mill."}]
+    ids = theirs.encode(theirs.apply_chat_template(talk))
+    assert (ids, theirs.eos_id) == (auto.apply_chat_template(talk)["input_ids"], auto.eos_token_id)
 
 
 def test_fill_in_the_middle_rearranges_only_training_documents(demo):

@@ -32,6 +32,7 @@ SMALL_FILES = (
     "tokenizer/tokenizer.json",
     "tokenizer/tokenizer_config.json",
 )
+TEMPLATE = "tokenizer/chat_template.jinja"
 
 FORMAT = 1
 DESCRIPTION = "pack.json"
@@ -56,7 +57,7 @@ class RowGroups(Struct):
 class Checksums(Struct):
     """The content of `checksums.json`. Paths are relative to the pack's folder."""
 
-    sha256: dict[str, str]  # of `SMALL_FILES`
+    sha256: dict[str, str]  # of `SMALL_FILES` and `TEMPLATE`
     row_groups: dict[str, RowGroups]
 
 
@@ -68,7 +69,8 @@ def crc32(column: Ragged) -> int:
 
 def write_checksums(folder: Path, row_groups: dict[str, RowGroups]) -> None:
     """Write checksums.json, once the pack's other files are complete."""
-    checksums = Checksums({name: sha256_file(folder / name) for name in SMALL_FILES}, row_groups)
+    hashes = {name: sha256_file(folder / name) for name in (*SMALL_FILES, TEMPLATE)}
+    checksums = Checksums(hashes, row_groups)
     write_bytes(folder / CHECKSUMS, msgspec.json.encode(checksums, order="sorted") + b"\n")
 
 
@@ -89,6 +91,9 @@ class Description(Struct, kw_only=True):
     vocab_size: int
     pad_id: int
     eos_id: int
+    bos_id: int | None = None
+    # Those at which a model must stop. Packs of releases 1 and 2 have none, and no `TEMPLATE`.
+    stop_ids: list[int] = []
     tokenizer_sha256: str
     splits: dict[str, list[PackFile]]
 
@@ -260,7 +265,8 @@ def _decode(path: Path, data: bytes, kind: type[Record]) -> Record:
 
 def pack_problems(pack: PackFolder) -> Iterator[str]:
     """Yield a line for each file that is changed, missing or extra."""
-    yield from filter(None, (_small_file_problem(pack, name) for name in SMALL_FILES))
+    names = (*SMALL_FILES, TEMPLATE) if pack.description.stop_ids else SMALL_FILES
+    yield from filter(None, (_small_file_problem(pack, name) for name in names))
     files = [(split, file) for split, some in pack.description.splits.items() for file in some]
     with ThreadPoolExecutor() as pool:
         yield from filter(None, pool.map(lambda pair: _parquet_problem(pack, *pair), files))
