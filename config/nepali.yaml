@@ -9,5 +9,5 @@ registers:
 
 tokenizer:
   # The default split cuts Devanagari at every vowel sign, which triples the tokens.
-  pretokenizer: o200k
+  pretokenizer: qwen3.5
   vocab_size: 32768

@@ -104,7 +104,9 @@ class Packed:
         import torch
 
         names = ("input_ids", "labels", "position_ids")
-        arrays: dict[str, NDArray[Any]] = {name: np.vstack([row[name] for row in rows]) for name in names}
+        arrays: dict[str, NDArray[Any]] = {
+            name: np.vstack([row[name] for row in rows]) for name in names
+        }
         # Flash attention reads the documents from `position_ids` only in a batch of one row.
         positions = arrays["position_ids"]
         edges = np.append(np.flatnonzero(positions == 0), positions.size).astype(np.int32)

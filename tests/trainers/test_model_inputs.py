@@ -36,7 +36,9 @@ def causal_varlen(query, key, value, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, m
 @pytest.mark.parametrize("attention", ["eager", "sdpa", "flash_attention_2"])
 def test_each_document_gets_the_logits_that_it_has_alone(attention, demo, monkeypatch):
     # Only the kernel is replaced. `transformers` still decides which one to call, and how.
-    kernels = (causal, causal_varlen, None, None, None), lambda **keywords: keywords
+    # Newer versions have a second function that prepares keywords, for a paged cache.
+    is_pinned = transformers.__version__.startswith("5.15.")
+    kernels = (causal, causal_varlen, None, None, None), dict if is_pinned else (dict, None)
     loader = "transformers.modeling_flash_attention_utils.lazy_import_flash_attention"
     monkeypatch.setattr(loader, lambda *_: kernels)
     pack = Packed(demo / "packed/sft")

@@ -26,7 +26,10 @@ def test_every_trainers_lines_are_run_or_marked():
     tests = "".join(path.read_text("utf-8") for path in Path(__file__).parent.glob("*.py"))
     headings = re.findall(r"\n##+ (.+)", PAGE)
     for heading in headings[headings.index("Your own loop") : headings.index("Tracing a row")]:
-        if f'blocks("{heading}")' not in tests and heading not in ("Fill-in-the-middle", "llama.cpp"):
+        if f'blocks("{heading}")' not in tests and heading not in (
+            "Fill-in-the-middle",
+            "llama.cpp",
+        ):
             assert all(block.startswith("# Not run") for block in blocks(heading)), heading
 
 
