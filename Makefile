@@ -56,12 +56,12 @@ $(BIN)/uv:
 	$(LOCKED) --editable '.[demo]'
 	touch $@
 
-# Tests take one file of data or one reader from each of the last four, and need nothing that
+# Tests take one file of data or one reader from each of the last five, and need nothing that
 # those would bring along.
 .venv/.dev: .venv/.demo
 	$(LOCKED) --editable '.[demo,dev,slurm,s3]'
 	$(LOCKED) --no-deps dashscope==2.0.2 datatrove==0.10.1 megatron-core==0.16.1 trl==1.20.0 \
-	  humanize loguru
+	  torchtitan==0.3.0 humanize loguru
 	touch $@
 
 .venv/peers/.installed: benchmarks/peers/requirements.txt | .venv/.demo

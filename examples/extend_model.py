@@ -54,10 +54,7 @@ def train(model, pack, old_size, options):
         weight.requires_grad_(True)
     optimizer = torch.optim.Adam(learned, lr=options.learning_rate)
     for batch in islice(Packed(pack, batch_size=options.batch_size), options.steps):
-        inputs = {
-            key: torch.from_numpy(batch[key]) for key in ("input_ids", "labels", "position_ids")
-        }
-        model(**inputs, use_cache=False).loss.backward()
+        model(**Packed.collate([batch])).loss.backward()
         for weight in learned:
             weight.grad[:old_size] = 0
         optimizer.step()

@@ -71,6 +71,7 @@ def write_tokenizer(root, vocab_size, pad):
         "model": {"type": "BPE", "vocab": vocab, "merges": []},
     }
     Definition(tokenizer, "<|endoftext|>", pad).write(root / "tokenizer", merges=False)
+    (root / "tokenizer/chat_template.jinja").write_text("{{ raise_exception('None.') }}")
 
 
 def write_shard(root, shard, docs, dtype):

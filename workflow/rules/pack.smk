@@ -174,6 +174,7 @@ for pack in settings.pack:
             name
         input:
             tokenizer=ancient(tokenizer_files(None)),
+            template=f"{tokenizer_path(None)}/chat_template.jinja",
             left_out=(
                 task.each("scatter_pack_*", f"{WORK}/pack/{pack}/left_out/{{group}}.jsonl")
                 if drops
@@ -185,6 +186,7 @@ for pack in settings.pack:
             description=small_files(pack),
             stats=f"{RESULT}/stats/pack/{pack}.json",
             left_out=f"{RESULT}/stats/pack/{pack}.left_out.jsonl" if drops else [],
+            template=f"{RESULT}/packed/{pack}/tokenizer/chat_template.jinja",
             record=f"{WORK}/done/{name}.json",
         log:
             f"{WORK}/logs/{name}.log",

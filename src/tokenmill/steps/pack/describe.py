@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from tokenmill.chat.saved import stop_ids
 from tokenmill.errors import TokenmillError
 from tokenmill.results.history import HISTORY, History
 from tokenmill.results.pack import DESCRIPTION, FORMAT, Description, write_checksums
@@ -52,7 +53,7 @@ def _complete_folder(
 ) -> None:
     folder = context.outputs("description")[0].parent
     tokenizer = Definition.load(context.inputs("tokenizer")[0].parent)
-    for path in context.inputs("tokenizer"):
+    for path in (*context.inputs("tokenizer"), *context.inputs("template")):
         write_bytes(folder / "tokenizer" / path.name, path.read_bytes())
     sources = [{"register": register, "source": source} for register, source in spec.sources]
     write_json(folder / "sources.json", sources)
@@ -63,6 +64,8 @@ def _complete_folder(
         vocab_size=tokenizer.vocab_size,
         pad_id=pad_id(tokenizer),
         eos_id=eos_id(tokenizer),
+        bos_id=tokenizer.added[tokenizer.bos] if tokenizer.bos else None,
+        stop_ids=stop_ids(folder / "tokenizer"),
         tokenizer_sha256=sha256_file(folder / "tokenizer/tokenizer.json"),
         splits={split: [result.file for result in results] for split, results in written.items()},
     )

@@ -34,10 +34,7 @@ def marked_bytes(batch: Ragged, normalizer: str) -> int:
 
 def trained_warnings(shares: Mapping[str, float], settings: TokenizerSettings) -> list[str]:
     """Advise another split if a trained tokenizer cuts its sample's words at marks."""
-    split, fix = (
-        f"the {settings.pretokenizer} split",
-        "Set tokenizer.pretokenizer: qwen3.5 (or o200k)",
-    )
+    split, fix = f"the {settings.pretokenizer} split", "Set tokenizer.pretokenizer: qwen3.5"
     if settings.pattern:
         split, fix = "tokenizer.pattern", r"Give it \p{M} beside \p{L}"
     pre_tokenizer = Split.of(settings).pre_tokenizer()
@@ -48,7 +45,7 @@ def extended_warnings(shares: Mapping[str, float], json: Json) -> list[str]:
     """Advise `join_marks` if an extended tokenizer cuts its sample's words at marks."""
     fix = (
         "Set tokenizer.join_marks: true to keep those words whole. That also changes the ids of "
-        "other text with marks."
+        "other text with marks, and llama.cpp can then serve it only if the split was qwen3."
     )
     return _warnings(shares, json["pre_tokenizer"], "the tokenizer's split", fix)
 
