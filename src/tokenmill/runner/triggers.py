@@ -9,14 +9,14 @@ waits for a checkpoint.
 
 import os
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 
 from tokenmill.runner.run import Run
 from tokenmill.tasks import Task
 
 
-def around_the_bins(tasks: Mapping[str, Task]) -> tuple[set[str], set[str]]:
+def around_the_bins(tasks: dict[str, Task]) -> tuple[set[str], set[str]]:
     """Return the tasks that the shards are made from, and the shards with all made from them."""
     shards = [task for task in tasks.values() if task.rule.startswith("tokenize")]
     before = {name for task in shards for name in task.after}

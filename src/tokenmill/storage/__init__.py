@@ -1,1 +1,1 @@
-"""Rows as flat arrays, Parquet tables, atomic writes and hashes."""
+"""Rows as flat arrays, Parquet tables, atomic writes, hashes and retries."""

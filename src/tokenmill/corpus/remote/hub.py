@@ -9,11 +9,8 @@ import csv
 import dataclasses
 import hashlib
 import re
-import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -43,25 +40,17 @@ from tokenmill.corpus.discovery import (
 from tokenmill.corpus.formats import ARCHIVES, format_of, is_data, suffix_of
 from tokenmill.corpus.remote import HUB
 from tokenmill.corpus.remote.files import SHA256_STAMP
-from tokenmill.corpus.remote.transfer import (
-    TIMEOUT,
-    TRIES,
-    Response,
-    Result,
-    TransientError,
-    with_retries,
-)
+from tokenmill.corpus.remote.transfer import Response
 from tokenmill.corpus.source import Source
 from tokenmill.errors import TokenmillError
 from tokenmill.settings import Register
 from tokenmill.storage.files import write_bytes
+from tokenmill.storage.hub_retries import retried, transient_failure
+from tokenmill.storage.retries import TIMEOUT, Result, TransientError
 
 _OFFLINE = "Unset HF_HUB_OFFLINE for this run"
 
 _PATH = re.compile(rf"{HUB}([^@]+)@([^/]+)/(.+)", re.DOTALL)
-_TRANSIENT = {408, 429, 500, 502, 503, 504}
-# A Hub that has never answered is more likely out of reach than busy.
-_TRIES_TO_CONNECT = 4
 # These change no row's text: they are about other columns' types, about speed, or about bad rows,
 # where `on_bad_row` decides. Any option that is not known here is refused.
 _HARMLESS = frozenset(
@@ -92,11 +81,12 @@ def request(path: str, stamp: str | None, span: str | None) -> Iterator[Response
         with get_session().stream(
             "GET", url, headers=headers, timeout=TIMEOUT, follow_redirects=True
         ) as answer:
-            if answer.status_code in _TRANSIENT:
-                raise TransientError(_status(answer), _asked_wait(answer.headers))
+            if failure := transient_failure(answer):
+                raise failure
             if not answer.is_success:
                 raise TokenmillError(
-                    f"{path}: cannot be read from the Hub ({_status(answer)}).\n"
+                    f"{path}: cannot be read from the Hub ({answer.status_code} "
+                    f"{answer.reason_phrase}).\n"
                     "For a gated data set, accept its terms and run `hf auth login`."
                 )
             found = answer.headers
@@ -105,21 +95,6 @@ def request(path: str, stamp: str | None, span: str | None) -> Iterator[Response
             )
     except httpx.TransportError as error:
         raise TransientError(error) from None
-
-
-def _status(response: httpx.Response) -> str:
-    return f"{response.status_code} {response.reason_phrase}"
-
-
-def _asked_wait(headers: httpx.Headers) -> float:
-    """Return the seconds that Retry-After asks for, or those until a used-up rate limit ends."""
-    after = headers.get("Retry-After", "").strip()
-    if after.isdecimal():
-        return int(after)
-    with suppress(ValueError):
-        return max(parsedate_to_datetime(after).timestamp() - time.time(), 0)
-    reset = re.search(r"\br=0\s*;\s*t=(\d+)", headers.get("RateLimit", ""))
-    return int(reset[1]) if reset else 0
 
 
 class _Listing(msgspec.Struct):
@@ -270,17 +245,6 @@ def _is_hash(stamp: str) -> bool:
     return bool(SHA256_STAMP.fullmatch(stamp) or re.fullmatch("git:[0-9a-f]{40,64}", stamp))
 
 
-def retried(name: str, question: Callable[[], Result], *, first: bool = False) -> Result:
-    """Call the Hub's libraries, and again if a request of theirs met a transient failure."""
-
-    def attempt() -> Result:
-        # A Hub that has not answered yet is more likely out of reach than busy.
-        with _failures_raised(_TRIES_TO_CONNECT if first else TRIES):
-            return question()
-
-    return with_retries(f"the Hub's {name}", attempt)
-
-
 def _ask(dataset: str, question: Callable[[], Result], *, first: bool = False) -> Result:
     try:
         return retried(dataset, question, first=first)
@@ -293,37 +257,6 @@ def _ask(dataset: str, question: Callable[[], Result], *, first: bool = False) -
             f"{dataset}: cannot be read from the Hub ({cause}).\n"
             "Check `dataset`, `subset` and `revision`, and `hf auth login`."
         ) from None
-
-
-@contextmanager
-def _failures_raised(tries_to_connect: int) -> Iterator[None]:
-    """Raise `TransientError` at the end if a request to the Hub got no proper answer.
-
-    `datasets` takes some failures for missing files, so the client's event hooks watch for them.
-    """
-    failures: dict[str, TransientError] = {}  # by address, until a later try succeeds
-
-    def on_request(sent: httpx.Request) -> None:
-        sent.extensions["timeout"] = httpx.Timeout(TIMEOUT).as_dict()
-        if str(sent.url).startswith(constants.ENDPOINT):
-            failures[str(sent.url)] = TransientError("no answer", tries=tries_to_connect)
-
-    def on_response(answer: httpx.Response) -> None:
-        if failures.pop(url := str(answer.url), None) and answer.status_code in _TRANSIENT:
-            failures[url] = TransientError(_status(answer), _asked_wait(answer.headers))
-
-    hooks = get_session().event_hooks
-    hooks["request"].append(on_request)
-    hooks["response"].append(on_response)
-    try:
-        yield
-    except httpx.TransportError as error:
-        failures[""] = TransientError(error, tries=tries_to_connect)
-    finally:
-        hooks["request"].remove(on_request)
-        hooks["response"].remove(on_response)
-        if failures and not isinstance(sys.exception(), KeyboardInterrupt):
-            raise failures.popitem()[1] from None
 
 
 def _settings_of_card(dataset: str, config: Any) -> dict[str, Any]:

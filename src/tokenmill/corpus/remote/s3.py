@@ -23,9 +23,10 @@ from tokenmill.corpus.discovery import (
 )
 from tokenmill.corpus.formats import is_data
 from tokenmill.corpus.remote import S3
-from tokenmill.corpus.remote.transfer import CHUNK, TIMEOUT, Response, Transfer, TransientError
+from tokenmill.corpus.remote.transfer import CHUNK, Response, Transfer
 from tokenmill.corpus.source import Source
 from tokenmill.errors import TokenmillError
+from tokenmill.storage.retries import TIMEOUT, TransientError
 
 try:
     import boto3  # type: ignore[import-untyped]

@@ -214,7 +214,7 @@ def _download(name: str, revision: str | None) -> Origin:
     from huggingface_hub.utils import httpx
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
-    from tokenmill.corpus.remote.hub import retried
+    from tokenmill.storage.hub_retries import retried
 
     patterns = ["tokenizer.json", *model_config.CONFIG_FILES, *model_config.TEMPLATE_FILES]
     download = partial(snapshot_download, name, revision=revision, allow_patterns=patterns)
