@@ -40,6 +40,7 @@ def finish(root, *, lock="reproduced", warnings=(), name="small", artefacts=(), 
         '{"total": {"bytes": 1234, "documents": 5, "bytes_per_token": null}}'
     )
     paths = [path.relative_to(root).as_posix() for path in root.glob("[st]*/*")]
+    settings["export"] = []
     manifest = {
         "settings": settings,
         "inputs": {},

@@ -8,7 +8,7 @@ from contextlib import chdir
 
 import pytest
 import yaml
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, normalizers
 
 from support import in_process
 from support.mill import rows, write_jsonl
@@ -79,6 +79,15 @@ def answer(folder, model_size):
     figures = Figures.load([*root.glob("stats/*.json"), Store(root).file(".work/examples.json")])
     pastes = planned(folder, SETTINGS)["write_report"].spec.pastes
     return Recommendation(root, figures, Manifest.load(root).settings, pastes, model_size)
+
+
+def made_up(root, exports=()):
+    """The recommendation among the imported tokenizers that `judge` measured, for a large model."""
+    (root / "stats/fertility.json").write_text("{}")
+    figures = Figures.load([*root.glob("stats/*"), root / "examples.json"])
+    recipe = {"tokenizer": {"from": "a/b", "extend": None}, "validation": 0, "export": [*exports]}
+    pastes = {name: {"tokenizer": {}} for name in figures.compression.folders}
+    return Recommendation(root, figures, recipe, pastes, 10**9)
 
 
 def with_changes(settings, sentence):
@@ -170,11 +179,7 @@ def test_the_main_tokenizer_stays_unless_another_is_surely_cheaper(tmp_path, doc
         {"tokenizer": bpe(["ab"]), "compare/xy": bpe(["xy"])},
         {"r": {"validation": texts}},
     )
-    (tmp_path / "stats/fertility.json").write_text("{}")
-    figures = Figures.load([*tmp_path.glob("stats/*"), tmp_path / "examples.json"])
-    recipe = {"tokenizer": {"from": "a/b", "extend": None}, "validation": 0}
-    pastes = {name: {"tokenizer": {}} for name in figures.compression.folders}
-    found = Recommendation(tmp_path, figures, recipe, pastes, 10**9)
+    found = made_up(tmp_path)
     assert found.costs.value("compare/xy") < 0.99
     assert next(found.summary()).startswith(f"recommended: {expected}, ")
     assert any("`validation: 0.05`" in each for each in found.actions()) == (len(texts) < 5)
@@ -198,6 +203,16 @@ def test_every_change_on_the_page_passes_the_check(folder, outcomes):
         planned(folder, changed)
     rest = before + after.partition('id="lab-section"')[0]
     assert not re.search(r"\b([Rr]aise|[Ll]ower|[Ss]et|[Aa]dd) <code>", rest)
+
+
+def test_an_export_that_the_recommended_tokenizer_cannot_have_is_taken_out(tmp_path):
+    composing = bpe(["xy"])
+    composing.normalizer = normalizers.NFC()
+    texts = [f"xy{number}" for number in range(9)]
+    judge(tmp_path, {"tokenizer": bpe(), "compare/nfc": composing}, {"r": {"validation": texts}})
+    found = made_up(tmp_path, exports=["megatron", "tiktoken"])
+    assert yaml.safe_load(found.settings)["export"] == ["megatron"]
+    assert any(re.search("served with .* not with .*tiktoken", line) for line in found.price())
 
 
 def test_a_size_that_was_not_measured_is_to_be_compared(folder, outcomes):

@@ -53,8 +53,11 @@ class Costs(NamedTuple):
 
     def ranking(self) -> list[str]:
         """Return the tokenizers that keep all text, with the recommended one first."""
-        whole = (f for f in self.compression.folders if f not in self.compression.lossy)
-        return sorted(whole, key=lambda f: (not self.is_cheaper(f), f != MAIN, self.value(f)))
+        lossy = self.compression.lossy
+        whole = sorted((f for f in self.compression.folders if f not in lossy), key=self.value)
+        if MAIN in lossy:
+            return whole
+        return sorted(whole, key=lambda folder: (not self.is_cheaper(folder), folder != MAIN))
 
     def size_verdict(self, resized: Iterable[str], *, can_grow: bool) -> SizeVerdict | None:
         """Find the cheapest size. `resized` are the compared tokenizers that differ only in it."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.serving import serving_obstacles
 
 Keys = dict[str, Any]
+# These exports are refused where the library would give other ids.
+_EXPORTED_FOR = {"gguf": "llama.cpp", "tiktoken": "tiktoken"}
 
 
 class Recommendation:
@@ -31,7 +34,7 @@ class Recommendation:
         pastes: Mapping[str, Keys],
         model_size: int | None,
     ) -> None:
-        self._figures, self._recipe, self._pastes = figures, recipe, pastes
+        self._root, self._figures, self._recipe, self._pastes = root, figures, recipe, pastes
         self.is_assumed = model_size is None
         self.costs = Costs(figures.compression, model_size or figures.corpus.parameters)
         self.folder, second = (*self.costs.ranking(), None, None)[:2]
@@ -43,7 +46,6 @@ class Recommendation:
         can_grow = made >= (main["extend"] or (0 if main["from"] else main["vocab_size"]))
         resized = [folder for folder in pastes if self.changes(folder).keys() == {"vocab_size"}]
         self.size = self.costs.size_verdict(resized, can_grow=can_grow)
-        self.price = list(self._price(self.folder, root)) if self.folder else []
 
     def changes(self, folder: str) -> Keys:
         """Return the keys in which a tokenizer's settings differ from the main one's."""
@@ -63,7 +65,7 @@ class Recommendation:
         if self.folder == MAIN:
             return f"no other that keeps all text is surely cheaper to train on, {self.model}"
         saving = more_or_less(self.costs.value(self.folder), "less")
-        return f"a pass over the corpus costs {saving} than with this run's tokenizer, {self.model}"
+        return f"it is cheapest to train on, {self.model}: a pass costs {saving} than this run's"
 
     @property
     def model(self) -> str:
@@ -73,15 +75,19 @@ class Recommendation:
             f"assuming the {model} that the corpus feeds" if self.is_assumed else f"for a {model}"
         )
 
-    def _price(self, folder: str, root: Path) -> Iterator[str]:
-        if self.rival:
-            yield from self._against(folder, self.rival)
-        obstacles = serving_obstacles(Definition.load(root / folder))
-        yield f"It can be served with {', '.join(p for p in obstacles if not obstacles[p])}."
-        for why in dict.fromkeys(filter(None, obstacles.values())):
-            places = " or ".join(place for place in obstacles if obstacles[place] == why)
-            yield f"It cannot be served with {places}, since {why}."
-        if folder != MAIN and self._recipe["tokenizer"]["from"]:
+    @cached_property
+    def _obstacles(self) -> dict[str, str | None]:
+        return serving_obstacles(Definition.load(self._root / (self.folder or MAIN)))
+
+    def price(self) -> Iterator[str]:
+        """Yield what else speaks for or against it, if there was a choice."""
+        if not (self.folder and self.rival):
+            return
+        yield from self._against(self.folder, self.rival)
+        able = ", ".join(place for place, why in self._obstacles.items() if not why)
+        unable = " or ".join(place for place, why in self._obstacles.items() if why)
+        yield f"It can be served with {able}{f', but not with {unable}' if unable else ''}."
+        if self.folder != MAIN and self._recipe["tokenizer"]["from"]:
             yield "It is for a new model: one that knows this run's tokenizer cannot change to it."
 
     def _against(self, folder: str, rival: str) -> Iterator[str]:
@@ -113,8 +119,12 @@ class Recommendation:
     @property
     def settings(self) -> str:
         """The YAML that makes it the main tokenizer, or nothing if it is that."""
-        keys = self._pastes[self.folder] if self.folder and self.folder != MAIN else None
-        return yaml.safe_dump(keys, default_flow_style=None, width=math.inf) if keys else ""
+        if self.folder is None or self.folder == MAIN:
+            return ""
+        keys, exports = self._pastes[self.folder], self._recipe["export"]
+        kept = [name for name in exports if not self._obstacles.get(_EXPORTED_FOR.get(name, ""))]
+        keys = keys if kept == exports else keys | {"export": kept}
+        return yaml.safe_dump(keys, default_flow_style=None, width=math.inf, sort_keys=False)
 
     def actions(self) -> Iterator[str]:
         """Yield the changes that may lead to a cheaper tokenizer, or to a surer answer."""
@@ -147,8 +157,8 @@ class Recommendation:
         """Yield the lines for the terminal."""
         name = self.folder.removeprefix("compare/") if self.folder else "none"
         yield f"recommended: {name}, since {self.reason}."
-        yield from (f"  {line}" for line in (self.price if self.rival else ()))
+        yield from (f"  {line}" for line in self.price())
         if self.settings:
-            yield "  Put this in place of your `tokenizer` settings:"
+            yield "  Paste this in place of the same keys in your settings:"
             yield from (f"    {line}" for line in self.settings.splitlines())
         yield from (f"  {line}" for line in self.actions())
