@@ -170,6 +170,7 @@ def test_each_verdict_on_the_vocabulary_follows_from_the_cost_of_a_pass(tmp_path
         assert f"{width:,} in the output layer" in shown.inner_text("#measure")
         tile = shown.locator(".tiles .card", has_text="Vocabulary").inner_text()
         assert verdict.capitalize() in tile and f"{best:,}" in tile
+        assert shown.inner_text(".answer h2").startswith("Keep" if best == 1024 else "Resize")
         if best == 1024:
             assert shown.inner_text(".warnings") == "Nothing."
         else:

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from tokenmill.errors import listing
-from tokenmill.report.costs import Costs
+from tokenmill.report.costs import Costs, SizeVerdict
 from tokenmill.report.spelling import count, label, language, more_or_less
 from tokenmill.results.metrics import FEW_DOCUMENTS, MAIN, SMALLEST_LEAD, Figures
 from tokenmill.tokenizer.definition import Definition
@@ -35,7 +35,7 @@ class Recommendation:
         model_size: int | None,
     ) -> None:
         self._root, self._figures, self._recipe, self._pastes = root, figures, recipe, pastes
-        self.is_assumed = model_size is None
+        self._is_assumed = model_size is None
         self.costs = Costs(figures.compression, model_size or figures.corpus.parameters)
         self.folder, second = (*self.costs.ranking(), None, None)[:2]
         # The price is told against the main tokenizer, or if that stays, against the next best.
@@ -72,7 +72,7 @@ class Recommendation:
         """Which model the costs are for, as a phrase."""
         model = f"model of {count(self.costs.parameters)} parameters"
         return (
-            f"assuming the {model} that the corpus feeds" if self.is_assumed else f"for a {model}"
+            f"assuming the {model} that the corpus feeds" if self._is_assumed else f"for a {model}"
         )
 
     @cached_property
@@ -126,20 +126,30 @@ class Recommendation:
         keys = keys if kept == exports else keys | {"export": kept}
         return yaml.safe_dump(keys, default_flow_style=None, width=math.inf, sort_keys=False)
 
+    @property
+    def better_size(self) -> SizeVerdict | None:
+        """The main tokenizer's best size, if it can be set and would beat the recommended one."""
+        main, size = self._recipe["tokenizer"], self.size
+        if not (size and self.folder and (main["extend"] or not main["from"])):
+            return None
+        cost = size.cost / self.costs.value(self.folder)
+        return size._replace(cost=cost) if cost <= 1 - SMALLEST_LEAD else None
+
     def actions(self) -> Iterator[str]:
         """Yield the changes that may lead to a cheaper tokenizer, or to a surer answer."""
-        main, size, compression = self._recipe["tokenizer"], self.size, self._figures.compression
-        if size and self.folder and (main["extend"] or not main["from"]):
-            key = "extend" if main["extend"] else "vocab_size"
-            change = f"Set `tokenizer.{key}: {size.ids}`"
+        compression, extends = self._figures.compression, self._recipe["tokenizer"]["extend"]
+        if self._is_assumed and (self.rival or self.size):
+            yield "The costs depend on your model. Give its size, as in `report.model_size: 1.1B`."
+        if size := self.better_size:
+            entry = f"{'extend' if extends else 'vocab_size'}: {size.ids}"
+            change = f"Set `tokenizer.{entry}`"
             if self.folder != MAIN:
-                entry = f"size-{size.ids}: {{like: tokenizer, {key}: {size.ids}}}"
-                change = f"That size was not measured, so add `compare.{entry}`"
-            if (cost := size.cost / self.costs.value(self.folder)) <= 1 - SMALLEST_LEAD:
-                yield (
-                    f"With {size.ids:,} {'new ' if main['extend'] else ''}ids, a pass would cost "
-                    f"about {more_or_less(cost, 'less')} than with {label(self.folder)}. {change}."
-                )
+                change = f"To be sure, add `compare.size-{size.ids}: {{like: tokenizer, {entry}}}`"
+            yield (
+                f"With {size.ids:,} {'new ' if extends else ''}ids, a pass would cost about "
+                f"{more_or_less(size.cost, 'less')} than with {label(self.folder or MAIN)}, "
+                f"{self.model}. {change}."
+            )
         few = FEW_DOCUMENTS if self.rival else 0
         if thin := [
             name
