@@ -106,7 +106,7 @@ def test_it_opens_with_the_verdict_and_shows_the_figures(root, open_page):
 
 
 def test_each_bar_is_beside_its_label_and_has_its_legends_colour(root, open_page):
-    figure = open_page(finish(root)).locator("#corpus figure").first
+    figure = open_page(finish(root, lab=False)).locator("#corpus figure").first
     bars = figure.locator("dt:text-is('seen') + dd .bar")
     share = read(root, "corpus")["registers"]["seen"]["train_share"]
     assert bars.all_inner_texts() == [f"{share:.1%}", "100%"]
@@ -132,7 +132,7 @@ def test_markup_in_documents_tokens_and_names_stays_text(root, open_page):
 
 
 def test_without_excerpts_no_document_is_quoted(root, open_page):
-    assert SECRET in open_page(finish(root)).text_content("body")
+    assert SECRET in open_page(finish(root, lab=False)).text_content("body")
     path = finish(root, excerpts=False)
     shown = open_page(path)
     assert "ledger" not in shown.text_content("html") + path.read_text("utf-8")
@@ -145,7 +145,7 @@ def test_an_extension_stands_beside_the_old_tokenizer(tmp_path, open_page):
     texts = {"train": ["xy"], "validation": ["xyxy", "abcd"]}
     judge(tmp_path, tokenizers, {"r": texts}, origin="extended")
     main = {"from": "some/model", "extend": 2}
-    shown = open_page(finish(tmp_path, main=main, model_size=10**9))
+    shown = open_page(finish(tmp_path, main=main, model_size=10**9, lab=False))
     assert "An extension of 2 is about right" in shown.inner_text(".conclusion")
     assert "Extends some/model by 2 ids." in shown.inner_text("#verdict")
     found = shown.locator("#extension td").all_inner_texts()
@@ -197,8 +197,11 @@ def test_a_main_tokenizer_that_loses_text_is_never_kept(tmp_path, open_page, oth
 
 
 def test_a_lock_that_was_not_reproduced_is_not_shown_as_if_it_were(root, open_page):
-    assert open_page(finish(root, lock="new")).inner_text("header b") == "Not yet reproduced"
-    shown = open_page(finish(root, lock="failed"))
+    assert (
+        open_page(finish(root, lock="new", lab=False)).inner_text("header b")
+        == "Not yet reproduced"
+    )
+    shown = open_page(finish(root, lock="failed", lab=False))
     assert shown.inner_text("header b") == shown.inner_text(".lock b") == "Differs from the lock"
     assert shown.inner_text(".warnings li") == "what became of small"
 
