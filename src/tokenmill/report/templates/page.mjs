@@ -69,10 +69,6 @@ for (const part of document.querySelectorAll(".translations")) {
   window.addEventListener("pageshow", () => setTimeout(filter, 0, part));
   for (const button of part.querySelectorAll("thead button")) {
     button.addEventListener("click", () => sortBy(button.parentElement));
-    // A browser does not scroll to a button that is in its box, even under the fixed column.
-    button.addEventListener("focus", () => {
-      if (button.matches(":focus-visible")) button.scrollIntoView({ block: "nearest" });
-    });
   }
 }
 
