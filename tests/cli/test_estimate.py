@@ -1,7 +1,9 @@
 """`tokenmill estimate`, against finished runs and against counts of the rows that were written."""
 
+import io
 import json
 import random
+import zipfile
 
 import pytest
 import yaml
@@ -12,7 +14,7 @@ from support.project import SETTINGS, changed, write_corpus
 from support.saving import FORMATS, parquet, records, saved, table
 from tokenmill import TokenmillError
 from tokenmill.cli.estimate import figures, windows
-from tokenmill.corpus.readers import collect
+from tokenmill.corpus.readers import collect, tables
 from tokenmill.corpus.readers import parquet as parquet_reader
 from tokenmill.steps.resolve import resolve
 
@@ -114,6 +116,12 @@ def texts(count, drift=0):
     ]
 
 
+def zipped(rows):
+    with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
+        archive.writestr("rows.jsonl", FORMATS["lines.jsonl"](rows))
+    return data.getvalue()
+
+
 EVEN, DRIFTING = texts(16_000), texts(8000, 600)
 CORPORA = {
     "lines": (DRIFTING, lambda rows: {"a.jsonl": FORMATS["lines.jsonl"](rows)}),
@@ -123,6 +131,9 @@ CORPORA = {
     ),
     "groups": (DRIFTING, lambda rows: {"a.parquet": parquet(table(rows), row_group_size=40)}),
     "zst": (EVEN, lambda rows: {"a.jsonl.zst": FORMATS["lines.jsonl.zst"](rows)}),
+    "feather": (EVEN, lambda rows: {"a.feather": FORMATS["file.feather"](rows)}),
+    "arrow": (EVEN, lambda rows: {"a.arrow": FORMATS["stream.arrow"](rows)}),
+    "zips": (EVEN, lambda rows: {f"{n}.zip": zipped(rows[n::8]) for n in range(8)}),
     "csv": (EVEN, lambda rows: {"a.csv": FORMATS["commas.csv"](rows)}),
     "files": (
         DRIFTING,
@@ -138,7 +149,7 @@ CORPORA = {
 def small_limits(monkeypatch):
     for name, size in {"READ": 10**6, "ENCODE": 10**5, "LEAST": 40_000, "WINDOW": 20_000}.items():
         monkeypatch.setattr(windows, name, size)
-    for module in (collect, parquet_reader):
+    for module in (collect, parquet_reader, tables):
         monkeypatch.setattr(module, "BATCH_BYTES", 20_000)
 
 
@@ -150,7 +161,7 @@ def test_a_part_of_a_larger_corpus_gives_its_counts(project, small_limits, tmp_p
     tokenizer = {"from": str(project[0] / "results/t")}
     settings = {"name": "n", "registers": {"r": {"files": "data/*"}}, "tokenizer": tokenizer}
     own = estimate(tmp_path, settings, "--json")["registers"]["r"]
-    assert own["share_read"] < (0.8 if kind == "long lines" else 0.45)
+    assert own["share_read"] < (0.8 if kind in ("long lines", "zips") else 0.45)
     for unit, truth in {"documents": len(rows), "bytes": sum(map(len, rows))}.items():
         assert abs(own[unit] - truth) <= min(own["margins"][unit], 0.08 * truth)
     again = estimate(tmp_path, settings, "--json")["registers"]["r"]

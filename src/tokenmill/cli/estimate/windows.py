@@ -7,7 +7,7 @@ lines are entered at evenly spaced places. Any other file can only be read from 
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -20,8 +20,8 @@ from tokenmill.cli.init.survey import lenient
 from tokenmill.corpus.batch import DocumentBatch, Failures, Rejected
 from tokenmill.corpus.documents import DocumentStream
 from tokenmill.corpus.formats import compression_of, format_of
-from tokenmill.corpus.readers import json_file, parquet, streams
-from tokenmill.corpus.readers.read import Chunk, chunks
+from tokenmill.corpus.readers import json_file, parquet, streams, tables
+from tokenmill.corpus.readers.read import Chunk, chunks, read
 from tokenmill.corpus.remote import transfer
 from tokenmill.corpus.source import Part, ReadOptions, Selection, Source
 from tokenmill.corpus.stamps import is_local
@@ -103,6 +103,9 @@ def _read_register(selection: Selection, sources: list[Source], share: float) ->
             for reading in rng.sample(readings, len(readings)):
                 windows.append(window := Window(source, weight / len(readings)))
                 _fill(window, selection, reading, stride, rng)
+            # Huge documents, or an archive's large members, make windows longer than was planned.
+            if sum(max(each.covered, each.bytes) for each in windows) > 2.5 * share * READ:
+                break
         # Very long lines may start in no window.
         if not any(window.covered for window in windows):
             windows.append(window := Window(sources[0], total))
@@ -145,8 +148,11 @@ def _readings(
         firsts = {int(np.searchsorted(np.cumsum(rows), at * sum(rows), "right")) for at in places}
         starts = sorted(firsts) if size < source.size else [0]
         parts = map(Part, starts, [*starts[1:], len(rows)])
-        each = source.size / sum(rows)
-        return [partial(_row_groups, options, part, each, size / len(starts)) for part in parts]
+        batches = (parquet.read_part(source, options, part) for part in parts)
+        return [partial(_by_rows, each, sum(rows), size / len(starts)) for each in batches]
+    # The reader maps such a file into memory, so it has no position to go by.
+    if form == "arrow" and is_local(source) and (count := tables.count_rows(source.path)):
+        return [partial(_by_rows, read(source, options), count, size)]
     if form == "json" and size < source.size and json_file.has_ranges(source, options):
         length = int(size / count)
         room = source.size // count - length
@@ -155,11 +161,12 @@ def _readings(
     return [partial(_head, options, size)]
 
 
-def _row_groups(
-    options: ReadOptions, part: Part, row_size: float, size: float, window: Window
+def _by_rows(
+    batches: Iterable[DocumentBatch], rows: int, size: float, window: Window
 ) -> Generator[Chunk, None, None]:
-    for batch in parquet.read_part(window.source, options, part):
-        window.covered += batch.rows_read * row_size
+    """Yield some batches of a file that is known to have so many `rows`."""
+    for batch in batches:
+        window.covered += batch.rows_read * window.source.size / rows
         yield batch
         if window.covered >= size or window.bytes > _MOST_RATIO * max(size, LEAST):
             return
