@@ -314,6 +314,7 @@ def test_a_damaged_stored_pack_is_refused(project, name):
 def test_the_walk_through_a_loss_spike(tmp_path, monkeypatch):
     """With the docs' own settings and commands, but for smaller numbers."""
     text = (mill.CHECKOUT / "docs/training.md").read_text().partition("## After a loss spike")[2]
+    text = text.partition("\n## ")[0]
     for old, new in {"2048": "16", "30B": "9000", "20B": "2000"}.items():
         text = text.replace(old, new)
     (trace,), (given,) = (re.findall(f"```{kind}\n(.*?)```", text, re.S) for kind in ("sh", "yaml"))
