@@ -5,7 +5,7 @@ Those come in the file form (Feather), or in the stream form that `save_to_disk`
 
 import io
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -250,6 +250,17 @@ def preview(source: Source, options: ReadOptions) -> Iterator[object]:
     """Yield each row of an Arrow file with all its fields."""
     with _open(source.path) as (_, tables):
         yield from rows_of(tables)
+
+
+def count_rows(path: str) -> int:
+    """Count a local Arrow file's rows. That touches only the headers of its batches."""
+    import pyarrow.dataset
+
+    # The second way, which is for streams, would decompress a Feather file.
+    with suppress(pa.ArrowException):
+        return int(pyarrow.dataset.dataset(path, format="ipc").count_rows())
+    with _open(path) as (_, batches):
+        return sum(batch.num_rows for batch in batches)
 
 
 @contextmanager
