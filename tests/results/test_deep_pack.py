@@ -11,7 +11,8 @@ import pytest
 
 from support import made, mill
 from support.made import documents
-from tokenmill.results.deep_pack import wrong_export_ids, wrong_pack_rows
+from tokenmill.results.deep_export import wrong_export_ids
+from tokenmill.results.deep_pack import wrong_pack_rows
 from tokenmill.results.manifest import Manifest
 from tokenmill.settings import Settings
 from tokenmill.settings.packs import Pack

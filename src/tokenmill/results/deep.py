@@ -20,6 +20,7 @@ from tokenmill.corpus.source import Selection, Source
 from tokenmill.corpus.stamps import source_sha256
 from tokenmill.errors import TokenmillError
 from tokenmill.layout import plan_shards
+from tokenmill.results.deep_export import wrong_export_ids
 from tokenmill.results.deep_pack import wrong_pack_rows, wrong_rows_of_stored_bins
 from tokenmill.results.deep_removed import wrongly_removed
 from tokenmill.results.manifest import SETTINGS, Input, Manifest, RowCounts
@@ -46,6 +47,7 @@ def mismatches(root: Path, manifest: Manifest, settings_file: Path | None) -> It
     settings = _with_paths(manifest, origin)
     removed = [root / REMOVED] if REMOVED in manifest.artefacts else []
     yield from wrong_pack_rows(root, settings)
+    yield from wrong_export_ids(root, settings)
     unchanged: dict[str, list[Source]] = {}
     with contextlib.chdir(folder):
         for name, register in settings.registers.items():

@@ -1,4 +1,4 @@
-"""`verify --deep` for packs and exports, against the bins and with none of the writers' code.
+"""`verify --deep` for packs, against the bins and with none of the writers' code.
 
 Each piece of each row goes into a temporary SQLite table, as its origin and a hash of its tokens.
 The bins are then read once, and each document is held against its pieces. SQLite sorts on disk,
@@ -27,8 +27,7 @@ from tokenmill.results.stored_bins import bin_files, stored_manifest, stored_sha
 from tokenmill.settings import Settings
 from tokenmill.settings.packs import chain
 from tokenmill.storage.files import sha256_file
-from tokenmill.storage.ragged import Array, id_dtype
-from tokenmill.tokenizer.definition import Definition
+from tokenmill.storage.ragged import Array
 
 _PIECE_COLUMNS = ("seq_lengths", "source_ids", "source_rows", "source_offsets")
 _PIECES_OF_DOCUMENT = """
@@ -41,13 +40,6 @@ _TIMES_IN_ROWS = """
     WHERE split = 'train' AND register = ? AND source = ? AND row = ? AND pack = ? AND pack_row < ?
     AND counts_as IS NOT NULL GROUP BY counts_as ORDER BY 1 DESC LIMIT 1
 """
-# The suffix of each format's files of ids, and the bytes of their header.
-_ID_FILES = {
-    "datatrove": ("ds", 0),
-    "llmc": ("bin", 1024),
-    "megatron": ("bin", 0),
-    "npy": ("npy", 0),
-}
 
 
 class _MismatchError(Exception):
@@ -117,7 +109,7 @@ def _check_packs(root: Path, bins: Path, settings: Settings, database: sqlite3.C
     for split, register in sorted({(pack.split, name) for pack in packs for name in pack.found}):
         drawing = [pack for pack in packs if pack.split == split and register in pack.found]
         top = "chat" if settings.registers[register].kind == "chat" else "bins"
-        for document in _rows(sorted((bins / top / split / register).glob("*.parquet"))):
+        for document in table_rows(sorted((bins / top / split / register).glob("*.parquet"))):
             origin = split, register, document["source"], document["row"]
             pieces = defaultdict(list)
             for name, *piece in database.execute(_PIECES_OF_DOCUMENT, origin):
@@ -131,42 +123,7 @@ def _check_packs(root: Path, bins: Path, settings: Settings, database: sqlite3.C
         pack.check_totals()
 
 
-def wrong_export_ids(root: Path, settings: Settings) -> Iterator[str]:
-    """Give a line for each export in which some id is not as frequent as in its bins or pack."""
-    formats = [name for name in settings.export if name in _ID_FILES]
-    for split in ("train", "validation") if settings.has_validation else ("train",):
-        for register in sorted(root.glob(f"bins/{split}/*")):
-            folders = {name: f"export/{name}/{split}/{register.name}" for name in formats}
-            yield from _wrong_counts(root, register, folders, 0)
-        for key, pack in settings.pack.items():
-            folders = {name: f"packed/{key}/export/{name}/{split}" for name in pack.export}
-            stats = json.loads((root / f"stats/pack/{key}.json").read_bytes())[split]
-            # An export also has the tokens of the rows that the pack dropped for having no label.
-            extra = stats.get("unlabelled_tokens", 0)
-            yield from _wrong_counts(root, root / "packed" / key / split, folders, extra)
-
-
-def _wrong_counts(root: Path, table: Path, folders: dict[Any, str], extra: int) -> Iterator[str]:
-    """Hold each format's folder against the Parquet files in `table`, which lack `extra` ids."""
-    if not folders:
-        return
-    size = Definition.load(root / "tokenizer").vocab_size
-    expected = np.zeros(size + 1, np.int64)  # the last entry counts ids past the vocabulary
-    for row in _rows(sorted(table.glob("*.parquet"))):
-        used = row["seq_lengths"].sum() if "seq_lengths" in row else None
-        np.add.at(expected, row["input_ids"][:used], 1)
-    for name, folder in folders.items():
-        (suffix, header), surplus = _ID_FILES[name], -expected
-        for path in (root / folder).glob(f"*.{suffix}"):
-            with path.open("rb") as file:
-                file.seek(header)
-                while len(ids := np.fromfile(file, id_dtype(size), 1 << 22)):
-                    surplus += np.bincount(ids.astype(np.int64).clip(0, size), minlength=size + 1)
-        if surplus.min() < 0 or surplus[size] or surplus.sum() != extra:
-            yield f"{folder}: its ids are not those of {table.relative_to(root)}"
-
-
-def _rows(paths: list[Path]) -> Iterator[dict[str, Any]]:
+def table_rows(paths: list[Path]) -> Iterator[dict[str, Any]]:
     """The rows of Parquet files, read a row group at a time. Lists come as arrays."""
     wanted = {"input_ids", "assistant_masks", "source", "row", "source_id", *_PIECE_COLUMNS}
     for path in paths:
@@ -226,7 +183,7 @@ class _PackSplit:
         """Check the shape and padding of each row, and give its pieces as rows of the table."""
         if self.earlier_rows and self.earlier_rows[0][0] == f"{self.name}/{SEEN}":
             known = json.loads((self._folder / HISTORY).read_bytes())["sources"]
-            for entry in _rows([self._folder / SEEN]):
+            for entry in table_rows([self._folder / SEEN]):
                 origin = known[entry["source_id"]]["register"], known[entry["source_id"]]["source"]
                 for row in entry["source_rows"].tolist():
                     yield "train", *origin, row, f"{self.name}/{SEEN}", 0, 0, b"", 0, 0
@@ -235,7 +192,9 @@ class _PackSplit:
         # In `concat`, a piece that does not start its document goes on from the piece before it.
         whole_stream = not self._fit and not self._stats.get("unlabelled_rows")
         before, padded = (-1, -1, 0), False
-        for number, row in enumerate(_rows([self._folder / self.split / f["name"] for f in files])):
+        for number, row in enumerate(
+            table_rows([self._folder / self.split / f["name"] for f in files])
+        ):
             self._require(self._fit or not padded, f"row {number - 1} is padded, and not the last")
             ids, masks, at = row["input_ids"], row.get("assistant_masks"), 0
             padded = self._check_row(number, row) < self._length

@@ -10,7 +10,7 @@ from support import made
 from support.made import EOS, Document, documents
 from support.manual import blocks
 from tokenmill.errors import TokenmillError
-from tokenmill.results.deep_pack import wrong_export_ids
+from tokenmill.results.deep_export import wrong_export_ids
 from tokenmill.settings.packs import Pack
 from tokenmill.settings.types import Format
 from tokenmill.steps import export as step

@@ -16,6 +16,7 @@ from tokenmill.storage import tables
 from tokenmill.storage.ragged import Ragged
 from tokenmill.store import Store
 from tokenmill.tasks import flatten
+from tokenmill.tokenizer.training import marks
 
 NEPALI = "नेपाली भाषा नेपालको सम्पर्क भाषा हो। "
 SAMPLE = {"plain": awkward_texts(1, 20, 5) + ["plain words, cafe"] * 200, "nepali": [NEPALI] * 50}
@@ -122,6 +123,12 @@ def test_a_register_cut_at_its_marks_is_named_with_the_fix(tmp_path, text, keys,
     warnings = run(tmp_path, sample, tokenizer={"vocab_size": 264, **keys})["tokenizer"]
     assert len(warnings) == warned
     assert all("sample of nepali" in line and "pretokenizer: qwen3.5" in line for line in warnings)
+
+
+@pytest.mark.parametrize(("marked", "named"), [(4, False), (11, False), (15, True)])
+def test_a_few_marks_in_a_small_register_get_no_advice(marked, named):
+    assert bool(marks.shares_of_marks({"a": (0, 1900), "b": (marked, 100)})) == named
+    assert bool(marks.shares_of_marks({"a": (0, 100), "b": (marked, 100)})) == (marked > 5)
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ from tokenmill.results.recipe import recipe
 from tokenmill.settings import Settings
 from tokenmill.settings.packs import chain, trained_registers
 from tokenmill.settings.types import show_size
-from tokenmill.steps.pack.draw import quotas_of
+from tokenmill.steps.pack.mix import quotas_of
 from tokenmill.steps.sample import ConversationFilter
 from tokenmill.steps.summary import disk_needed
 from tokenmill.steps.tokenize.rows import RowMaker, RowSpec

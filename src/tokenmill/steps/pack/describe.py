@@ -12,10 +12,11 @@ from tokenmill.results.history import HISTORY, History
 from tokenmill.results.pack import DESCRIPTION, FORMAT, Description, write_checksums
 from tokenmill.settings.types import SPLITS
 from tokenmill.steps.pack.draw import Draw
-from tokenmill.steps.pack.plan import DescribeSpec, PackPlan, for_each_pack
+from tokenmill.steps.pack.plan import PackPlan, for_each_pack
 from tokenmill.steps.pack.rows import WriteResult, eos_id, pad_id
 from tokenmill.steps.pack.seen import known_sources
 from tokenmill.steps.pack.shuffle import ScatterResult
+from tokenmill.steps.pack.specs import DescribeSpec
 from tokenmill.storage.files import join_files, sha256_file, write_bytes, write_json
 from tokenmill.tasks import TaskContext, step
 from tokenmill.tokenizer.definition import Definition

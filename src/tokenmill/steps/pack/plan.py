@@ -13,8 +13,6 @@ from fractions import Fraction
 from functools import cache
 from itertools import combinations
 
-from msgspec import Struct
-
 from tokenmill.corpus.stamps import local_source
 from tokenmill.errors import listing
 from tokenmill.layout import Layout, Shard, unpacked_size
@@ -23,7 +21,6 @@ from tokenmill.results.pack import DESCRIPTION
 from tokenmill.settings import Settings
 from tokenmill.settings.packs import (
     After,
-    Mode,
     Pack,
     chain,
     pack_mode,
@@ -32,6 +29,16 @@ from tokenmill.settings.packs import (
     trained_registers,
 )
 from tokenmill.steps.pack import limits
+from tokenmill.steps.pack.specs import (
+    BinShard,
+    DescribeSpec,
+    MixSpec,
+    PackRowSpec,
+    ScatterSpec,
+    SeenSpec,
+    ShardGroup,
+    TrainedRegister,
+)
 from tokenmill.steps.shard_inputs import hashing_task
 from tokenmill.storage.ragged import id_dtype
 from tokenmill.tasks import Task
@@ -43,78 +50,6 @@ MAX_GROUPS, MAX_BUCKETS = 64, 200
 MAX_IDS_PER_BYTE = 4
 MEM_MB = 1000
 TOKENS_PER_SECOND = 20_000_000
-
-
-class BinShard(Struct, frozen=True):
-    """One shard of bins that a task reads."""
-
-    register: str
-    chat: bool
-    splits: tuple[str, ...]  # those that the task reads
-    sources: dict[str, int]  # each source's number in the pack's `sources.json`
-
-
-class ShardGroup(Struct, frozen=True):
-    """The shards that one task reads."""
-
-    shards: list[BinShard]
-    seed: int
-    longest_chat: int | None  # a longer conversation is left out
-
-
-class TrainedRegister(Struct, frozen=True):
-    """What identifies the sources of a register."""
-
-    reading: str
-    hashed_by: dict[str, str]  # the task that finds each source's sha256
-
-
-class SeenSpec(Struct, frozen=True):
-    """Where the model stands before a pack."""
-
-    stored: str | None  # the earlier pack's folder, unless the recipe makes that pack
-    rows: int | None
-    trained: dict[str, TrainedRegister]
-    resting: list[str]  # the recipe's other registers
-
-
-class MixSpec(Struct, frozen=True):
-    """What decides how much each register gives."""
-
-    weights: dict[str, float]  # empty: each register by its size
-    tokens: int | None
-    # For each register that the chain has drawn from: the task that says how far, or None if
-    # that pack took all of it once.
-    continues: dict[str, str | None]
-    skips_seen: bool  # whether the list of seen documents takes the place of `continues`
-    footprint: limits.Footprint
-
-
-class ScatterSpec(Struct, frozen=True):
-    """What a task of the shuffle's first pass reads, and what it adds to the buckets."""
-
-    group: ShardGroup
-    masks: bool
-    lookahead: int
-    buckets: dict[str, int]  # how many each split has
-
-
-class RowSpec(Struct, frozen=True):
-    """How a bucket's documents become rows."""
-
-    sequence_length: int
-    mode: Mode
-    masks: bool
-
-
-class DescribeSpec(Struct, frozen=True):
-    """What a pack's small files and stats say beside the counts."""
-
-    pack: str
-    rows: RowSpec  # of the training split
-    sources: list[tuple[str, str]]  # register and source
-    trained: dict[str, TrainedRegister]
-    in_chain: bool  # whether it has an `after`
 
 
 @cache
@@ -221,9 +156,9 @@ class PackPlan:
                 tokens = math.ceil(share * (self.pack.tokens or 0))
                 limits.check_epochs(self.name, listing(names, 5), tokens, MAX_IDS_PER_BYTE * size)
 
-    def _row_spec(self, split: str) -> RowSpec:
+    def _row_spec(self, split: str) -> PackRowSpec:
         mode = pack_mode(self.pack, self.layout.settings.registers, split)
-        return RowSpec(self.pack.sequence_length, mode, self._masks)
+        return PackRowSpec(self.pack.sequence_length, mode, self._masks)
 
     def _group(self, shards: list[Shard], splits: list[str]) -> tuple[ShardGroup, list[str]]:
         """Return the shards that have rows for these splits, and the tasks that write them."""

@@ -11,8 +11,9 @@ from msgspec import Struct
 
 from tokenmill.results.pack import PackFile, RowGroups
 from tokenmill.steps.pack import shuffle
-from tokenmill.steps.pack.plan import PackPlan, RowSpec, for_each_pack
+from tokenmill.steps.pack.plan import PackPlan, for_each_pack
 from tokenmill.steps.pack.shuffle import TaggedIds
+from tokenmill.steps.pack.specs import PackRowSpec
 from tokenmill.storage import tables
 from tokenmill.storage.ragged import Array, Ragged, id_dtype, offsets_of
 from tokenmill.tasks import TaskContext, step
@@ -158,7 +159,7 @@ def pad_id(tokenizer: Definition) -> int:
 
 
 @step(for_each_pack(PackPlan.writers), stage="pack", version=2)
-def write_pack(context: TaskContext, spec: RowSpec) -> WriteResult:
+def write_pack(context: TaskContext, spec: PackRowSpec) -> WriteResult:
     """Write one bucket's rows. Rows with no label are counted and left out."""
     tokenizer = Definition.load(context.inputs("tokenizer")[0].parent)
     columns, pad = schema(id_dtype(tokenizer.vocab_size), masks=spec.masks), pad_id(tokenizer)
@@ -198,7 +199,7 @@ def _has_label(arranged: Arranged) -> Array:
     return np.asarray(np.maximum.reduceat(labelled, bounds[:-1]) > 0)
 
 
-def _arrange(context: TaskContext, spec: RowSpec) -> Iterator[Arranged]:
+def _arrange(context: TaskContext, spec: PackRowSpec) -> Iterator[Arranged]:
     if spec.mode == "fit":
         return fit(shuffle.stream(context), spec.sequence_length)
     number, sizes = shuffle.bucket_sizes(context)

@@ -19,7 +19,8 @@ from tokenmill.results.history import (
     read_seen,
 )
 from tokenmill.results.pack import SplitReader
-from tokenmill.steps.pack.plan import PackPlan, SeenSpec, TrainedRegister, for_each_pack
+from tokenmill.steps.pack.plan import PackPlan, for_each_pack
+from tokenmill.steps.pack.specs import SeenSpec, TrainedRegister
 from tokenmill.storage import tables
 from tokenmill.storage.ragged import Array, Ragged, offsets_of
 from tokenmill.tasks import TaskContext, step

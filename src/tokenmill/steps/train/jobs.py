@@ -17,9 +17,9 @@ from tokenmill.tokenizer.training import marks
 from tokenmill.tokenizer.training.trainer import Language, TrainingData
 
 
-@step(plan_counts, stage="tokenizer", version=1)
+@step(plan_counts, stage="tokenizer", version=2)
 def count_pretokens(context: TaskContext, spec: CountSpec) -> dict[str, float]:
-    """Count, and return each register's share of combining marks."""
+    """Count, and return the registers that are rich in combining marks."""
     from tokenmill.tokenizer.training.count import count_texts
 
     sample = Sample(context, spec.registers, spec.normalizer)
@@ -86,12 +86,12 @@ class Sample:
         return (read() for read in self.readers())
 
     def mark_shares(self) -> dict[str, float]:
-        """Return the share of bytes that marks take in each register that was read."""
-        return {
-            register: sum(marked for marked, _ in groups.values()) / size
+        """Return the share of bytes that marks take, in each register that is rich in them."""
+        sizes = {
+            register: (sum(m for m, _ in groups.values()), sum(n for _, n in groups.values()))
             for register, groups in self._seen.items()
-            if (size := sum(size for _, size in groups.values()))
         }
+        return marks.shares_of_marks(sizes)
 
     def _read(self, register: str, footer: pq.FileMetaData, group: int) -> Ragged:
         with pq.ParquetFile(self._paths[register], metadata=footer) as file:

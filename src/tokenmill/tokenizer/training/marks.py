@@ -12,7 +12,9 @@ from tokenmill.tokenizer.kernels import characters
 from tokenmill.tokenizer.kernels.characters import LETTER, MARK
 
 # Devanagari has about one mark in three characters, Thai one in five, European text none.
-MAX_SHARE = 0.05
+# A register is named if marks take the first share of its bytes. That is only worth advice if they
+# take the second share of that register, or the third of the whole sample.
+_SOME, _MANY, _OF_SAMPLE = 0.05, 0.15, 0.01
 _WINDOWS, _WINDOW = 64, 256
 
 
@@ -30,6 +32,14 @@ def marked_bytes(batch: Ragged, normalizer: str) -> int:
     classes = characters.table("classes")[codes]
     marks = codes[1:][(classes[1:] == MARK) & (classes[:-1] & (LETTER | MARK) > 0)]
     return size * len(marks.tobytes().decode("utf-32-le").encode()) // max(len(seen), 1)
+
+
+def shares_of_marks(sizes: Mapping[str, tuple[int, int]]) -> dict[str, float]:
+    """Return the registers that are rich in marks. `sizes` has the marked and all bytes of each."""
+    shares = {name: marked / size for name, (marked, size) in sizes.items() if size}
+    marked, size = (sum(each[side] for each in sizes.values()) for side in (0, 1))
+    matters = marked >= _OF_SAMPLE * size or max(shares.values()) >= _MANY
+    return {name: share for name, share in shares.items() if matters and share >= _SOME}
 
 
 def trained_warnings(shares: Mapping[str, float], settings: TokenizerSettings) -> list[str]:
@@ -54,7 +64,7 @@ def _warnings(
     shares: Mapping[str, float], pre_tokenizer: Json | None, split: str, fix: str
 ) -> list[str]:
     """One warning, if the pre-tokenizer cuts at marks and some registers have many."""
-    rich = [f"{name} ({share:.0%})" for name, share in shares.items() if share >= MAX_SHARE]
+    rich = [f"{name} ({share:.0%})" for name, share in shares.items()]
     if not rich or pre_tokenizer is None:
         return []
     if len(splitter(None, pre_tokenizer).pre_tokenizer.pre_tokenize_str("नेपाली")) == 1:
