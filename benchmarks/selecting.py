@@ -106,35 +106,53 @@ def against_datatrove(options):
         print(f"{peer} ÷ ours: {costs[peer].wall / costs[step].wall:.1f}")
 
 
+def write_texts(path, chosen):
+    """Return the MB of text."""
+    size = 0
+    with path.open("w", encoding="utf-8") as file:
+        for text in chosen:
+            print(json.dumps({"text": text}, ensure_ascii=False), file=file)
+            size += len(text.encode())
+    return size / 1e6
+
+
+def our_cleaning(mill, path):
+    register = {"files": str(path), "language": "en"} | FINEWEB
+    return ours(mill, "bins", {"dedup": "near", "registers": {"text": register}})
+
+
+def their_cleaning(mill, python, path):
+    (mill.folder / "inputs.json").write_text(json.dumps([[str(path), "text"]]))
+    # On one core it starts no workers, whose time would not be counted.
+    return theirs(python, mill, "clean", cores=1)
+
+
 def cleaning(options):
-    """Name English `--registers`. datatrove gets every nth document, less its time on one."""
+    """Name English `--registers`. Each tool's time on three documents counts as its start-up."""
     given = load_settings(options.settings)
     given["registers"] = {n: given["registers"][n] for n in options.registers or given["registers"]}
-    register = {"language": "en"}
-    with project({"name": "text"}) as text:
-        sizes = dict.fromkeys((1, options.every, None), 0)
-        for every in sizes:
-            with (text.folder / f"{every}.jsonl").open("w", encoding="utf-8") as file:
-                for each in islice(texts(settings_from(given)), 0, None if every else 1, every):
-                    print(json.dumps({"text": each}, ensure_ascii=False), file=file)
-                    sizes[every] += len(each.encode()) / 1e6
-        register["files"] = str(text.folder / "1.jsonl")
-        with with_fixed_tokenizer({"name": "clean", "registers": {"r": register}}) as mill:
-            keys = {"dedup": "near", "registers": {"r": register | FINEWEB}}
-            ours(mill, "bins", keys)  # compiles the kernels
-            own = alternate({"ours": partial(ours, mill, "bins", keys)}, options.repeats)["ours"]
-            seconds = []
-            for every in (None, options.every):
-                inputs = [[str(text.folder / f"{every}.jsonl"), "text"]]
-                (mill.folder / "inputs.json").write_text(json.dumps(inputs))
-                # On one core it starts no workers, whose time would not be counted.
-                seconds.append(theirs(options.python, mill, "clean", cores=1).cpu)
-    rates = own.cpu / sizes[1], (seconds[1] - seconds[0]) / sizes[options.every]
-    print(f"ours: {rates[0]:.4f} CPU seconds a MB, on {sizes[1]:,.0f} MB")
-    print(
-        f"datatrove: {rates[1]:.2f} on {sizes[options.every]:.1f} MB, and {seconds[0]:.1f} to start"
-    )
-    print(f"datatrove's ÷ ours: {rates[1] / rates[0]:.0f}")
+    settings = settings_from(given)
+    with with_fixed_tokenizer(given) as mill:
+        whole, sample, few = (mill.folder / f"{name}.jsonl" for name in ("whole", "sample", "few"))
+        our_mb = write_texts(whole, texts(settings))
+        their_mb = write_texts(sample, islice(texts(settings), 0, None, options.every))
+        write_texts(few, islice(texts(settings), 3))
+        our_cleaning(mill, few)  # compiles the kernels
+        peers = {
+            "datatrove": partial(their_cleaning, mill, options.python, sample),
+            "its start-up": partial(their_cleaning, mill, options.python, few),
+        }
+        own = {
+            "Tokenmill": partial(our_cleaning, mill, whole),
+            "our start-up": partial(our_cleaning, mill, few),
+        }
+        print_costs(costs := alternate(own | peers, options.repeats, once=peers))
+    our_cpu, our_start, their_cpu, their_start = (cost.cpu for cost in costs.values())
+    their_rate = (their_cpu - their_start) / their_mb
+    print(f"datatrove, after start-up: {their_rate:.2f} CPU seconds a MB, on {their_mb:.1f} MB")
+    for when, cpu in (("after", our_cpu - our_start), ("with", our_cpu)):
+        rate = f"{cpu / our_mb:.3f} on {our_mb:,.0f} MB"
+        print(f"ours, {when} start-up: {rate}; datatrove's ÷ ours: {their_rate * our_mb / cpu:.0f}")
 
 
 def short_documents(count):

@@ -405,3 +405,12 @@ def test_mistakes_stop_the_run(tmp_path, keys, message):
     write(tmp_path, corpus(0))
     with pytest.raises(TokenmillError, match=message):
         in_process.run(tmp_path, changed(MIXED, **keys), "select")
+
+
+def test_a_pack_can_be_made_from_such_bins_without_the_list(result, tmp_path):
+    bins = {"from": str(result[0] / "results/t")}
+    outcomes = in_process.run(
+        tmp_path, {"name": "u", "bins": bins, "pack": {"p": {"sequence_length": 32}}}
+    )
+    assert not [task for task in outcomes if task.startswith(("scan", "find", "confirm"))]
+    assert mill.rows(tmp_path, "results/u/packed/p/train/*")
