@@ -90,12 +90,13 @@ def selecting(top):
     return {
         "name": "t",
         "registers": registers | {"quiz": {"files": f"{top}quiz/*", "use": "evaluation"}},
-        "dedup": "exact",
+        "validation": 0,
+        "dedup": "near",
         "decontaminate": {"against": "quiz"},
         "tokenizer": {"vocab_size": 300},
-        "bins": {"shard_size": "60 kB"},
+        "bins": {"shard_size": "64 kB"},
         "pack": {
-            "main": {"sequence_length": 64, "tokens": 20_000},
+            "main": {"sequence_length": 64, "tokens": 10_000},
             "anneal": {"sequence_length": 128, "tokens": 5000, "after": "main"},
         },
     }

@@ -9,7 +9,8 @@ from support.made import pieces
 
 
 def test_the_loss_falls_through_the_phases(tmp_path):
-    mill.tokenmill(tmp_path, "run", mill.CHECKOUT / "config/phases.yaml")
+    done = mill.tokenmill(tmp_path, "run", mill.CHECKOUT / "config/phases.yaml")
+    assert "warning" not in done.stdout
     root = tmp_path / "results/phases"
     main, anneal = ({origin for origin, *_ in pieces(root, pack=p)} for p in ("main", "anneal"))
     assert main and anneal and not main & anneal
