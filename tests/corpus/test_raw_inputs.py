@@ -140,12 +140,40 @@ def test_a_damaged_tar_or_zip_is_an_error_even_under_skip(tmp_path):
     damaged += [("a.tar", tar.replace(b"b.txt", b"c.txt")), ("a.tar", tar * 2)]
     damaged += [("a.tgz", packed[:-4]), ("a.zip", zip_file[:-30])]
     damaged += [("a.zip", zip_file[:inside] + b"xx" + zip_file[inside + 2 :])]
+    # The length of the first file's comment in the directory, which would swallow the second.
+    length = zip_file.rindex(b"a.txt") - 14
+    damaged += [("a.zip", zip_file[:length] + b"\x80" + zip_file[length + 1 :])]
+    damaged += [("a.zip", zip_file + zipped({"c.txt": b"A third tale"}))]
     for name, data in damaged:
         assert "corrupt" in refusal(tmp_path / name, data, on_bad_row="skip")
     for _ in range(3):
         zip_file = zipped({"a.zip": zip_file})
     assert "nested over 3 deep" in refusal(tmp_path / "a.zip", zip_file)
     assert "an archive" in refusal(tmp_path / "letter.docx", zipped(files))
+
+
+def test_backslashes_in_a_zip_separate_folders(tmp_path):
+    files = {"d\\": b"", "d\\a.txt": b"a", "d\\.env": b"hidden", "d/b.txt": b"b"}
+    for members in ((), ("d/*",)):
+        found = load(tmp_path / "a.zip", zipped(files), members=members)
+        assert (found.texts, found.rows) == (["a", "b"], [0, 1])
+
+
+@pytest.mark.parametrize("offset, value", [(8, 1), (10, 9)], ids=["password", "deflate64"])
+def test_a_sound_zip_that_cannot_be_read_is_not_called_corrupt(tmp_path, offset, value):
+    data = bytearray(zipped({"a.txt": b"A tale"}))
+    data[data.rindex(b"PK\x01\x02") + offset] = value
+    assert "a password, or a compression" in refusal(tmp_path / "a.zip", bytes(data))
+
+
+def test_a_members_name_cannot_break_an_errors_line(tmp_path):
+    assert "a\\nb.jsonl, line 1" in refusal(tmp_path / "a.zip", zipped({"a\nb.jsonl": b"{x"}))
+
+
+@pytest.mark.parametrize("name", ["a.tgz", "a.TXZ", "a.tbz2"])
+def test_format_holds_for_the_members_of_a_tar_with_a_short_suffix(tmp_path, name):
+    data = tarred({"part-0": FORMATS["whole.parquet"](records("ab"))}, compression_of(name))
+    assert load(tmp_path / name, data, format="parquet").texts == ["a", "b"]
 
 
 @pytest.mark.parametrize("name", FORMATS)

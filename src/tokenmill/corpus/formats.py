@@ -59,6 +59,8 @@ def suffix_of(name: str) -> str:
 
 def format_of(name: str, given: str | None = None) -> str:
     """Return the file's key in `FORMATS`. A `given` one holds for an archive's members instead."""
+    if name.lower().endswith((".tgz", ".tbz2", ".txz")):
+        return "tar"
     by_name = _BY_SUFFIX.get(suffix_of(name), "text")
     return given if given and by_name not in ARCHIVES else by_name
 

@@ -22,12 +22,11 @@ from tokenmill.corpus.readers.streams import (
     open_stored,
 )
 from tokenmill.corpus.source import ReadOptions, Source
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import TokenmillError, printable
 
 _ROW_BYTES = 500  # what a row counts for besides its text, so that empty ones fill a batch too
 _MOST_DEPTH = 3  # of archives within archives
-# A zip raises `RuntimeError` for a password, and for a compression that Python lacks.
-_ERRORS = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, RuntimeError)
+_ERRORS = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 
 
 def read(source: Source, options: ReadOptions) -> Iterator[DocumentBatch]:
@@ -74,7 +73,7 @@ def members(path: str) -> Iterator[Source]:
             parts = [part for part in name.split("/") if part not in ("", ".", "..")]
             hidden = any(part.startswith(".") or part == "__MACOSX" for part in parts)
             if not hidden and is_data(name, lambda _: False):
-                member = Member("/".join([path, *parts]))
+                member = Member(printable("/".join([path, *parts])))
                 member.depth, member.size, member.read = depth, size, partial(_read, file, path)
                 yield Source("/".join(parts), member, size, "")
 
@@ -85,6 +84,10 @@ def _errors_of(path: str) -> Iterator[None]:
         yield
     except TokenmillError:  # which is a `ValueError`
         raise
+    except RuntimeError:  # from `zipfile`, as for the Deflate64 that Windows uses on large files
+        raise TokenmillError(
+            f"{path}: it has a password, or a compression that cannot be read.\nExtract it."
+        ) from None
     except (*_ERRORS, EOFError, OSError, ValueError) as error:
         raise damaged(path, error) from None
 
@@ -95,12 +98,21 @@ def _read(file: IO[bytes], path: str, size: int) -> bytes:
 
 
 def _zip_entries(stored: IO[bytes]) -> Iterator[tuple[str, int, IO[bytes]]]:
+    starts_with_member = stored.read(4) == b"PK\x03\x04"
     with zipfile.ZipFile(stored) as archive:
-        for entry in archive.infolist():
+        entries = archive.infolist()
+        # `zipfile` lists only the last of joined zips, and takes entries that follow a damaged
+        # length for a comment.
+        if (starts_with_member and all(entry.header_offset for entry in entries)) or any(
+            b"PK\x01\x02" in entry.comment for entry in entries
+        ):
+            raise OSError("its directory does not list all members")
+        for entry in entries:
+            name = entry.filename.replace("\\", "/")  # as some Windows tools write it
             # The upper bits hold a Unix mode, in which a link has this type.
-            if not entry.is_dir() and entry.external_attr >> 28 != 0o12:
+            if not name.endswith("/") and entry.external_attr >> 28 != 0o12:
                 with archive.open(entry) as file:
-                    yield entry.filename, entry.file_size, file
+                    yield name, entry.file_size, file
 
 
 class _Blocks:
