@@ -345,6 +345,7 @@ def test_raw_inputs_get_their_format_and_members():
     text, settings = started(
         {
             "data/crawl/a.warc.wet.gz": wet(pages, compress=True),
+            "data/crawl/wet.paths": b"crawl-data/a.warc.wet.gz\n",
             "data/crawl/html.warc": warc_record("response", "<p>"),
             "data/pages/part-00": wet(pages),
             "data/wiki/AA/wiki_00": jsonl([{"text": "Mill", "meta": '{"language": "en"}'}]),

@@ -126,6 +126,10 @@ def test_a_test_for_english_or_for_spaces_spares_other_text(tmp_path):
     assert failed.counts == {"quality.repeated_lines.max": 1, "quality.words.min": 1}
     assert read(tmp_path, texts, FINEWEB, language="haw")[0] == list(range(8))
     assert read(tmp_path, texts, FINEWEB, language="en-GB")[0] == list(range(6))
+    starts = (0x1950, 0x1980, 0x1A00, 0x1A20, 0x1B13, 0xA98F, 0xAA80)  # Tai Le to Tai Viet
+    rare = [text([chr(at + n) for n in range(20)], (30, 50), "", words=1) for at in starts]
+    rare.append(text("কখগঘচছজঝটঠ", (3, 6), "\u09f7"))
+    assert read(tmp_path, rare, FINEWEB)[0] == list(range(8))
 
 
 def test_a_long_document_is_judged_by_its_start_but_for_its_size(monkeypatch):

@@ -16,7 +16,10 @@ from tokenmill.tokenizer.kernels import quality as kernel
 MOST_BYTES = 8 * 10**6
 STOP_WORDS = ("the", "be", "to", "of", "and", "that", "have", "with")
 _TIBETAN = slice(0x0F00, 0x1000)  # It marks syllables and not words, and has no full stop.
-_ETHIOPIC_WORDSPACE = 0x1361  # People type it twice for a full stop.
+# Tai Le, New Tai Lue, Buginese, Tai Tham, Balinese, Javanese and Tai Viet have no spaces either.
+_RARE_UNSPACED = np.r_[0x1950:0x19E0, 0x1A00:0x1AB0, 0x1B00:0x1B80, 0xA980:0xA9E0, 0xAA80:0xAAE0]
+# People type the Ethiopic wordspace twice for a full stop, and this Bengali numeral for a danda.
+_TYPED_STOPS = [0x1361, 0x09F7]
 _LATIN = np.r_[:0x0370, 0x1E00:0x1F00]
 
 
@@ -98,9 +101,10 @@ def _tables() -> tuple[Array, Array]:
     kinds[_LATIN] &= ~np.uint8(kernel.OTHER_SCRIPT)
     for first, last in UNSPACED_SCRIPTS.values():
         kinds[first : last + 1] |= kernel.ALONE | kernel.UNSPACED
+    kinds[_RARE_UNSPACED] |= kernel.ALONE | kernel.UNSPACED
     kinds[_TIBETAN] |= kernel.UNSPACED
     kinds[classes & characters.WHITE > 0] |= kernel.WHITE
     kinds[characters.table("sentence_ends") > 0] |= kernel.SENTENCE_END
-    kinds[_ETHIOPIC_WORDSPACE] |= kernel.SENTENCE_END
+    kinds[_TYPED_STOPS] |= kernel.SENTENCE_END
     hashes = [reduce(lambda h, c: h * kernel.BASE + c, word.encode()) for word in STOP_WORDS]
     return kinds, np.array([value % 2**64 for value in hashes], np.uint64).view(np.int64)

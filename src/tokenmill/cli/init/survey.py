@@ -30,6 +30,7 @@ _OUTPUTS = ("results", "manifests")
 _CLUTTER = {
     "packages or a cache.": r"node_modules|__pycache__|site-packages|__MACOSX|lost\+found",
     "a list of checksums.": r".*\.(md5|sha\d*)(sums?)?|((md5|sha\d*)sums?|checksums?)(\.\w+)?",
+    "a crawl's list of files.": r"(warc|wat|wet)\.paths(\.gz)?",
     "a log.": r".*\.log(\.\d+)?(\.gz)?|nohup\.out|slurm-[\d_]+\.(out|err)|wget-log(\.\d+)?",
     "a lock file.": r".*\.lock|package-lock\.json",
     "a backup or a partial download.": r".+(\.(bak|tmp|swp|part|crdownload|incomplete|aria2)|~)",
