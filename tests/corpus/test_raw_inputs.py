@@ -166,6 +166,12 @@ def test_a_sound_zip_that_cannot_be_read_is_not_called_corrupt(tmp_path, offset,
     assert "a password, or a compression" in refusal(tmp_path / "a.zip", bytes(data))
 
 
+def test_the_cache_of_a_saved_data_set_is_not_read_from_an_archive(tmp_path):
+    names = ["data-00000-of-00001", "cache-3f9a0c1d5b7e2468_00000_of_00002", "cache-hits"]
+    files = {f"set/{name}.arrow": arrow(pa.table({"text": [name]})) for name in names}
+    assert load(tmp_path / "a.tar", tarred(files)).texts == names[::2]
+
+
 def test_a_members_name_cannot_break_an_errors_line(tmp_path):
     assert "a\\nb.jsonl, line 1" in refusal(tmp_path / "a.zip", zipped({"a\nb.jsonl": b"{x"}))
 

@@ -1,6 +1,7 @@
 """Tar and zip files, whose members are read like files, in the archive's order."""
 
 import lzma
+import re
 import tarfile
 import zipfile
 import zlib
@@ -26,6 +27,8 @@ from tokenmill.errors import TokenmillError, printable
 
 _ROW_BYTES = 500  # what a row counts for besides its text, so that empty ones fill a batch too
 _MOST_DEPTH = 3  # of archives within archives
+# What `datasets` leaves in a saved folder. A tar cannot be asked whether it holds such a folder.
+_CACHE = re.compile(r"(^|/)cache-[0-9a-f]{16}\w*\.arrow$")
 _ERRORS = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 
 
@@ -72,7 +75,7 @@ def members(path: str) -> Iterator[Source]:
         for name, size, file in _zip_entries(stored) if is_zip else _tar_entries(path, stored):
             parts = [part for part in name.split("/") if part not in ("", ".", "..")]
             hidden = any(part.startswith(".") or part == "__MACOSX" for part in parts)
-            if not hidden and is_data(name, lambda _: False):
+            if not hidden and is_data(name, lambda _: False) and not _CACHE.search(name):
                 member = Member(printable("/".join([path, *parts])))
                 member.depth, member.size, member.read = depth, size, partial(_read, file, path)
                 yield Source("/".join(parts), member, size, "")
