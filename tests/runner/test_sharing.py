@@ -1,14 +1,17 @@
 """A result's folder can be uploaded as it is, and what it tells its readers is current."""
 
 import shutil
+from contextlib import chdir
 
 import pytest
 import yaml
 
 from support import in_process, mill
 from support.project import changed, sentences
+from tokenmill import TokenmillError
 from tokenmill.results.settings_file import settings_file
 from tokenmill.settings import settings_from
+from tokenmill.steps.resolve import resolve
 
 
 def recipe(corpus):
@@ -61,6 +64,18 @@ def test_paths_are_relative_or_placeholders(tmp_path, monkeypatch, given, shown)
     keys = {"name": "t", "registers": {"web": register | {"budget": 1}}}
     written = yaml.safe_load(settings_file(keys, settings_from(keys)))
     assert written["registers"]["web"] == shown | {"budget": 1}
+
+
+def test_files_on_two_disks_are_not_named_by_their_full_paths(tmp_path):
+    write_corpus(tmp_path / "corpus")
+    keys = changed(recipe("corpus"), registers__web__files=["corpus/web", "/etc/os-release"])
+    with pytest.raises(TokenmillError, match="they share no folder but /"):
+        in_process.run(tmp_path, keys, "sample")
+    (tmp_path / "corpus/other").symlink_to("/etc")
+    keys = changed(keys, registers__web__files=["corpus/web", "corpus/other/os-release"])
+    with chdir(tmp_path):
+        sources = resolve(keys, None).sources["web"]
+    assert [source.name for source in sources] == ["other/os-release", "web/a.jsonl"]
 
 
 def test_datasets_does_not_serve_an_earlier_runs_ids(tmp_path):

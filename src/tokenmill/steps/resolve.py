@@ -5,6 +5,7 @@ All that can be refused before any job, and is no one step's business, is refuse
 
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
+from os.path import abspath
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,8 @@ def resolve(
     registers = dict(settings.registers)
     for name, register in settings.registers.items():
         registers[name], sources = locate(name, register)
+        if len(register.files) > 1:
+            _refuse_full_paths(name, sources)
         key = f"registers.{name}.where"
         layout.lists[name] = [_list_file(key, path) for path in value_files(register)]
         layout.sources[name], layout.shards[name] = sources, shards_of(name, sources, settings)
@@ -67,6 +70,17 @@ def shards_of(name: str, sources: list[Source], settings: Settings) -> list[Shar
     register = settings.registers[name]
     shards = plan_shards(name, sources, settings.bins.shard_size, chat=register.kind == "chat")
     return [shard._replace(has_bins=register.use != "evaluation") for shard in shards]
+
+
+def _refuse_full_paths(register: str, sources: list[Source]) -> None:
+    """A source is named from the folder that all globs share, and on two disks that is the root."""
+    for source in sources:
+        if "/" in source.name and abspath(source.path) == f"/{source.name}":  # noqa: PTH100
+            raise TokenmillError(
+                f"registers.{register}.files: they share no folder but /, so the result would hold "
+                f"paths such as /{source.name}.\n"
+                "Link their folders into one with `ln -s`, and name the links."
+            )
 
 
 def _check_stored_packs(settings: Settings, root: Path | None) -> None:
