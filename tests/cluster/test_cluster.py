@@ -96,8 +96,8 @@ def selecting(top):
         "tokenizer": {"vocab_size": 300},
         "bins": {"shard_size": "64 kB"},
         "pack": {
-            "main": {"sequence_length": 64, "tokens": 10_000},
-            "anneal": {"sequence_length": 128, "tokens": 5000, "after": "main"},
+            "main": {"sequence_length": 64, "tokens": 10_000, "mix": {"b": 1}},
+            "anneal": {"sequence_length": 128, "tokens": 5000, "mix": {"b": 1}, "after": "main"},
         },
     }
 
