@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import json
 
+import yaml
 from tokenizers import Tokenizer
 
 from support import hub_stand_in, in_process, mill
@@ -96,7 +97,7 @@ def test_init_then_run_on_mixed_files_with_nothing_edited(tmp_path):
         saved(tmp_path / name, data)
     mill.tokenmill(tmp_path, "init")
     [settings] = tmp_path.glob("*.yaml")
-    mill.tokenmill(tmp_path, "run", settings.name, "--cores", 2)
+    in_process.run(tmp_path, yaml.safe_load(settings.read_bytes()))
     [result] = tmp_path.glob("results/[!.]*")
     assert sorted(decoded(result, "bins/*/*/*.parquet")) == sorted(texts)
     assert len(mill.rows(result, "chat/*/talk/*.parquet")) == 1  # of three copies

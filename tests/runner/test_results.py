@@ -13,6 +13,7 @@ from xxhash import xxh3_64_intdigest
 
 from support import mill
 from support.in_process import run_due
+from support.observe import RELEASE_1
 from support.project import SETTINGS, changed, finished_at, write_corpus
 from tokenmill.results.deep import mismatches
 from tokenmill.results.manifest import Manifest
@@ -90,6 +91,17 @@ def test_datasets_opens_the_bins(made, tmp_path):
     loaded = datasets.Dataset.from_parquet(files["validation"], cache_dir=str(tmp_path))
     assert loaded.to_list() == mill.rows(made.root, "bins/validation/*/*")
     assert pq.read_schema(files["train"][0]).field(0).type.value_type == pa.uint16()
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_bins_of_release_1_and_of_today_load_together(made, tmp_path, order):
+    import datasets
+
+    roots = [RELEASE_1 / "stored", made.root][::order]
+    files = [str(min(root.glob("bins/train/*/*"))) for root in roots]
+    expected = [row for file in files for row in pq.read_table(file).to_pylist()]
+    assert datasets.Dataset.from_parquet(files, cache_dir=str(tmp_path)).to_list() == expected
+    assert pq.read_table(files).to_pylist() == expected
 
 
 def test_the_manifest_accounts_for_every_row_and_names_no_place(made):

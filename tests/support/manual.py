@@ -3,7 +3,7 @@
 import re
 import shutil
 
-from support import mill
+from support import in_process, mill
 from support.observe import RELEASE_1 as HERE
 
 PAGE = (mill.CHECKOUT / "docs/training.md").read_text("utf-8")
@@ -35,5 +35,5 @@ def blocks(heading):
 
 def make_demo(folder):
     shutil.copytree(HERE / "corpus", folder / "corpus")
-    mill.run(folder, SETTINGS)
+    in_process.run(folder, SETTINGS)
     return folder

@@ -78,8 +78,8 @@ def signatures():
     for value in (tokenizer, packed):
         for name in dir(value):
             if not name.startswith("_") or name in ("__len__", "__getitem__", "__iter__"):
-                member = getattr(value, name)
-                parameters = _parameters(member) if callable(member) else None
+                is_method = callable(getattr(type(value), name, None))
+                parameters = _parameters(getattr(value, name)) if is_method else None
                 found[f"{type(value).__name__}.{name}"] = parameters
     return found
 

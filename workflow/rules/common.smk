@@ -30,3 +30,19 @@ def tokenizer_files(*tokenizers):
     """The two files that each of these tokenizers is loaded from."""
     names = ("tokenizer.json", "tokenizer_config.json")
     return [f"{tokenizer_path(each)}/{name}" for each in tokenizers for name in names]
+
+
+def pack_files(pack):
+    """The files that describe a pack of this recipe."""
+    names = ("pack", "sources", "checksums", "history")
+    names += ("tokenizer/tokenizer", "tokenizer/tokenizer_config")
+    return [f"{RESULT}/packed/{pack}/{name}.json" for name in names]
+
+
+def earlier_files(wildcards):
+    """The files of the pack that this one comes `after`, unless that is a stored one."""
+    earlier = settings.pack[wildcards.pack].follows.pack
+    if earlier not in settings.pack:
+        return []
+    seen = [f"{RESULT}/packed/{earlier}/seen.parquet"] if settings.pack[earlier].after else []
+    return pack_files(earlier) + seen

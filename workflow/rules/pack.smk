@@ -1,19 +1,3 @@
-def small_files(pack):
-    """The files that describe a pack of this recipe."""
-    names = ("pack", "sources", "checksums", "history")
-    names += ("tokenizer/tokenizer", "tokenizer/tokenizer_config")
-    return [f"{RESULT}/packed/{pack}/{name}.json" for name in names]
-
-
-def earlier_files(wildcards):
-    """Those of the pack that this one comes `after`, unless that is a stored one."""
-    earlier = settings.pack[wildcards.pack].follows.pack
-    if earlier not in settings.pack:
-        return []
-    seen = [f"{RESULT}/packed/{earlier}/seen.parquet"] if settings.pack[earlier].after else []
-    return small_files(earlier) + seen
-
-
 task = mill.tasks_of("list_seen")
 
 
@@ -183,7 +167,7 @@ for pack in settings.pack:
             needs=task.needs,
             due=task.trigger,
         output:
-            description=small_files(pack),
+            description=pack_files(pack),
             stats=f"{RESULT}/stats/pack/{pack}.json",
             left_out=f"{RESULT}/stats/pack/{pack}.left_out.jsonl" if drops else [],
             template=f"{RESULT}/packed/{pack}/tokenizer/chat_template.jinja",

@@ -1,13 +1,16 @@
 """What differs between two manifests: the causes in the recipe, then their effects by stage."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
-from itertools import groupby
+from itertools import filterfalse, groupby
 from typing import Any
 
 from msgspec.structs import asdict
 
 from tokenmill.results.manifest import Artefact, Manifest, stage_of
+
+_DESCRIBES = re.compile(r"stats/|removed\.parquet|packed/[^/]+/(pack|checksums|history)\.json")
 
 
 def differences(old: Manifest, new: Manifest) -> list[str]:
@@ -75,11 +78,11 @@ def count_changes(old: Manifest, new: Manifest) -> Iterator[str]:
 def changed_artefacts(old: Manifest, new: Manifest) -> set[str]:
     """Return the shared artefacts that differ.
 
-    Between versions, the statistics and the list of removed rows do not count. Their formats may
-    change, and any change in what they describe shows in the bins.
+    Between versions, the files that only describe the rows do not count. Their formats may change,
+    and any change in the rows shows in the bins and packs.
     """
-    free = () if old.version == new.version else ("stats/", "removed.parquet")
-    return {path for path in _changed(old, new) if not path.startswith(free)}
+    changed = _changed(old, new)
+    return changed if old.version == new.version else set(filterfalse(_DESCRIBES.match, changed))
 
 
 def _changed(old: Manifest, new: Manifest) -> set[str]:

@@ -33,9 +33,14 @@ SAMPLE = pa.schema([("text", pa.string()), *_ORIGIN])
 
 def bin_schema(ids: np.dtype[Any], *, masks: bool, kept: Sequence[str] = ()) -> pa.Schema:
     """Return the schema of a bin with this type of ids and these kept columns."""
-    fields = [("input_ids", pa.list_(pa.from_numpy_dtype(ids)))]
-    if masks:
-        fields.append(("assistant_masks", pa.list_(pa.uint8())))
+    lists = {"input_ids": pa.from_numpy_dtype(ids)} | (
+        {"assistant_masks": pa.uint8()} if masks else {}
+    )
+    # Parquet writes a list a quarter quicker if neither it nor its items may be null.
+    fields = [
+        pa.field(name, pa.list_(pa.field("item", kind, nullable=False)), nullable=False)
+        for name, kind in lists.items()
+    ]
     return pa.schema(fields + _ORIGIN + [(name, pa.string()) for name in kept])
 
 
@@ -204,7 +209,7 @@ def _to_arrow(column: Column, kind: pa.DataType) -> pa.Array:
         return column.cast(kind)
     if not isinstance(column, Ragged):
         return to_arrow(column)
-    return column.to_strings() if pa.types.is_string(kind) else column.to_lists()
+    return column.to_strings() if pa.types.is_string(kind) else column.to_lists().cast(kind)
 
 
 def _from_arrow(array: pa.Array) -> Column:

@@ -61,7 +61,7 @@ def test_an_export_changes_none_of_a_packs_tasks():
             r"pack\.p\.export: an llmc file",
         ),
         ({"export": ("llmc",), "vocab_size": 65_537}, r"^export: .*16-bit"),
-        ({"export": ("tiktoken",), "tokenizer": UNIGRAM}, r"^export: tiktoken .*`model: unigram`"),
+        ({"export": ("tiktoken",), "tokenizer": UNIGRAM}, r"^export: tiktoken .*Unigram, not BPE"),
         ({"export": ("llmc",), "size": 10**10}, r"^export: an llmc file"),
         ({"export": ("megatron",), "kind": "chat"}, r"^export: .*only text registers"),
     ],

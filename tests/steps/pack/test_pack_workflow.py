@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from support import mill
+from support import in_process, mill
 from tokenmill import Packed
 
 WORDS = ["".join(random.Random(n).choices("abcdefghé", k=2 + n % 5)) for n in range(200)]
@@ -42,7 +42,8 @@ def folder(tmp_path_factory):
         mill.write_jsonl(folder / f"data/prose/{name}.jsonl", [text(rng, 80) for _ in range(80)])
     turns = [[{"role": r, "content": text(rng, 12)} for r in ("user", "assistant")] for _ in WORDS]
     mill.write_jsonl(folder / "data/talk.jsonl", [{"messages": pair} for pair in turns[:60]])
-    mill.run(folder / "one", SETTINGS, "pack", "export", cores=1)
+    (folder / "one").mkdir()
+    in_process.run(folder / "one", SETTINGS, "pack", "export")
     return folder
 
 

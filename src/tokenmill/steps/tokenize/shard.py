@@ -69,7 +69,7 @@ def plan(layout: Layout) -> Iterator[Task]:
         )
 
 
-@step(plan, stage="bins", version=6)
+@step(plan, stage="bins", version=7)
 def tokenize(context: TaskContext, spec: TokenizeSpec) -> ShardResult:
     """Write one shard's bins, statistics and list of bad rows."""
     definition = Definition.load(context.inputs("tokenizer")[0].parent)
