@@ -366,3 +366,9 @@ def test_raw_inputs_get_their_format_and_members():
     assert "html.warc: a WARC of HTML" in text
     assert "splits.zip: it holds several splits" in text
     assert settings.tokenizer.pretokenizer == "qwen3.5"
+
+
+def test_a_test_split_far_into_an_archive_is_not_trained_on():
+    pages = {f"train/{number}.txt": b"Page %d" % number for number in range(201)}
+    _, settings = started({"data/web/a.tar": tarred(pages | {"test/0.txt": b"Ask it"}, "")}, "data")
+    assert contents(settings) == {"web": [text.decode() for text in pages.values()]}

@@ -39,7 +39,11 @@ def guess_any(source: Source, chosen: Choices) -> Choice | None:
         return None
     if len(set(map(use_of, names[best]))) > 1:
         raise TokenmillError(f"{source.path}: it holds several splits. Extract it.")
-    if len(names) == 1:
+    # A test split may follow where we stopped looking.
+    has_more = sizes.total() > _MOST_BYTES or sum(map(len, names.values())) == _MEMBERS
+    only_train = has_more and all("train" in str(name) for name in names[best])
+    if len(names) == 1 and not only_train:
         return best
-    globs = sorted({f"*{glob.escape(ending_of(name))}" for name in names[best]})
+    start = "*train*" if only_train else "*"
+    globs = sorted({start + glob.escape(ending_of(name)) for name in names[best]})
     return best._replace(options=replace(best.options, members=(*globs, *best.options.members)))
