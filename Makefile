@@ -21,7 +21,7 @@ test: .venv/.dev
 
 # Needs root and Debian's slurmctld, slurmd, slurm-client, munge and iproute2.
 test-cluster: .venv/.dev
-	tests/cluster/with-slurm $(BIN)/pytest --quiet --numprocesses 4 -m cluster tests/cluster
+	tests/cluster/with-slurm $(BIN)/pytest --quiet --numprocesses 2 -m cluster tests/cluster
 
 lint: .venv/.dev
 	$(BIN)/ruff check $(CODE)

@@ -35,7 +35,8 @@ def test_an_old_lock_is_replaced_once_it_is_reproduced(tmp_path):
     assert "reproduced" in run(tmp_path, "recipes/stored.yaml", "--config", "locked=true")
     assert lock.read_bytes() == before
     assert "agrees with" in command("verify", tmp_path / "results/stored")
-    assert "from Tokenmill 0.2.0 or earlier" in run(tmp_path, "recipes/stored.yaml")
+    said = run_due(tmp_path, recipe(tmp_path, "stored")).stdout
+    assert "from Tokenmill 0.2.0 or earlier" in said
     assert lock.read_bytes() == (tmp_path / "results/stored/manifest.json").read_bytes()
 
 

@@ -17,7 +17,7 @@ import psutil
 import pytest
 import yaml
 
-from support import mill
+from support import in_process, mill
 from support.project import SETTINGS, finished_at, write_corpus
 from tokenmill import TokenmillError
 from tokenmill.corpus.readers import json_file
@@ -34,7 +34,7 @@ SETTINGS = SETTINGS | {"pack": {"p": {"sequence_length": 64}}}
 def clean(tmp_path_factory):
     folder = tmp_path_factory.mktemp("clean")
     write_corpus(folder)
-    mill.run(folder, SETTINGS)
+    in_process.run(folder, SETTINGS)
     return folder
 
 

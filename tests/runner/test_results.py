@@ -219,7 +219,7 @@ def test_a_lock_that_is_not_reproduced_stays_until_accepted(made):
     assert lock.read_text() == false
     mill.tokenmill(made.folder, "lock", "--accept", "results/t")
     assert lock.read_text() == true
-    assert "reproduced" in mill.run(made.folder, SETTINGS).stdout
+    assert "reproduced" in run_due(made.folder, SETTINGS).stdout
 
 
 def test_locked_refuses_other_settings_before_any_job(made):

@@ -214,7 +214,7 @@ def test_a_held_out_register_without_documents_removes_nothing(tmp_path):
 def result(tmp_path_factory):
     folder = tmp_path_factory.mktemp("select")
     write(folder, made := corpus(5))
-    output = mill.run(folder, changed(SETTINGS, bins__shard_size=6000), cores=3).stdout
+    output = in_process.run_due(folder, changed(SETTINGS, bins__shard_size=6000)).stdout
     return folder, made, output
 
 
@@ -290,7 +290,7 @@ def test_a_new_file_rewrites_only_the_shards_that_it_or_its_copies_touch(result)
         return {path: path.stat().st_mtime_ns for path in folder.glob("results/t/[bc]*/train/*/*")}
 
     before = times()
-    mill.run(folder, changed(SETTINGS, bins__shard_size=6000))
+    in_process.run_due(folder, changed(SETTINGS, bins__shard_size=6000))
     assert {p.parent.name for p, time in times().items() if before.get(p) != time} == {"b", "z"}
     assert listed(folder)[place] == ("duplicate", ("z", "r.jsonl", 0))
 

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import json
-import os
 import random
 import subprocess
 import sys
@@ -241,18 +240,18 @@ def code_point_texts():
     """Each character alone, within a word, after letters that NFKC maps, and twice.
 
     Of runs that are all alike, such as ideographs and unassigned planes, only a sample gets all
-    that. The variable adds the rest, each within a word.
+    that. The rest stand only within a word.
     """
     characters = list(map(chr, [*range(0xD800), *range(0xE000, 0x110000)]))
     categories = np.array(list(map(unicodedata.category, characters)))
     alike = np.isin(categories, ["Cn", "Co", "Lo", "So"]) & (categories == np.roll(categories, 1))
     alike[::199] = False
     probes = [f" {c} a{c}a ª{c} Ａ{c} {c}{c}1" for c in itertools.compress(characters, ~alike)]
-    if os.environ.get("TOKENMILL_EVERY_CODE_POINT"):
-        probes += [f" a{c}a" for c in itertools.compress(characters, alike)]
+    probes += [f" a{c}a" for c in itertools.compress(characters, alike)]
     return ["".join(probes[at : at + 50]) for at in range(0, len(probes), 50)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["superword", "join_marks", "wordpiece", "unigram", "llama2", "bert", "xlm-r"]
 )

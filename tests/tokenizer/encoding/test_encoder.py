@@ -73,7 +73,8 @@ def test_only_the_rows_with_a_disputed_code_point_go_to_the_reference(
     assert encoder.bytes_by_backend == {"gigatoken": 14, "reference": 5}
 
 
-def test_the_disputed_code_points_are_all_that_the_engines_class_differently():
+@pytest.mark.slow
+def test_every_code_point_that_the_engines_class_differently_is_disputed():
     assert code_points.disagreements() == DISPUTED_POINTS
 
 

@@ -97,6 +97,7 @@ def test_the_digit_classes_are_those_of_the_references_digits_step():
     assert digits == np.flatnonzero(characters.table("digit_classes") == characters.NUMBER).tolist()
 
 
+@pytest.mark.slow
 def test_the_tables_hold_what_the_reference_says_of_every_code_point():
     assert characters.DATA.read_text() == make_characters.render()
     texts = Ragged.from_texts(SCALARS)
