@@ -67,13 +67,12 @@ def _verify_lock(root: Path, manifest: "Manifest") -> str:
     if path is None:
         return ""
     lock = Manifest.load(path)
-    if lock.version != manifest.version:
-        if not judge(lock, manifest, locked=True).reproduced:
-            return f"\n{path} is from Tokenmill {lock.version}, and has other content."
-    elif changes := recipe_changes(lock, manifest):
-        return f"\nNot compared with {path}, which has another recipe ({changes[0]})."
-    else:
+    if not (changes := recipe_changes(lock, manifest)):
         _fail_on(lock_problems(manifest, lock))
+    elif lock.version == manifest.version:
+        return f"\nNot compared with {path}, which has another recipe ({changes[0]})."
+    elif not judge(lock, manifest, locked=True).reproduced:
+        return f"\n{path} is from Tokenmill {lock.version}, and has other content."
     return f"\nThe manifest agrees with {path}."
 
 
