@@ -17,12 +17,11 @@ _SNAKEMAKE = (
 
 def launch(settings: Path, given: list[str]) -> NoReturn:
     """Become Snakemake, with these targets and flags."""
-    from tokenmill.settings.parse import load_yaml
+    from tokenmill.settings.parse import load_settings_file, load_yaml
 
     # Snakemake would report a missing or broken file with a traceback.
     try:
-        if not isinstance(load_yaml(settings), dict):
-            raise TokenmillError(f"{settings}: not a settings file. `tokenmill init` writes one.")
+        load_settings_file(settings)
     except (TokenmillError, OSError) as error:
         sys.exit(f"tokenmill: {error}")
     workflow = _workflow_folder()

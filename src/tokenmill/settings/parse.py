@@ -38,6 +38,13 @@ def load_yaml(path: Path) -> Any:
         ) from None
 
 
+def load_settings_file(path: Path) -> dict[str, Any]:
+    """Read the file that a command was given as its settings."""
+    if not isinstance(given := load_yaml(path), dict):
+        raise TokenmillError(f"{path}: not a settings file. `tokenmill init` writes one.")
+    return given
+
+
 def _checked_size(node: Any, path: Path, most: int, sizes: dict[int, int], key: str = "") -> int:
     """Return about how many characters a node has once its aliases are written out."""
     if id(node) in sizes:

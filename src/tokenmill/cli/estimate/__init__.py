@@ -20,13 +20,11 @@ def estimate(
     import msgspec
 
     from tokenmill.cli.estimate import figures
-    from tokenmill.settings.parse import load_yaml
+    from tokenmill.settings.parse import load_settings_file
     from tokenmill.steps.resolve import resolve
     from tokenmill.store import Store
 
-    if not isinstance(given := load_yaml(settings), dict):
-        raise TokenmillError(f"{settings}: not a settings file. `tokenmill init` writes one.")
-    layout = resolve(given | {"locked": False}, None)
+    layout = resolve(load_settings_file(settings) | {"locked": False}, None)
     if folder := layout.settings.bins.folder:
         raise TokenmillError(
             f"bins.from: there is no corpus to estimate. See {folder}/stats/fertility.json."
