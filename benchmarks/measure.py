@@ -118,7 +118,7 @@ class Project:
     def run_job(self, task, threads=1, cores=CORES):
         """One job as the workflow runs it, start-up and hashing included, but not Snakemake."""
         record = Store(self.root.relative_to(self.folder)).file(task.record)
-        command = [sys.executable, "-P", "-m", "tokenmill.runner.job", threads, record]
+        command = [sys.executable, "-P", "-m", "tokenmill.runner", threads, record]
         return measure(command, self.folder, cores)
 
     def run_afresh(self, *flags, **options):

@@ -1,4 +1,4 @@
-"""A job: `python -m tokenmill.runner.job THREADS RECORD` runs the task that writes this record."""
+"""A job: it runs one task of the saved plan, and writes its record and its log."""
 
 import errno
 import gc
@@ -198,12 +198,13 @@ def explain(error: OSError, root: Path) -> str:
     return f"{cause}\nOnce that is put right, the same command resumes the run."
 
 
-def main(threads: str, record: str) -> None:
-    """Run the job. The record's path tells both the result's folder and the task."""
+def main(threads: str, record: str) -> int:
+    """Run the job and return its exit status. The record's path tells the result and the task."""
     # Snakemake sets the like for other libraries, but not for the Rust ones.
     os.environ["RAYON_NUM_THREADS"] = threads
-    # Imports and rows make many objects and next to no cycles.
+    # Rows make many objects and next to no cycles.
     gc.set_threshold(200_000)
+    gc.enable()
     results, _, below = record.rpartition(f"/{WORK}/")
     name, _, path = below.partition("/")
     root, task = Path(results, name), f"{WORK}/{path}".removeprefix(RECORDS).removesuffix(".json")
@@ -217,19 +218,15 @@ def main(threads: str, record: str) -> None:
         message = explain(error, root)
     except KeyboardInterrupt:
         job.log.clear()
-        sys.exit(130)
+        return 130
     except Exception:
         message = f"{task} failed. Please report this:\n{traceback.format_exc()}"
     else:
-        # All is on disk, and tidying up the interpreter would take a good part of a small job.
         sys.stdout.flush()
-        os._exit(0)
+        return 0
     with suppress(OSError):
         job.log.fail(message)
         if os.environ.get(ERRORS_LAST):
-            sys.exit(1)
-    sys.exit(message)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+            return 1
+    print(message, file=sys.stderr)
+    return 1

@@ -72,6 +72,11 @@ def make_plan(layout: Layout, tasks: dict[str, Task], address: str) -> Plan:
     )
 
 
+def modules_of(tasks: Iterable[Task]) -> list[str]:
+    """Name the modules that these tasks import."""
+    return sorted({name for task in tasks for name in (task.step.split(":")[0], *task.imports)})
+
+
 def use_spare_cores(tasks: Iterable[Task], cores: int) -> None:
     """Where a rule has fewer tasks than there are cores, give each spare one to the slowest."""
     by_rule = defaultdict(list)

@@ -122,9 +122,10 @@ class Ragged(NamedTuple):
         buffers = [None, pa.py_buffer(self._narrow_offsets()), pa.py_buffer(self.values)]
         return pa.Array.from_buffers(pa.string(), self.rows, buffers)
 
-    def to_lists(self) -> pa.Array:
-        """View the rows as an Arrow array of lists."""
-        return pa.ListArray.from_arrays(to_arrow(self._narrow_offsets()), to_arrow(self.values))
+    def to_lists(self, kind: pa.DataType | None = None) -> pa.Array:
+        """View the rows as an Arrow array of lists. A cast to `kind` would import all of Arrow."""
+        offsets = to_arrow(self._narrow_offsets())
+        return pa.ListArray.from_arrays(offsets, to_arrow(self.values), kind)
 
     def _narrow_offsets(self) -> Array:
         if len(self.values) >= 2**31:

@@ -209,7 +209,7 @@ def _to_arrow(column: Column, kind: pa.DataType) -> pa.Array:
         return column.cast(kind)
     if not isinstance(column, Ragged):
         return to_arrow(column)
-    return column.to_strings() if pa.types.is_string(kind) else column.to_lists().cast(kind)
+    return column.to_strings() if pa.types.is_string(kind) else column.to_lists(kind)
 
 
 def _from_arrow(array: pa.Array) -> Column:
