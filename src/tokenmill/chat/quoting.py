@@ -18,7 +18,7 @@ ENTANGLED = Fault(
     "Remove the token from the message",
 )
 # No UTF-8 holds this byte.
-_BLANK = b"\xff"
+BLANK = b"\xff"
 _BRACKETED = re.compile(r"\s*[<\[].*[>\]]\s*", re.DOTALL)
 # Tags that data sets write inside messages, for the template and the model to read.
 _INLINE_TAG = re.compile(r"</?[\w:]*(think|thought|reason|answer|tool|function)\w*>")
@@ -97,7 +97,7 @@ class Quotes:
             ):
                 raise BadRow(ENTANGLED)
             numbers = inert
-        blanks = {n.encode(): _BLANK * len(token.encode()) for (_, token), n in numbers.items()}
+        blanks = {n.encode(): BLANK * len(token.encode()) for (_, token), n in numbers.items()}
         written_bytes = self._render(talk, numbers).encode()
         return re.sub(stem.encode() + rb"\d{7}", lambda match: blanks[match[0]], written_bytes)
 

@@ -1,29 +1,27 @@
-"""Laying conversations out with a Jinja template: the text, and which of it is learned."""
+"""Laying a conversation out, by roles or by a Jinja template: its text, and what is learned."""
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cached_property, lru_cache
 from itertools import chain, pairwise, product
 from operator import itemgetter
 from typing import NamedTuple
 
-import numpy as np
 from msgspec.structs import replace
 
 from tokenmill.chat import messages as outlines
 from tokenmill.chat.masks import UNCLEAR, Landmarks, Reply, ReplyFinder
 from tokenmill.chat.messages import CALL, CONTENT, USER, Extras, MessageAdapter, Turn, Turns
-from tokenmill.chat.quoting import Quotes, any_of, control_tokens, missing_tokens
+from tokenmill.chat.quoting import BLANK, Quotes, any_of, control_tokens, missing_tokens
+from tokenmill.chat.saved import role_opening
 from tokenmill.chat.template import CLOSE, OPEN
-from tokenmill.chat.transcript import END, END_ID, Transcript
 from tokenmill.corpus import conversations
-from tokenmill.corpus.batch import DocumentBatch
 from tokenmill.corpus.conversations import Conversation, texts_in
 from tokenmill.corpus.messages import THINK_END, Message, calls
 from tokenmill.corpus.readers.faults import BadRow, Fault
 from tokenmill.errors import TokenmillError, listing
-from tokenmill.storage.ragged import Array, offsets_of
+from tokenmill.settings.chat import Roles, is_learned
 from tokenmill.tokenizer.definition import Definition
 
 DROPS_CALLS = Fault(
@@ -48,9 +46,36 @@ class Rendered(NamedTuple):
     """One conversation. Ranges are starts and ends in turn, in bytes."""
 
     text: bytes
-    blanked: bytes  # the same, without the control tokens that its messages quote
+    blanked: bytes  # the same, with `BLANK` over each control token that a message quotes
     learned: list[int]
-    content: list[int]
+    content: list[int]  # the messages' own text
+
+
+class RoleFormatter:
+    """Writes each message between its role's `before` and `after`."""
+
+    def __init__(
+        self, roles: Roles, definition: Definition, bos: str | None, marker: str | None
+    ) -> None:
+        self._roles, self._bos, self._marker = roles, bos, marker
+        written = "\n".join(wrapper.before + "\n" + wrapper.after for wrapper in roles.values())
+        self.controls = control_tokens(definition, written)
+
+    def render(self, talk: Conversation) -> Rendered:
+        """Lay one conversation out. The reader has refused any that the roles cannot write."""
+        roles = list(map(_ROLE, talk.messages))
+        opening = role_opening(self._roles[roles[0]], self._bos, self._marker).encode()
+        text, blanked, learned, content = bytearray(opening), bytearray(opening), [], []
+        for index, (role, words) in enumerate(zip(roles, talk.texts(), strict=True)):
+            wrapper = self._roles[role]
+            before, after = wrapper.before.encode(), wrapper.after.encode()
+            start = len(text) + len(before)
+            text += before + words + after
+            blanked += before + BLANK * len(words) + after
+            content += [start, start + len(words)]
+            if is_learned(role, wrapper) and index not in talk.muted:
+                learned += [start, len(text)]
+        return Rendered(bytes(text), bytes(blanked), learned, content)
 
 
 class TemplateFormatter:
@@ -60,32 +85,9 @@ class TemplateFormatter:
         self._adapter, self._template, self._added = adapter, adapter.template, definition.added
         self.controls = control_tokens(definition, adapter.own_words())
         self._pattern = re.compile(any_of(self.controls))
-        self._cutter = re.compile(b"(%b|%b)" % (self._pattern.pattern.encode(), END))
-        self._ids = {token.encode(): index for token, index in self.controls.items()}
-        self._ids[END] = END_ID
         self._quotes = Quotes(self._template.render, self.controls)
         self._finder = ReplyFinder(adapter, self._pattern)
         self._outline = lru_cache(1024)(self._new_outline)
-
-    def transcript(self, batch: DocumentBatch) -> tuple[Transcript, dict[int, BadRow]]:
-        """Return the accepted conversations as one text, and the refused ones by their index."""
-        rendered, refused = [], {}
-        for index, talk in enumerate(batch.conversations):
-            try:
-                rendered.append(self.render(talk))
-            except BadRow as bad:
-                refused[index] = bad.with_traceback(None)
-        parts = self._cutter.split(END.join([*(one.blanked for one in rendered), b""]))
-        ends = np.cumsum(np.fromiter(map(len, parts), np.int64, len(parts)))
-        starts = offsets_of([len(one.text) + len(END) for one in rendered])[:-1]
-        transcript = Transcript(
-            END.join([*(one.text for one in rendered), b""]),
-            ends[:-1].reshape(-1, 2),
-            np.fromiter(map(self._ids.__getitem__, parts[1::2]), np.int64, len(parts) // 2),
-            _shifted([one.learned for one in rendered], starts),
-            _shifted([one.content for one in rendered], starts),
-        )
-        return transcript, refused
 
     def render(self, given: Conversation) -> Rendered:
         """Lay one conversation out. Raises `BadRow` if the template refuses or would spoil it."""
@@ -302,11 +304,3 @@ def _pairs(ranges: list[int]) -> list[tuple[int, int]]:
 
 def _overlaps(span: tuple[int, int], others: list[tuple[int, int]]) -> bool:
     return any(start < span[1] and span[0] < end for start, end in others)
-
-
-def _shifted(ranges: Sequence[list[int]], starts: Array) -> Array:
-    """Each conversation's ranges as rows of starts and ends in the whole text."""
-    counts = list(map(len, ranges))
-    places = np.fromiter(chain.from_iterable(ranges), np.int64, sum(counts))
-    shifted: Array = (places + np.repeat(starts, counts)).reshape(-1, 2)
-    return shifted
