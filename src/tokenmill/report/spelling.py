@@ -136,4 +136,4 @@ def _scaled(value: float, units: tuple[str, ...]) -> str:
 
 _TEXTS = (visible, token, prose, label, sentence, language, loss_mark, interval, counted)
 _NUMBERS = (whole, fixed, percent, change, count, size)
-FILTERS = {each.__name__: each for each in (*_TEXTS, *_NUMBERS)}
+FILTERS = (*_TEXTS, *_NUMBERS)
