@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tokenmill.errors import TokenmillError
 from tokenmill.settings.tokenizer import UNK
-from tokenmill.tokenizer.components import BYTE_SYMBOLS, GPT2_PATTERN, Json, steps
+from tokenmill.tokenizer.components import BYTE_SYMBOLS, Json, explicit_steps, steps
 from tokenmill.tokenizer.definition import Definition
 from tokenmill.tokenizer.loading.vocab_files import last_merge
 
@@ -88,9 +88,7 @@ def byte_vocab(definition: Definition, export: str) -> dict[str, int]:
 
 
 def _pattern(pre_tokenizer: Json | None) -> str:
-    match steps(pre_tokenizer):
-        case [{"type": "ByteLevel", "add_prefix_space": False, "use_regex": True}]:
-            return GPT2_PATTERN
+    match explicit_steps(pre_tokenizer):
         case [
             {"pattern": {"Regex": str(pattern)}, "behavior": "Isolated", "invert": False},
             {"type": "ByteLevel", "add_prefix_space": False, "use_regex": False},
@@ -121,8 +119,7 @@ def _check_merges(model: Json, vocab: dict[str, int]) -> None:
 
     Further merges for a token do no harm: their two halves never stand side by side.
     """
-    pairs = (merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"])
-    places = {tuple(pair): place for place, pair in enumerate(pairs)}
+    places = {tuple(pair): place for place, pair in enumerate(model["merges"])}
     before = -1
     for token in vocab:
         halves = tuple(last_merge(token, vocab))

@@ -53,7 +53,7 @@ def locate(settings: TokenizerSettings) -> Origin:
 
 
 def within_result(origin: str) -> str:
-    """Return the folder of a whole result stands for its tokenizer."""
+    """Return the tokenizer's folder if `origin` names a whole result, and else `origin`."""
     path = Path(origin).expanduser()
     inner = path / "tokenizer"
     is_result = (inner / "tokenizer.json").is_file() and not (path / "tokenizer.json").exists()
