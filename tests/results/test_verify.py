@@ -104,6 +104,20 @@ def test_the_manifest_is_held_to_a_lock_of_its_recipe(root, tmp_path, monkeypatc
     assert code == 0 and "another recipe (setting seed: 1 -> 42)" in output
 
 
+def test_another_versions_lock_of_the_same_recipe_must_agree(root, tmp_path):
+    lock, path = Manifest.load(root), tmp_path / "manifests/stored.json"
+    path.parent.mkdir()
+    lock.version = "0.9.0"
+    path.write_bytes(lock.encode())
+    assert "agrees with" in tokenmill("verify", root)[1]
+    edit(path, ["artefacts", BIN, "content_sha256"], "0")
+    assert tokenmill("verify", root) == (1, f"changed: {BIN}, by the lock\n")
+    # Other settings may explain other content, so that is only said.
+    edit(path, ["settings", "seed"], 1)
+    code, output = tokenmill("verify", root)
+    assert code == 0 and "is from Tokenmill 0.9.0, and has other content" in output
+
+
 def test_a_users_own_file_is_named_and_does_not_block_the_lock(root):
     (root / "tokenizer/README.md").touch()
     assert tokenmill("verify", root) == (1, "extra: tokenizer/README.md\n")
