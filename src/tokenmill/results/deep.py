@@ -21,16 +21,19 @@ from tokenmill.corpus.stamps import source_sha256
 from tokenmill.errors import TokenmillError
 from tokenmill.layout import plan_shards
 from tokenmill.results.deep_export import wrong_export_ids
-from tokenmill.results.deep_pack import wrong_pack_rows, wrong_rows_of_stored_bins
+from tokenmill.results.deep_pack import wrong_pack_rows
 from tokenmill.results.deep_removed import wrongly_removed
-from tokenmill.results.manifest import SETTINGS, Input, Manifest, RowCounts
+from tokenmill.results.manifest import MANIFEST, SETTINGS, Input, Manifest, RowCounts
 from tokenmill.results.reference_rows import RowCheck
 from tokenmill.results.settings_file import PLACEHOLDER
+from tokenmill.results.stored_bins import bin_files, stored_manifest, stored_shards
 from tokenmill.settings import Register, Settings
+from tokenmill.settings.model import BinSettings
 from tokenmill.settings.parse import load_yaml, parse
 from tokenmill.settings.selection import kept_column
 from tokenmill.settings.types import SPLITS
 from tokenmill.settings.where import checked_where
+from tokenmill.storage.files import sha256_file
 from tokenmill.store import PLAN, Store
 
 
@@ -41,13 +44,16 @@ def mismatches(root: Path, manifest: Manifest, settings_file: Path | None) -> It
     # Relative paths start where the run did, which is above `results` if there is such a folder.
     is_here = settings_file or root.parent.name != "results"
     folder = Path.cwd() if is_here else root.parents[1]
-    if "bins" in manifest.imported:
-        yield from wrong_rows_of_stored_bins(root, manifest, folder / _stored_bins(origin))
+    paths, settings = _read_paths(origin), msgspec.convert(manifest.settings, Settings)
+    if settings.bins.origin:
+        if not paths.bins.folder:
+            raise TokenmillError(f"{origin} has no `bins.from`. Add --settings FILE.")
+        other = folder / paths.bins.folder
+        yield from list(_changed_bins(other, manifest)) or _from_bins(root, settings, other)
         return
-    settings = _with_paths(manifest, origin)
+    settings = _with_paths(settings, paths, origin)
     removed = [root / REMOVED] if REMOVED in manifest.artefacts else []
-    yield from wrong_pack_rows(root, settings)
-    yield from wrong_export_ids(root, settings)
+    yield from _from_bins(root, settings, root)
     unchanged: dict[str, list[Source]] = {}
     with contextlib.chdir(folder):
         for name, register in settings.registers.items():
@@ -76,21 +82,12 @@ def _find_input_paths(root: Path) -> Path:
     raise TokenmillError(f"{root} has no {SETTINGS} to name the inputs. Add --settings FILE.")
 
 
-def _stored_bins(file: Path) -> Path:
-    """Return the folder that `bins.from` names in a run's plan or in a settings file."""
-    is_plan = file.name == Path(PLAN).name
-    try:
-        given = json.loads(file.read_bytes())["settings"] if is_plan else load_yaml(file)
-        return Path(given["bins"]["from"]).expanduser()
-    except (ValueError, LookupError, TypeError):
-        raise TokenmillError(f"{file} has no `bins.from`. Add --settings FILE.") from None
-
-
 class _Paths(msgspec.Struct):
     """The settings that hold the paths of inputs."""
 
-    registers: dict[str, Register]
+    registers: dict[str, Register] = {}
     takedown: dict[str, str] = {}
+    bins: BinSettings = BinSettings()
 
 
 def _read_paths(file: Path) -> _Paths:
@@ -100,22 +97,19 @@ def _read_paths(file: Path) -> _Paths:
             return msgspec.convert(json.loads(file.read_bytes())["settings"], _Paths)
         except (ValueError, LookupError, TypeError):
             raise TokenmillError(f"{file} is damaged. Delete it, or add --settings FILE.") from None
-    if PLACEHOLDER in str(given := load_yaml(file)):
+    given = load_yaml(file)
+    keys = {key: given.get(key) for key in _Paths.__struct_fields__ if isinstance(given, dict)}
+    if PLACEHOLDER in str(keys):
         raise TokenmillError(
             f"{file}: it does not name the inputs outside the working directory.\n"
             "Fill in the paths in a copy, and add --settings COPY."
         )
-    keys = given if isinstance(given, dict) else {}
-    return parse({key: keys.get(key) for key in _Paths.__struct_fields__}, _Paths)
+    return parse(keys, _Paths)
 
 
-def _with_paths(manifest: Manifest, origin: Path) -> Settings:
-    """Return the manifest's settings, with the keys that it lacks because they hold paths."""
-    located, registers = _read_paths(origin), {}
-    try:
-        settings = msgspec.convert(manifest.settings, Settings)
-    except msgspec.ValidationError as error:
-        raise TokenmillError(f"The manifest's settings are damaged ({error}).") from None
+def _with_paths(settings: Settings, located: _Paths, origin: Path) -> Settings:
+    """Return a manifest's settings, with the keys that it lacks because they hold paths."""
+    registers = {}
     for name, register in settings.registers.items():
         if (now := located.registers.get(name)) is None:
             raise TokenmillError(f"{origin}: there is no register {name} in this file.")
@@ -124,6 +118,24 @@ def _with_paths(manifest: Manifest, origin: Path) -> Settings:
     if located.takedown.keys() != settings.takedown.keys():
         raise TokenmillError(f"{origin}: its `takedown` has other fields than the result's.")
     return replace(settings, registers=registers, takedown=located.takedown)
+
+
+def _changed_bins(other: Path, manifest: Manifest) -> Iterator[str]:
+    """Check the manifest and the bins of the result that `bins.from` names."""
+    stored = stored_manifest(other)
+    if sha256_file(other / MANIFEST) != manifest.imported["bins"]["from"]:
+        yield f"changed input: {other / MANIFEST}"
+        return
+    shards = (s for name in manifest.settings["registers"] for s in stored_shards(stored, name))
+    for path in (path for shard in shards for path in bin_files(shard).values()):
+        if path in stored.artefacts and sha256_file(other / path) != stored.artefacts[path].sha256:
+            yield f"changed input: {other / path}"
+
+
+def _from_bins(root: Path, settings: Settings, bins: Path) -> Iterator[str]:
+    """Check the packs and exports against the bins of the result in `bins`."""
+    yield from wrong_pack_rows(root, settings, bins)
+    yield from wrong_export_ids(root, settings, bins)
 
 
 def _inputs(register: str, sources: list[Source], recorded: dict[str, Input]) -> Iterator[str]:

@@ -21,11 +21,11 @@ _ID_FILES = {
 }
 
 
-def wrong_export_ids(root: Path, settings: Settings) -> Iterator[str]:
+def wrong_export_ids(root: Path, settings: Settings, bins: Path | None = None) -> Iterator[str]:
     """Give a line for each export in which some id is not as frequent as in its bins or pack."""
     formats = [name for name in settings.export if name in _ID_FILES]
     for split in ("train", "validation") if settings.has_validation else ("train",):
-        for register in sorted(root.glob(f"bins/{split}/*")):
+        for register in sorted((bins or root).glob(f"bins/{split}/*")):
             folders = {name: f"export/{name}/{split}/{register.name}" for name in formats}
             yield from _wrong_counts(root, register, folders, 0)
         for key, pack in settings.pack.items():
@@ -53,4 +53,4 @@ def _wrong_counts(root: Path, table: Path, folders: dict[Any, str], extra: int) 
                 while len(ids := np.fromfile(file, id_dtype(size), 1 << 22)):
                     surplus += np.bincount(ids.astype(np.int64).clip(0, size), minlength=size + 1)
         if surplus.min() < 0 or surplus[size] or surplus.sum() != extra:
-            yield f"{folder}: its ids are not those of {table.relative_to(root)}"
+            yield f"{folder}: its ids are not those of {Path(*table.parts[-3:])}"

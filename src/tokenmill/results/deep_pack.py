@@ -16,17 +16,13 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 import pyarrow.parquet as pq
 from xxhash import xxh3_64
 
 from tokenmill.results.history import HISTORY, SEEN
-from tokenmill.results.manifest import MANIFEST, Manifest
-from tokenmill.results.stored_bins import bin_files, stored_manifest, stored_shards
 from tokenmill.settings import Settings
 from tokenmill.settings.packs import chain
-from tokenmill.storage.files import sha256_file
 from tokenmill.storage.ragged import Array
 
 _PIECE_COLUMNS = ("seq_lengths", "source_ids", "source_rows", "source_offsets")
@@ -67,22 +63,6 @@ class _RegisterTotals:
     # include what came before the pack.
     rarest: tuple[float, str] = (math.inf, "")
     commonest: tuple[int, str] = (0, "")
-
-
-def wrong_rows_of_stored_bins(root: Path, manifest: Manifest, other: Path) -> Iterator[str]:
-    """Check a result that was made with `bins.from`, against the bins in the `other` one."""
-    stored = stored_manifest(other)
-    if sha256_file(other / MANIFEST) != manifest.imported["bins"]["from"]:
-        yield f"changed input: {other / MANIFEST}"
-        return
-    settings = msgspec.convert(manifest.settings, Settings)
-    shards = (shard for name in settings.registers for shard in stored_shards(stored, name))
-    changed = [
-        f"changed input: {other / path}"
-        for path in (path for shard in shards for path in bin_files(shard).values())
-        if path in stored.artefacts and sha256_file(other / path) != stored.artefacts[path].sha256
-    ]
-    yield from changed or wrong_pack_rows(root, settings, other)
 
 
 def wrong_pack_rows(root: Path, settings: Settings, bins: Path | None = None) -> Iterator[str]:

@@ -1,11 +1,15 @@
 """For `verify --deep`: the removed rows against their matches, and the rows that stayed.
 
-This compares documents in its own plain way, with none of the code that made the list.
+This compares documents by their words, with plain sets and none of the code that made the list.
 """
 
 import hashlib
 import heapq
+import json
+import re
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, NamedTuple
@@ -13,19 +17,28 @@ from typing import IO, NamedTuple
 import msgspec
 import pyarrow.parquet as pq
 from msgspec.structs import replace
+from tokenizers import Regex, normalizers, pre_tokenizers
 from xxhash import xxh3_64_intdigest
 
 from tokenmill.corpus.conversations import Conversation
 from tokenmill.corpus.documents import DocumentStream
 from tokenmill.corpus.removed import CONTAMINATED, DUPLICATE, NEAR_DUPLICATE, REMOVED, TAKEN_DOWN
 from tokenmill.corpus.source import Selection, Source
-from tokenmill.results.deep_words import Passages, has_any, passages_of, shingles_of, similarity
 from tokenmill.settings import Settings
+from tokenmill.settings.selection import (
+    ESCAPE_LEVELS,
+    FEWEST_WORDS,
+    SHINGLE_WORDS,
+    UNSPACED_SCRIPTS,
+)
 
 Position = tuple[str, str, int]  # register, source and row
+Passages = set[tuple[str, ...]]
 
 # No row may go for a match that is less like it, and no protected row may keep a copy more like it.
 _LEAST_SIMILARITY, _SURE_SIMILARITY = 0.5, 0.95
+_ESCAPE = re.compile(r"\\[\\bfnrt]|(?:\\u[0-9a-fA-F]{4})+")
+_IN_WORD = pre_tokenizers.Split(Regex(r"[\p{L}\p{M}\p{N}]"), "removed", invert=True)
 
 
 class _Document(NamedTuple):
@@ -75,14 +88,14 @@ class _Protected:
         for key in self._keys(document.content) if self._known else ():
             if (position := self._known.get(key)) and (
                 isinstance(key, bytes)
-                or similarity(document.content, self._contents.get(position)) >= _SURE_SIMILARITY
+                or _similarity(document.content, self._contents.get(position)) >= _SURE_SIMILARITY
             ):
                 return position
         return None
 
     def _keys(self, content: bytes) -> Iterator[object]:
         yield hashlib.sha256(content).digest()
-        if self._near and (shingles := shingles_of(content)):
+        if self._near and (shingles := _shingles_of(content)):
             yield tuple(heapq.nsmallest(2, shingles))
 
 
@@ -136,7 +149,7 @@ class _Check:
 
     def add_held_out(self, document: _Document, *, protects: bool) -> None:
         if document.position in self._quoted and (benchmarks := self._settings.decontaminate):
-            self._passages[document.position] = passages_of(document.text, benchmarks.words)
+            self._passages[document.position] = _passages_of(document.text, benchmarks.words)
         if protects and document.held_out and document.position not in self._listed:
             (self._in_hold_out if self._trains(document) else self._in_registers).add(document)
 
@@ -149,7 +162,7 @@ class _Check:
             if settings.dedup_within and not is_protected:
                 self._scopes[position] = fields[settings.dedup_within] or ""
         if position in self._listed:
-            if has_any(self._passages.get(self._listed[position][1], set()), text, conversation):
+            if _has_any(self._passages.get(self._listed[position][1], set()), text, conversation):
                 self._contaminated.add(position)
             return
         protected = [self._taken_down]
@@ -170,7 +183,7 @@ class _Check:
             return position in self._contaminated
         own, other = self._contents.get(position), self._contents.get(match)
         is_exact = bool(own) and own == other
-        is_alike = is_exact or (self._near and similarity(own, other) >= _LEAST_SIMILARITY)
+        is_alike = is_exact or (self._near and _similarity(own, other) >= _LEAST_SIMILARITY)
         if reason == TAKEN_DOWN:
             return is_alike and match in self._named
         in_scope = self._scopes.get(match) in (None, self._scopes.get(position))
@@ -228,3 +241,67 @@ def _read(selection: Selection, sources: Sequence[Source]) -> Iterator[_Document
             yield _Document(
                 (selection.register, source, row), text, talk, bool(held_out[index]), fields
             )
+
+
+def _similarity(one: bytes, other: bytes) -> float:
+    """Return the Jaccard similarity of two documents' shingles."""
+    ours, theirs = _shingles_of(one), _shingles_of(other)
+    return len(ours & theirs) / max(len(ours | theirs), 1)
+
+
+def _shingles_of(content: bytes) -> set[int]:
+    """Hash each run of words. Python hashes a tuple of numbers alike in every process."""
+    text = "" if content.startswith(b"\xff") else normalizers.NFC().normalize_str(content.decode())
+    words = list(map(zlib.crc32, map(str.encode, _words(text))))
+    return set(map(hash, zip(*(words[at:] for at in range(SHINGLE_WORDS)), strict=False)))
+
+
+def _passages_of(text: bytes, length: int) -> Passages:
+    """Return the runs of words that a benchmark row is searched for by."""
+    return {
+        words[start : start + length]
+        for words in _readings(text.decode())
+        if len(words) >= min(FEWEST_WORDS, length)
+        for start in range(max(len(words) - length, 0) + 1)
+    }
+
+
+def _has_any(passages: Passages, text: bytes, conversation: Conversation | None) -> bool:
+    """Tell whether a document holds one of the passages, in any of its readings."""
+    lengths = set(map(len, passages))
+    forms = [text.decode()] if passages else []
+    if passages and conversation:
+        whole = msgspec.to_builtins(conversation)
+        values = [value for message in conversation.messages for value in message.values()]
+        forms += [json.dumps(each, ensure_ascii=False) for each in (whole, values)]
+    return any(
+        words[start : start + length] in passages
+        for form in forms
+        for words in _readings(form)
+        for length in lengths
+        for start in range(len(words) - length + 1)
+    )
+
+
+def _readings(text: str) -> Iterator[tuple[str, ...]]:
+    """Yield the text's words: as it stands and in NFC, and so again for each level of escapes."""
+    for _ in range(ESCAPE_LEVELS + 1):
+        for form in {text, normalizers.NFC().normalize_str(text)}:
+            yield tuple(_words(form))
+        decoded = _ESCAPE.sub(lambda escape: json.loads(f'"{escape[0]}"'), text)
+        if decoded == text:
+            return
+        text = decoded.encode(errors="replace").decode()
+
+
+def _words(text: str) -> list[str]:
+    return text.translate({code: _spelling(code) for code in map(ord, set(text))}).split()
+
+
+@cache
+def _spelling(code: int) -> str:
+    """Spell a character so that spaces alone part the words, and case does not count."""
+    if not _IN_WORD.pre_tokenize_str(chr(code)):
+        return " "
+    is_word = any(first <= code <= last for first, last in UNSPACED_SCRIPTS.values())
+    return f" {chr(code)} " if is_word else chr(code).casefold()

@@ -53,7 +53,6 @@ class MaskCheck:
 
     def __init__(self, template: Template, control: re.Pattern[str]) -> None:
         self._template, self._control = template, control
-        self._endings: dict[object, str | None] = {}
 
     def missing(self, talk: Conversation) -> set[tuple[int, int]]:
         """Return the message and kind of each text that the template does not write."""
@@ -144,7 +143,7 @@ class MaskCheck:
                 if opens and right.message > latest:
                     self._mark_header(gap, words, tagged.talk, left, right.message)
                 if ends:
-                    ending = self._ending(tagged.talk, latest, left, words, prompt=False)
+                    ending = self._ending(tagged.talk, latest, left, prompt=False)
                     self._mark_end(gap, words, ending, tagged, left, right.message)
         return wanted
 
@@ -152,9 +151,7 @@ class MaskCheck:
         self, gap: Array, words: str, talk: Conversation, left: _Span, reply: int
     ) -> None:
         """The generation prompt is not learned, and all that follows it is."""
-        prompt, plain = (
-            self._ending(talk, reply - 1, left, words, prompt=p) for p in (True, False)
-        )
+        prompt, plain = (self._ending(talk, reply - 1, left, prompt=p) for p in (True, False))
         is_inline = THINK_END in str(talk.messages[reply]["content"])
         if prompt and prompt != plain and words.startswith(prompt) and not is_inline:
             gap[: len(prompt)], gap[len(prompt) :] = 0, 1
@@ -193,16 +190,10 @@ class MaskCheck:
         except BadRow:
             return self._template.source
 
-    def _ending(
-        self, talk: Conversation, last: int, span: _Span, words: str, *, prompt: bool
-    ) -> str | None:
+    def _ending(self, talk: Conversation, last: int, span: _Span, *, prompt: bool) -> str | None:
         """What follows the span's text, if the conversation ends at the message `last`."""
         messages = talk.messages[: last + 1]
         roles = [message["role"] for message in messages]
-        key = words, tuple(roles[-2:]), prompt, bool(talk.tools), str(talk.variables)
-        is_plain = span.message == last >= 0 and len(messages[-1]) == 2
-        if is_plain and key in self._endings:
-            return self._endings[key]
         if span.kind == _CALL and isinstance(messages[span.message]["content"], str):
             messages[span.message] = messages[span.message] | {"content": ""}
         # The last question and the last round stand for the whole, or this would be quadratic.
@@ -214,10 +205,7 @@ class MaskCheck:
         except BadRow:
             return None
         pieces = text.split(_tag(span.message, span.kind), 2)
-        ending = _TAG.sub("", pieces[2]) if len(pieces) == 3 else None
-        if is_plain and len(self._endings) < 10_000:
-            self._endings[key] = ending
-        return ending
+        return _TAG.sub("", pieces[2]) if len(pieces) == 3 else None
 
 
 def is_learned(talk: Conversation, at: int) -> bool:

@@ -9,6 +9,8 @@ from support import in_process, mill
 from support.observe import RELEASES, command, make_project
 from support.project import SETTINGS, changed, write_corpus
 from tokenmill import TokenmillError
+from tokenmill.results.deep import mismatches
+from tokenmill.results.manifest import Manifest
 
 MADE = {
     "pack": {
@@ -62,6 +64,31 @@ def test_the_packs_and_exports_are_those_of_the_full_recipe(full, project):
     assert "rows match them" in command("verify", "--deep", result)
     with pytest.raises(AssertionError, match="has no bins"):
         command("find", result, "Hello")
+
+
+def test_the_deep_check_covers_the_exports_and_the_other_results_bins(project):
+    in_process.run(project, ALONE | MADE)
+    # Without the plan, it finds the bins through settings.yaml.
+    shutil.rmtree("results/.work")
+    result = project / "results/alone"
+    manifest = Manifest.load(result)
+    assert list(mismatches(result, manifest, None)) == []
+    path = result / "export/npy/train/web/00000.npy"
+    path.write_bytes(path.read_bytes()[:-2])
+    assert list(mismatches(result, manifest, None)) == [
+        "export/npy/train/web: its ids are not those of bins/train/web"
+    ]
+    path = min(project.glob("results/t/bins/train/web/*"))
+    path.write_bytes(b"")
+    assert list(mismatches(result, manifest, None)) == [f"changed input: {path}"]
+
+
+def test_a_placeholder_that_names_no_input_does_not_stop_the_deep_check(project, full):
+    after = {"pack": str(full / "results/t/packed/main"), "rows": 1}
+    in_process.run(project, changed(SMALL, pack__p__after=after))
+    shutil.rmtree("results/.work")
+    assert "<folder of" in (project / "results/alone/settings.yaml").read_text()
+    assert "rows match them" in command("verify", "--deep", "results/alone")
 
 
 def test_snakemake_runs_it_once_and_notices_a_changed_bin(project):
