@@ -16,6 +16,7 @@ from tokenmill import TokenmillError
 from tokenmill.cli.estimate import figures, windows
 from tokenmill.corpus.readers import collect, tables
 from tokenmill.corpus.readers import parquet as parquet_reader
+from tokenmill.corpus.remote.transfer import Transfer
 from tokenmill.steps.resolve import resolve
 
 RECIPE = changed(
@@ -176,9 +177,9 @@ def test_a_remote_corpus_is_fetched_only_in_part(small_limits, monkeypatch):
                 bucket.put_object(Key=f"data/{name}", Body=data)
         register = {"files": "s3://estimated/data/*", "budget": 1}
         layout = resolve({"name": "n", "registers": {"r": register}}, None)
-        fetched, read = [], windows.transfer.Transfer.read
+        fetched, read = [], Transfer.read
         monkeypatch.setattr(
-            windows.transfer.Transfer,
+            Transfer,
             "read",
             lambda *given: fetched.append(len(data := read(*given))) or data,
         )

@@ -22,7 +22,7 @@ from support.saving import (
     refusal,
     saved,
 )
-from tokenmill.corpus.readers import collect, json_file, plain, streams
+from tokenmill.corpus.readers import collect, json_array, plain, streams
 from tokenmill.corpus.readers.read import cut, read
 from tokenmill.corpus.source import ReadOptions
 
@@ -33,7 +33,7 @@ TEXT_FILES = ["a.jsonl", "a.json", "a.csv", "a.txt"]
 
 @pytest.fixture(params=[7, 1 << 18], ids=["tiny blocks", "usual blocks"])
 def any_block(request, monkeypatch):
-    for module in (streams, plain, json_file):
+    for module in (streams, plain, json_array):
         monkeypatch.setattr(module, "BLOCK", request.param)
     monkeypatch.setattr(collect, "BATCH_BYTES", request.param * 100)
 

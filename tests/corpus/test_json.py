@@ -7,7 +7,7 @@ import pytest
 
 from support.awkward_text import awkward_texts
 from support.saving import load, refusal
-from tokenmill.corpus.readers import json_file
+from tokenmill.corpus.readers import json_array
 
 A, B = b'{"text": "a\\r\\nb"}', b'{"text": "c"}'
 LAYOUTS = {
@@ -52,6 +52,8 @@ BAD_ROWS = [
         b'[{"x":\n{}, ' + A[1:] + b"," + B + b"]",
         b"[" + A + b"]\n[]\n[" + B + b"]\n",
         b'{"id": 1,\n "text": "a\\r\\nb"}\n' + B,
+        b"\xef\xbb\xbf[" + A + b"]\n\xef\xbb\xbf[" + B + b"]\n",
+        b'{"id": 1,\n "text": "a\\r\\nb"}\n\xef\xbb\xbf' + B,
     ],
 )
 def test_what_lies_between_rows_changes_nothing(tmp_path, data):
@@ -123,7 +125,7 @@ def _any_value(rng, depth=0):
 def test_any_valid_array_reads_as_the_standard_library_reads_it(
     tmp_path, monkeypatch, indent, separators
 ):
-    monkeypatch.setattr(json_file, "BLOCK", 13)
+    monkeypatch.setattr(json_array, "BLOCK", 13)
     rng = random.Random(5)
     rows = [{"a": _any_value(rng), "text": t, "z": _any_value(rng)} for t in awkward_texts(1, 150)]
     data = json.dumps(rows, indent=indent, separators=separators, ensure_ascii=False)
@@ -139,6 +141,13 @@ def test_absurd_nesting_is_refused(tmp_path, before, opening):
 def test_an_unclosed_list_cannot_swallow_the_objects_after_it(tmp_path):
     data = b'{\n"x": ' + b"[" * 300 + b"\n" + A + b"\n" + B
     assert "never closed" in refusal(tmp_path / "a.json", data, on_bad_row="skip")
+
+
+def test_a_lone_surrogate_inside_a_string_of_json_is_a_bad_row(tmp_path):
+    rows = [{"meta": json.dumps({"body": text})} for text in ("a", "\ud800")]
+    data = "\n".join(map(json.dumps, rows))
+    found = load(tmp_path / "a.jsonl", data, field="meta.body", on_bad_row="skip")
+    assert (found.texts, found.rejected) == (["a"], [(1, "lone surrogate")])
 
 
 def test_a_key_that_needs_escapes(tmp_path):

@@ -98,7 +98,7 @@ def test_documents_fail_the_same_tests_as_in_datatrove(tmp_path):
     assert len(stay) > 200
     for test, examples in failed.examples.items():
         rows = [row for row, verdict in enumerate(verdicts) if verdict == test]
-        assert examples == [(row, texts[row][:200]) for row in rows[:3]]
+        assert examples == [texts[row][:200] for row in rows[:3]]
     for line_end in ("\r\n", "\r"):
         saved_elsewhere = [text.replace("\n", line_end) for text in texts]
         assert read(tmp_path, saved_elsewhere, FINEWEB, language="eng_Latn")[0] == stay

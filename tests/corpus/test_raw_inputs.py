@@ -75,6 +75,13 @@ def test_a_pages_fields_can_be_kept_and_tested(tmp_path):
     assert (found.rows, found.rejected[0]) == ([1, 4], (0, "larger than max_document_size"))
 
 
+def test_encoding_applies_to_the_pages_of_a_wet_file(tmp_path):
+    data = wet([("http://a/", text, "deu") for text in ("Mühle".encode("cp1252"), b"\x81")])
+    assert "Set `encoding`" in refusal(tmp_path / "a.wet", data)
+    found = load(tmp_path / "a.wet", data, encoding="cp1252", on_bad_row="skip")
+    assert (found.texts, found.rejected) == (["Mühle"], [(1, "invalid in the given encoding")])
+
+
 def test_a_wet_file_that_is_cut_or_miscounted_is_an_error_even_under_skip(tmp_path):
     start, last = wet(PAGES[:1]), warc_record("conversion", "Ten bytes.")
     damaged = [start + last[:end] for end in range(1, len(last) - 4)]

@@ -45,7 +45,7 @@ def test_a_table_without_rows(tmp_path, name, write, columns):
 def test_a_bad_cell_spoils_its_own_row(tmp_path, name, write, length, cell, reason):
     column = pa.array([b"a" * length, cell, b"b" * length], pa.binary()).view(pa.string())
     data = write(pa.table({"text": column}))
-    assert f"row 1: {reason}" in refusal(tmp_path / name, data)
+    assert f"row 1: {reason}.\nFix the row" in refusal(tmp_path / name, data)
     found = load(tmp_path / name, data, on_bad_row="skip")
     assert found == (["a" * length, "b" * length], [0, 2], 0, [(1, reason)])
 

@@ -6,10 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tokenmill.cli.shared import (
-    Result,
-    result_folder,
-)
+from tokenmill.cli.shared import Result, result_folder
 from tokenmill.errors import TokenmillError, printable
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
@@ -24,27 +24,21 @@ class Rejected(NamedTuple):
     reason: str
 
 
-class Example(NamedTuple):
-    """A row that failed a test, with the start of its text. No result may hold that text."""
-
-    row: int
-    text: str
-
-
 @dataclass
 class Failures:
     """The rows that `where` and `quality` left out, by the first test that each one failed."""
 
     counts: Counter[str] = field(default_factory=Counter)
-    examples: dict[str, list[Example]] = field(default_factory=dict)  # the first rows of each
+    # How the first rows of each test start. No result may hold that text.
+    examples: dict[str, list[str]] = field(default_factory=dict)
 
-    def add(self, test: str, row: int, text: object) -> None:
+    def add(self, test: str, text: object) -> None:
         """Count one row. Its `text` may be UTF-8, or any value that its field holds."""
         self.counts[test] += 1
         if self.counts[test] <= _EXAMPLES:
             if isinstance(text, bytes | memoryview):
                 text = str(text[: 4 * _EXAMPLE_LENGTH], "utf-8", "replace")
-            self.examples.setdefault(test, []).append(Example(row, str(text)[:_EXAMPLE_LENGTH]))
+            self.examples.setdefault(test, []).append(str(text)[:_EXAMPLE_LENGTH])
 
     def update(self, later: "Failures") -> None:
         """Add the failures of later rows."""
@@ -87,16 +81,6 @@ class DocumentBatch:
     def roles(self) -> list[str]:
         """For chat, the role of each message."""
         return [message["role"] for talk in self.conversations for message in talk.messages]
-
-    def moved(self, by: int) -> "DocumentBatch":
-        """Return the batch with `by` added to the number of each row."""
-        examples = {
-            test: [Example(row + by, text) for row, text in some]
-            for test, some in self.failed.examples.items()
-        }
-        rejected = [Rejected(row + by, reason) for row, reason in self.rejected]
-        failed = Failures(self.failed.counts, examples)
-        return replace(self, rows=self.rows + by, rejected=rejected, failed=failed)
 
     def select(self, chosen: Array) -> "DocumentBatch":
         """Return the documents that a boolean mask chooses, without the account of other rows."""

@@ -1,141 +1,30 @@
 """From a register's globs to its files: each once, and named and ordered alike on any machine.
 
-S3 and the Hub use the same globs and rules, so a copy of a corpus has the same files there.
+S3 and the Hub use the same rules, so a copy of a corpus has the same files there.
 """
 
 # A `Path` for each file would slow planning, and `resolve` follows links where `abspath` must not.
 # ruff: noqa: PTH100, PTH109, PTH111, PTH112, PTH113, PTH116, PTH118, PTH120, PTH123
-import fnmatch
 import heapq
 import os
 import re
 import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import accumulate, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
 from tokenmill.corpus import demo
 from tokenmill.corpus.formats import is_data
+from tokenmill.corpus.globs import Excludes, Glob, States, split_fixed
 from tokenmill.corpus.remote import S3
 from tokenmill.corpus.source import Source
 from tokenmill.errors import TokenmillError
 from tokenmill.settings import Register
 from tokenmill.storage.files import stamp
 
-_WILDCARD = re.compile(r"[*?[]")
-_ESCAPED = re.compile(r"\[([*?[])\]")
-
 SPELL_OUT = "A wildcard does not enter a result: spell out its name."
 # The names under which a `DatasetDict` keeps what must not be trained on.
 _HELD_OUT = re.compile(r"(test|val(id(ation)?)?|dev|eval(uation)?)(?![a-z])", re.IGNORECASE)
-
-# How many of the pattern's parts a path so far can have matched. Empty if it cannot match.
-States = frozenset[int]
-
-
-def split_fixed(parts: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Split a pattern's parts into the plain names before its first wildcard, and the rest."""
-    fixed = list(takewhile(lambda part: not _WILDCARD.search(_ESCAPED.sub("", part)), parts))
-    return [_ESCAPED.sub(r"\1", part) for part in fixed], list(parts[len(fixed) :])
-
-
-class Glob:
-    """Matches a path one name at a time, so that a walk can tell which folders to enter.
-
-    `*` stays within a name, `**` crosses folders, and a folder that matches stands for all that
-    is in it. A wildcard does not match a leading dot.
-    """
-
-    def __init__(self, parts: Sequence[str]) -> None:
-        self._parts = [*parts[:-1], "*", "**"] if list(parts[-1:]) == ["**"] else [*parts, "**"]
-        self._patterns = [
-            re.compile(("" if part[:1] == "." else r"(?!\.)") + fnmatch.translate(part))
-            for part in self._parts
-        ]
-        self.start = self._past_stars([0])
-
-    def step(self, states: States, name: str) -> States:
-        """Return the states after one more name of a path."""
-        return self._past_stars(
-            at + (self._parts[at] != "**")
-            for at in states
-            if at < len(self._parts) and self._patterns[at].match(name)
-        )
-
-    def accepts(self, states: States) -> bool:
-        """Tell whether a path that led to these states matches."""
-        return len(self._parts) in states
-
-    def matches(self, names: Iterable[str]) -> bool:
-        """Tell whether the path with these names matches."""
-        states = self.start
-        for name in names:
-            states = self.step(states, name)
-        return self.accepts(states)
-
-    def _past_stars(self, states: Iterable[int]) -> States:
-        """Add the states that follow when a `**` matches nothing."""
-        found = set()
-        for at in states:
-            found.add(at)
-            while at < len(self._parts) and self._parts[at] == "**":
-                found.add(at := at + 1)
-        return frozenset(found)
-
-
-class Excludes:
-    """A register's `exclude`, for the files below `base`.
-
-    A pattern without a slash matches a name at any depth. One with a slash starts at `base`, or is
-    written like `files`, which means that it starts at `origin`.
-    """
-
-    def __init__(self, patterns: Sequence[str], base: str = "", origin: str = "") -> None:
-        self._above = "".join(f"{name}/" for name in path_parts(base))
-        from_base, from_root = [], []
-        for pattern in patterns:
-            # `pathspec` reads .gitignore's syntax, which escapes with a backslash.
-            parts = path_parts(_ESCAPED.sub(r"\\\1", re.sub(r"[\\ ]", r"\\\g<0>", pattern)))
-            if len(parts) > 1 and parts[-1] == "**":
-                parts.pop()  # the folder itself, so that it is not even entered
-            anywhere = "/" not in pattern.rstrip("/")
-            from_base.append(["**", *parts] if anywhere else parts)
-            # The folders above `base` are no part of a recipe, so `**` must not match those.
-            if not anywhere and parts[:1] != ["**"]:
-                start = [] if pattern.startswith("/") else path_parts(origin)
-                while parts[:1] == [".."]:
-                    start, parts = start[:-1], parts[1:]
-                from_root.append([re.sub(r"\W", r"\\\g<0>", name) for name in start] + parts)
-        self._from_base, self._from_root = _matcher(from_base), _matcher(from_root)
-        self._any = bool(patterns)
-
-    def __bool__(self) -> bool:
-        return self._any
-
-    def __contains__(self, name: str) -> bool:
-        """Tell whether this path below `base`, or a folder that it lies in, is left out."""
-        paths = accumulate(name.split("/"), "{}/{}".format)
-        return any(self._from_base(path) or self._from_root(self._above + path) for path in paths)
-
-
-def _matcher(patterns: list[list[str]]) -> Callable[[str], bool]:
-    if not patterns:
-        return lambda path: False
-    from pathspec import PathSpec
-
-    # Its `**` does not cross a newline, so NUL, which no name has, stands in for that.
-    lines = ["/" + "/".join(parts).replace("\n", "\0") for parts in patterns if parts]
-    try:
-        spec = PathSpec.from_lines("gitignore", lines)
-    except re.error as error:
-        raise TokenmillError(f"`exclude`: a glob is invalid ({error.msg}).") from None
-    return lambda path: spec.match_file(path.replace("\n", "\0"))
-
-
-def path_parts(path: str) -> list[str]:
-    """Split a path into its names."""
-    return [part for part in path.split("/") if part not in ("", ".")]
 
 
 def find(patterns: Sequence[str], key: str, exclude: Sequence[str] = ()) -> list[Source]:
@@ -248,8 +137,8 @@ class _Walk:
         """Yield the real path and the source of each file that matches and is not excluded."""
         self._matched = self._met_result = False
         if os.path.lexists(pattern) and not os.path.isdir(pattern):
-            if not self._is_excluded(pattern):
-                yield os.path.realpath(pattern), self._source(pattern)
+            if (name := os.path.relpath(pattern, self._base)) not in self._excludes:
+                yield os.path.realpath(pattern), _source(name, pattern)
             return
         top, parts = _split(pattern)
         glob = Glob(parts)
@@ -272,7 +161,7 @@ class _Walk:
             if not (states := glob.step(folder.states, entry.name)):
                 continue
             path, is_link = entry.path.removeprefix("./"), entry.is_symlink()
-            if self._is_excluded(path):
+            if (name := os.path.relpath(path, self._base)) in self._excludes:
                 self._matched = True
                 continue
             real = os.path.realpath(path) if is_link else os.path.join(folder.real, entry.name)
@@ -280,7 +169,7 @@ class _Walk:
             if not (stat.S_ISDIR(_status(path).st_mode) if is_link else entry.is_dir()):
                 if glob.accepts(states) and is_data(path):
                     self._matched = True
-                    yield real, self._source(path)
+                    yield real, _source(name, path)
             elif is_result(path):
                 self._met_result = True
             elif not (is_link and Path(folder.real).is_relative_to(real)):
@@ -289,18 +178,16 @@ class _Walk:
                 )
                 heapq.heappush(waiting, below)
 
-    def _is_excluded(self, path: str) -> bool:
-        return bool(self._excludes) and os.path.relpath(path, self._base) in self._excludes
 
-    def _source(self, path: str) -> Source:
-        try:
-            path.encode()
-        except UnicodeEncodeError:
-            raise TokenmillError(f"{path!a}: the file's name is not UTF-8. Rename it.") from None
-        status = _status(path)
-        if not stat.S_ISREG(status.st_mode):
-            raise TokenmillError(f"{path}: not a regular file. Inputs are read more than once.")
-        return Source(os.path.relpath(path, self._base), path, status.st_size, stamp(status))
+def _source(name: str, path: str) -> Source:
+    try:
+        path.encode()
+    except UnicodeEncodeError:
+        raise TokenmillError(f"{path!a}: the file's name is not UTF-8. Rename it.") from None
+    status = _status(path)
+    if not stat.S_ISREG(status.st_mode):
+        raise TokenmillError(f"{path}: not a regular file. Inputs are read more than once.")
+    return Source(name, path, status.st_size, stamp(status))
 
 
 def _entries(folder: _Folder) -> list[os.DirEntry[str]]:

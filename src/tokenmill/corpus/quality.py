@@ -32,8 +32,7 @@ def passing(batch: DocumentBatch, tests: Sequence[Condition], failed: Failures) 
         fails = stays & is_beyond(measured[test.field], test.operands[0])
         stays &= ~fails
         for index in np.flatnonzero(fails).tolist():
-            name = f"quality.{test.field}.{test.test}"
-            failed.add(name, int(batch.rows[index]), batch.texts.row(index).data)
+            failed.add(f"quality.{test.field}.{test.test}", batch.texts.row(index).data)
     return batch.select(stays)
 
 

@@ -1,9 +1,10 @@
 """What a plan says about an input and its register. The planner imports this, so it stays light."""
 
-from typing import Literal
+from collections.abc import Callable
+from typing import BinaryIO, Literal
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from tokenmill.settings import Register, Settings
 from tokenmill.settings.chat import default_chat
@@ -19,6 +20,13 @@ class Source(Struct, frozen=True, array_like=True):
     path: str  # where a job opens it
     size: int  # as stored
     stamp: str  # changes whenever the file may have
+
+
+class WatchedPath(str):
+    """A source's path through which `tokenmill estimate` follows the reader of that source."""
+
+    file: BinaryIO | None = None  # its stored bytes, once they are open
+    on_fetch: Callable[[int], None]  # is told the size of each piece that is downloaded
 
 
 class Condition(Struct, frozen=True, array_like=True):
@@ -61,28 +69,16 @@ class ReadOptions(Struct, frozen=True):
     ) -> "ReadOptions":
         """The options that read this register."""
         has_roles = register.kind == "chat" and not isinstance(settings.chat, str)
-        return cls(
-            kind=register.kind,
+        # Most options are a register's keys of the same name.
+        own = {k: v for k, v in asdict(register).items() if k in cls.__struct_fields__}
+        return replace(
+            cls(**own),
             field=register.response or register.field,
-            encoding=register.encoding,
-            separator=register.separator,
             roles=tuple(sorted(settings.chat or default_chat())) if has_roles else (),
             on_bad_row=settings.on_bad_row,
             max_document_size=settings.max_document_size,
-            quoting=register.quoting,
-            skip_lines=register.skip_lines,
-            records=register.records,
-            orient=register.orient,
-            where=conditions(register),
+            where=_conditions(register),
             keep=keep,
-            system=register.system,
-            tools=register.tools,
-            history=register.history,
-            reasoning=register.reasoning,
-            chat_template_kwargs=register.chat_template_kwargs,
-            prompt=register.prompt,
-            format=register.format,
-            members=register.members,
         )
 
     @property
@@ -121,7 +117,7 @@ class Part(Struct, frozen=True, omit_defaults=True):
     spool_batch: int | None = None  # for rows: the spool's batch that holds the first
 
 
-def conditions(register: Register) -> tuple[Condition, ...]:
+def _conditions(register: Register) -> tuple[Condition, ...]:
     """Return each test of the register's `where`."""
     return tuple(
         Condition(field, test, tuple(operand) if isinstance(operand, list) else (operand,))

@@ -34,11 +34,8 @@ def expand_compare(given: Keys) -> Keys:
 
 def _parts(given: Keys) -> tuple[Keys, Keys]:
     """Return the keys of `tokenizer` and of `compare`. `parse` reports those of a wrong shape."""
-    parts = (
-        [given.get(key) for key in ("tokenizer", "compare")] if _is_keys(given) and given else []
-    )
-    main, entries = parts if parts and all(map(_is_keys, parts)) else (None, None)
-    return main or {}, entries or {}
+    main, entries = given.get("tokenizer"), given.get("compare")
+    return (main or {}, entries or {}) if _is_keys(main) and _is_keys(entries) else ({}, {})
 
 
 def _is_keys(value: object) -> bool:

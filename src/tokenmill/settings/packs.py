@@ -1,6 +1,5 @@
 """The packs' settings, and the chains that `after` makes of them."""
 
-import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal
@@ -128,9 +127,7 @@ def _check_mix(name: str, pack: Pack, registers: Mapping[str, Register]) -> None
             f"pack.{name}: by default a pack mixes the text registers that have `use: train`, "
             "and there is none. Name the chat registers in its `mix`."
         )
-    for register, weight in pack.mix.items():
-        if not math.isfinite(weight):
-            raise TokenmillError(f"pack.{name}.mix.{register}: give a finite weight.")
+    for register in pack.mix:
         if register not in registers:
             raise TokenmillError(
                 f"pack.{name}.mix: there is no register {register!r}. "

@@ -204,7 +204,7 @@ def _removals(windows: list[Window]) -> dict[str, Removal]:
     return {
         test: Removal(
             float(_scaled(windows, [each.failed.counts[test] for each in windows])[0] / rows),
-            [example.text for example in failed.examples[test]],
+            failed.examples[test],
         )
         for test, _ in failed.counts.most_common()
     }

@@ -12,18 +12,17 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from random import Random
+from typing import cast
 
 import numpy as np
 from msgspec.structs import replace
 
-from tokenmill.cli.init.survey import lenient
 from tokenmill.corpus.batch import DocumentBatch, Failures, Rejected
 from tokenmill.corpus.documents import DocumentStream
 from tokenmill.corpus.formats import compression_of, format_of
 from tokenmill.corpus.readers import json_file, parquet, streams, tables
 from tokenmill.corpus.readers.read import Chunk, chunks, read
-from tokenmill.corpus.remote import transfer
-from tokenmill.corpus.source import Part, ReadOptions, Selection, Source
+from tokenmill.corpus.source import Part, ReadOptions, Selection, Source, WatchedPath
 from tokenmill.corpus.stamps import is_local
 from tokenmill.errors import TokenmillError
 from tokenmill.layout import Layout, unpacked_size
@@ -63,28 +62,46 @@ class Window:
 Reading = Callable[[Window], Generator[Chunk, None, None]]
 
 
+class _FetchedEnough(Exception):
+    pass
+
+
+class _Allowance:
+    """The bytes that may still be fetched."""
+
+    left: float = 0
+
+    def watched(self, source: Source) -> Source:
+        """Return the source, such that reading it spends from this allowance."""
+        path = WatchedPath(source.path)
+        path.on_fetch = self._spend
+        return replace(source, path=path)
+
+    def _spend(self, size: int) -> None:
+        self.left -= size
+        if self.left < 0:
+            raise _FetchedEnough
+
+
 def read_windows(layout: Layout) -> dict[str, list[Window]]:
     """Read some of each register. The large ones get most, and then those with a large budget."""
     sizes = {name: layout.size(name) + 1 for name in layout.settings.registers}
     budgets = {n: min(budget, sizes[n]) for n, budget in layout.settings.sampled.items()} or sizes
-    windows: dict[str, list[Window]] = {}
-    try:
-        transfer.allowance.bytes = 0
-        for name in sorted(sizes, key=lambda name: -sizes[name]):
-            share = 0.6 * sizes[name] / sum(sizes.values()) + 0.2 / len(sizes)
-            share += 0.2 * budgets.get(name, 0) / sum(budgets.values())
-            # A register's first rows cost the same at any size. It also gets what others left.
-            transfer.allowance.bytes += MOST_FETCHED * (share + 1 / len(sizes)) / 2
-            windows[name] = _read_register(layout.selection(name), layout.sources[name], share)
-    finally:
-        transfer.allowance.bytes = math.inf
+    windows, allowance = {}, _Allowance()
+    for name in sorted(sizes, key=lambda name: -sizes[name]):
+        share = 0.6 * sizes[name] / sum(sizes.values()) + 0.2 / len(sizes)
+        share += 0.2 * budgets.get(name, 0) / sum(budgets.values())
+        # A register's first rows cost the same at any size. It also gets what others left.
+        allowance.left += MOST_FETCHED * (share + 1 / len(sizes)) / 2
+        sources = list(map(allowance.watched, layout.sources[name]))
+        windows[name] = _read_register(layout.selection(name), sources, share)
     return {name: windows[name] for name in sizes}
 
 
 def _read_register(selection: Selection, sources: list[Source], share: float) -> list[Window]:
     """Read a register within its `share` of the limits. A small one is read whole."""
     rng = Random(f"{selection.seed} {selection.register}")
-    selection = replace(selection, options=lenient(selection.options))
+    selection = replace(selection, options=replace(selection.options, on_bad_row="skip"))
     if not (sources := [source for source in sources if source.size]):
         return []
     total, is_remote = sum(source.size for source in sources), not is_local(sources[0])
@@ -94,7 +111,7 @@ def _read_register(selection: Selection, sources: list[Source], share: float) ->
     stride = math.ceil(fraction * sum(map(unpacked_size, sources)) / (share * ENCODE))
     files = _chosen_files(sources, fraction * total, opens, rng)
     windows = []
-    with suppress(transfer.AllowanceError):
+    with suppress(_FetchedEnough):
         # In a random order, so that those which fit the allowance still lie all over the register.
         for source, weight in rng.sample(list(files.items()), len(files)):
             size = max(fraction * weight, LEAST)
@@ -192,7 +209,7 @@ def _head(options: ReadOptions, size: float, window: Window) -> Generator[Chunk,
     source, marks, rows = window.source, [], 0
     for chunk in chunks(source, options):
         rows += chunk.rows_read if isinstance(chunk, DocumentBatch) else len(chunk.rows)
-        file = streams.open_files.get(source.path)
+        file = cast(WatchedPath, source.path).file
         marks.append((file.tell() if file and not file.closed else source.size, rows))
         (start, first_rows), (stop, _) = marks[0], marks[-1]
         if rows > first_rows and stop > start:

@@ -3,19 +3,18 @@
 Only `tokenmill init` guesses. No run relies on this.
 """
 
-import io
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 from itertools import islice
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from tokenmill.cli.init.csv_layout import table_layout, without_needless_skip
+from tokenmill.cli.init.names import is_text_field
 from tokenmill.corpus.formats import estimated_size, format_of, suffix_of
-from tokenmill.corpus.readers import delimited, faults, fields, json_nested
-from tokenmill.corpus.readers.delimited import ONE_COLUMN, Dialect, Parser
+from tokenmill.corpus.readers import faults, fields, json_nested
 from tokenmill.corpus.readers.read import reader_of
 from tokenmill.corpus.readers.streams import open_text
 from tokenmill.corpus.source import Condition, ReadOptions, Source
@@ -30,13 +29,10 @@ _ONE_WORK = 20 * 10**6
 _MARK = "<|endoftext|>"
 # An object on one line, which may be longer than the head.
 _JSON_LINE = re.compile(rb'\s*\{ ?"[^"\n]*" ?:[^\n]*(?:\}[ \t\r]*\n|\Z)')
-_QUOTING_SAMPLE = 4 << 20
-_QUOTED_CELL = re.compile(r'"(?:[^"]|"")*"')
 
 # Each value under the name that `field` would give it.
 Row = dict[str, Any]
 
-_USUAL = ("text", "content", "body", "document", "article", "sentence", "code")
 _WORDS = re.compile(r"[^\W\d] [^\W\d]|[^\x00-\x7f]")
 _MESSAGES = re.compile(r'\s*(\[\s*)?\{\s*"(role|content|from|value)"')
 # Names of fields, the likeliest first.
@@ -80,7 +76,7 @@ def guess(source: Source, chosen: Choices) -> Choice | None:
     if form in ("csv", "tsv") and options.kind == "text":
         options = replace(options, field=options.field.lower())
     options = replace(options, **{key: getattr(layout, key) for key in LAYOUT_KEYS})
-    return chosen[names]._replace(options=_without_needless_skip(source, options), form=form)
+    return chosen[names]._replace(options=without_needless_skip(source, options), form=form)
 
 
 def _unnamed_format(head: bytes, path: str) -> str | None:
@@ -95,7 +91,7 @@ def _unnamed_format(head: bytes, path: str) -> str | None:
 def _layout(source: Source, plain: ReadOptions) -> ReadOptions:
     form = format_of(source.path, plain.format)
     if form in ("csv", "tsv"):
-        return _table_layout(source)
+        return table_layout(source)
     if form != "json":
         return plain
     with open_text(source.path, plain.encoding) as (head, _):
@@ -145,7 +141,7 @@ def _choose(rows: list[Row], path: str) -> Choice:
             chats[name] += 1
         elif name and _is_text(name, value):
             # A usual name wins, unless another field is far longer.
-            sizes[name] += (len(value) + 1) * (5 if _is_usual(name) else 1)
+            sizes[name] += (len(value) + 1) * (5 if is_text_field(name) else 1)
     wanted = [
         Counter({n: c for n, c in some.items() if not _is_rejected(n)}) for some in (sizes, chats)
     ]
@@ -162,12 +158,7 @@ def _choose(rows: list[Row], path: str) -> Choice:
 
 def _is_text(name: str, value: object) -> bool:
     """Tell whether this field's value looks like a document."""
-    return isinstance(value, str) and (_is_usual(name) or bool(_WORDS.search(value)))
-
-
-def _is_usual(name: str) -> bool:
-    """Tell whether a field of this name holds the text, as a rule."""
-    return name.rpartition(".")[2].lower() in _USUAL
+    return isinstance(value, str) and (is_text_field(name) or bool(_WORDS.search(value)))
 
 
 def _is_conversation(value: object) -> bool:
@@ -257,96 +248,3 @@ def _first(wanted: Iterable[str], names: Collection[str]) -> str | None:
 
 def _is_rejected(name: str) -> bool:
     return "reject" in name.lower()
-
-
-def _table_layout(source: Source) -> ReadOptions:
-    """Find `skip_lines` and `quoting` for a CSV or TSV file."""
-    with open_text(source.path, "utf-8") as (head, stream):
-        header = _header(head, source.path)
-        if header is None:
-            return ReadOptions()
-        skip = header.line - 1 if header.above else 0
-        dialect = header.dialect._replace(skip_lines=skip)
-        one_column = dialect.delimiter == ONE_COLUMN
-        if dialect.delimiter != "\t" and not (one_column and format_of(source.path) == "tsv"):
-            return ReadOptions(skip_lines=skip)
-        sample = stream.read(_QUOTING_SAMPLE)
-    if len(sample) == _QUOTING_SAMPLE:
-        sample = sample.rpartition(b"\n")[0]
-    quoting = _quoting(sample, dialect, cut_off=len(sample) > _QUOTING_SAMPLE // 2)
-    return ReadOptions(skip_lines=skip, quoting=quoting)
-
-
-def _without_needless_skip(source: Source, options: ReadOptions) -> ReadOptions:
-    """Drop `skip_lines` if the reader finds the header alone, so that files share a register."""
-    if options.skip_lines:
-        plain = replace(options, skip_lines=0)
-        with open_text(source.path, "utf-8") as (head, _), suppress(TokenmillError):
-            header = delimited.find_header(head, source.path, plain)
-            if header and header.line == options.skip_lines + 1:
-                return plain
-    return options
-
-
-def _header(head: bytes, path: str) -> delimited.Header | None:
-    """Find the first row that is as wide as the table, and is no title or comment."""
-    rows = [
-        header
-        for row in range(delimited.TITLE_ROWS + 10)
-        for header in delimited.headers(head, path, ReadOptions(), row)[:1]
-    ]
-    if not rows:
-        return None
-    named = [row for row in rows[: delimited.TITLE_ROWS] if any(map(_is_usual, row.names))]
-    if named[:1] == rows[:1]:
-        return rows[0]
-    widths = [len(row.names) for row in rows]
-    width = max(reversed(widths), key=widths.count)
-    wide = [row for row in rows if len(row.names) == width and not _is_note(row.names)]
-    header = wide[0] if wide else rows[0]
-    # Below a title, a header may be as narrow as that, and a column of texts may hold commas.
-    if named and len(named[0].names) == width and not _are_names(header.names):
-        header = named[0]
-    elif len(rows[0].names) == 1 and " " not in rows[0].names[0] and header not in named:
-        header = rows[0]
-    if not _are_names(header.names):
-        raise TokenmillError(f"{path}: its first row does not look like a header.")
-    return header
-
-
-def _is_note(names: list[str]) -> bool:
-    return names[0].startswith("# ") or (len(names) > 1 and not any(names[1:]))
-
-
-def _are_names(names: list[str]) -> bool:
-    """Tell whether these cells look like names of columns, and not like a title or data."""
-    most_words = 4 if len(names) > 1 else 2
-    return not any(len(name.split()) > most_words or name.endswith((".", "!")) for name in names)
-
-
-def _quoting(
-    sample: bytes, dialect: Dialect, *, cut_off: bool
-) -> Literal["none", "spreadsheet"] | None:
-    """Return the reading that fits the sample better, or None if the two are the same."""
-    lines = sample.decode("latin-1").replace("\r", "\n").split("\n")[dialect.skip_lines :]
-    cells = [cell for line in lines for cell in line.split("\t") if '"' in cell]
-    if not cells:
-        return None
-    # The sample may end inside a quoted cell.
-    quoted = _bad_rows(sample, dialect) - cut_off
-    unquoted = _bad_rows(sample, dialect._replace(quoted=False))
-    if unquoted != max(quoted, 0):
-        return "none" if unquoted < quoted else "spreadsheet"
-    # A spreadsheet quotes each cell that holds a quote, and doubles that quote.
-    is_doubled = any('""' in cell[1:-1] for cell in cells)
-    if dialect.delimiter == ONE_COLUMN and is_doubled:
-        return "spreadsheet"
-    if not all(map(_QUOTED_CELL.fullmatch, cells)):
-        return "none"
-    return "spreadsheet" if is_doubled or '"' in next(filter(None, lines)) else "none"
-
-
-def _bad_rows(sample: bytes, dialect: Dialect) -> int:
-    rows = Parser(io.BytesIO(sample), dialect, "", len(sample) + 1).rows()
-    widths = [len(cells) if isinstance(cells, list) else None for _, cells in rows]
-    return sum(width is None or width != widths[0] for width in widths)

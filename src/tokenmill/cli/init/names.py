@@ -1,4 +1,4 @@
-"""What `tokenmill init` takes a file for, by its path alone."""
+"""What `tokenmill init` takes a file or a field for, by its name alone."""
 
 import re
 from pathlib import Path
@@ -15,9 +15,15 @@ USES = {
         ("eval", "evals", "evaluation", "bench", "benchmark", "benchmarks"), "evaluation"
     ),
 }
+_TEXT_FIELDS = ("text", "content", "body", "document", "article", "sentence", "code")
 _MARKUP_SUFFIXES = ("md", "markdown", "rst")
 # The last word of a name such as `wiki.valid` or `test-00000-of-00002-3f9a0c1d5b7e2468`.
 _LAST_WORD = re.compile(r"([a-z]+)(?:[-_.]?\d+|[-_]of|-[0-9a-f]{16})*")
+
+
+def is_text_field(name: str) -> bool:
+    """Tell whether a field of this name holds the text, as a rule."""
+    return name.rpartition(".")[2].lower() in _TEXT_FIELDS
 
 
 def is_source_code(path: Path) -> bool:

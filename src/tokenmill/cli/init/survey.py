@@ -108,18 +108,13 @@ def survey(folder: Path) -> Survey:
     return result
 
 
-def lenient(options: ReadOptions) -> ReadOptions:
-    """Return the options for a trial, which no bad row stops."""
-    return replace(options, on_bad_row="skip")
-
-
 def _try(source: Source, choice: Choice, most: int) -> Found:
     options, estimate = choice.options, estimated_size(source.path, source.size)
     found = Found(Path(source.path), choice.form, options, 0, other_fields=choice.left_out)
     if most <= 0:
         found.size, found.needs_template = estimate, choice.has_tools
         return found
-    for batch in read(source, lenient(options)):
+    for batch in read(source, replace(options, on_bad_row="skip")):
         found.size += len(batch.texts.values)
         found.needs_template |= any(map(_needs_template, batch.conversations))
         if batch.rejected and not found.bad_row:

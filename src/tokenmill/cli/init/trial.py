@@ -8,10 +8,10 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
+from msgspec.structs import replace
 
 from tokenmill.cli.init.names import is_source_code
 from tokenmill.cli.init.registers import Proposal
-from tokenmill.cli.init.survey import lenient
 from tokenmill.corpus.batch import DocumentBatch, documents_of
 from tokenmill.corpus.documents import DocumentStream, is_held_out, text_hashes, texts_of
 from tokenmill.corpus.removed import digests
@@ -86,7 +86,7 @@ def try_registers(registers: list[Proposal]) -> Trial:
 
 def _first_documents(register: Proposal, most: int) -> DocumentBatch:
     paths = sorted(str(file.path) for file in register.files)
-    selection = Selection(register.name, lenient(register.options))
+    selection = Selection(register.name, replace(register.options, on_bad_row="skip"))
     batches, size = [], 0
     for _, batch, _ in DocumentStream(selection, (Source(path, path, 0, "") for path in paths)):
         batches.append(batch)

@@ -7,11 +7,12 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import IO, Any, cast
 
-from tokenmill.corpus.batch import DocumentBatch, documents_of
+from tokenmill.corpus.batch import DocumentBatch, Rejected, documents_of
 from tokenmill.corpus.formats import format_of, is_data
 from tokenmill.corpus.readers import read as any_format
 from tokenmill.corpus.readers.collect import BATCH_BYTES
@@ -55,7 +56,8 @@ def _batches(source: Source, options: ReadOptions) -> Iterator[DocumentBatch]:
         try:
             for batch in any_format.read(member, options):
                 row += batch.rows_read
-                yield batch.moved(first)
+                rejected = [Rejected(first + at, reason) for at, reason in batch.rejected]
+                yield replace(batch, rows=first + batch.rows, rejected=rejected)
         except TokenmillError as error:
             raise TokenmillError(str(error).replace("`exclude`", "`members`")) from None
     if row is None:

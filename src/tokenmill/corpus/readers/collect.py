@@ -11,6 +11,7 @@ import numpy as np
 
 from tokenmill.corpus.batch import DocumentBatch, Failures, Rejected
 from tokenmill.corpus.conversations import Conversation, conversation_of
+from tokenmill.corpus.formats import format_of
 from tokenmill.corpus.readers import faults, fields
 from tokenmill.corpus.readers.faults import BadRow, Fault
 from tokenmill.corpus.readers.streams import is_utf8
@@ -66,7 +67,7 @@ class Collector:
     def add(self, row: Row, line: int | None) -> None:
         """Take one row. If it raises `BadRow`, the caller has to `reject` that row."""
         if self._filter and (test := self._filter.failure(row)):
-            self._failed.add(test, self.row, row.get(self.options.field, ""))
+            self._failed.add(test, row.get(self.options.field, ""))
         elif self._add_document(row, line):
             self._rows.append(self.row)
             for name, values in self._kept.items():
@@ -102,9 +103,9 @@ class Collector:
         if self._filter:
             if (tests := self._filter.failures(columns)) is None:
                 return False
-            for index, test in enumerate(tests):
+            for text, test in zip(texts, tests, strict=True):
                 if test:
-                    self._failed.add(test, self.row + index, texts[index])
+                    self._failed.add(test, text)
             chosen = [text and not test for text, test in zip(texts, tests, strict=True)]
         documents = list(compress(texts, chosen))
         self._texts += documents
@@ -120,6 +121,9 @@ class Collector:
         if bad.fault is faults.UNDECODABLE and not is_utf8(self.options.encoding):
             bad.fault = faults.MISENCODED
         if self.options.on_bad_row == "fail":
+            is_table = format_of(self.source.path, self.options.format) in ("parquet", "arrow")
+            if is_table and bad.fault.fix == faults.UNDECODABLE.fix:
+                bad.fault = Fault(faults.UNDECODABLE.reason)  # `encoding` would not help
             raise bad.error(self.source.path, self.row, line) from None
         self._rejected.append(Rejected(self.row, bad.fault.reason))
         self.row += 1

@@ -1,13 +1,8 @@
-"""CSV and TSV: splitting rows into cells, finding the header, and taking the wanted cells.
-
-The standard library parses them, because pyarrow lets an unclosed quote swallow the rest. Bytes
-travel as Latin-1, so that an invalid one spoils only its own cell.
-"""
+"""CSV and TSV: finding the header, and taking the wanted cells from the rows below it."""
 
 import csv
-import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any, BinaryIO, NamedTuple
 
@@ -17,13 +12,11 @@ from tokenmill.corpus.batch import DocumentBatch
 from tokenmill.corpus.formats import format_of
 from tokenmill.corpus.readers import faults, fields
 from tokenmill.corpus.readers.collect import Collector, Row
+from tokenmill.corpus.readers.csv_parser import ONE_COLUMN, Dialect, Parser, cells_of
 from tokenmill.corpus.readers.faults import Fault
-from tokenmill.corpus.readers.streams import BLOCK, HEAD, open_text, row_limit
+from tokenmill.corpus.readers.streams import open_text, row_limit
 from tokenmill.corpus.source import ReadOptions, Source
 from tokenmill.errors import TokenmillError
-
-# Not in Latin-1, so with this delimiter a line is one cell.
-ONE_COLUMN = "\uffff"
 
 _BOM = "\xef\xbb\xbf"  # as the parser's Latin-1 spells it
 TITLE_ROWS = 20
@@ -31,113 +24,6 @@ _LONGEST_NAME = 100
 _LIKE_A_NAME = re.compile(r"[^\W\d][\w.-]*")
 _LIKE_A_LABEL = re.compile(r"[^\W\d][\w.:-]*(?: [\w.()-]+){0,3}")  # such as "Doc ID"
 _OPENS_QUOTE = re.compile(r'(?:^|\t) *"')
-_EXCEL_HINT = re.compile(r"(?:\xef\xbb\xbf)?sep=.\r?\n")
-_UNCLOSED = "a quoted cell is unclosed or over max_document_size"
-
-
-class Dialect(NamedTuple):
-    """How a file separates and quotes its cells."""
-
-    delimiter: str
-    quoted: bool = True
-    skip_lines: int = 0
-    spaced: bool = False  # spaces after a delimiter are not text
-
-
-def cells_of(lines: Iterable[str], dialect: Dialect) -> Iterator[list[str]]:
-    """Yield the cells of each row. A stray or unclosed quote raises `csv.Error`."""
-    return csv.reader(
-        lines,
-        delimiter=dialect.delimiter,
-        quoting=csv.QUOTE_MINIMAL if dialect.quoted else csv.QUOTE_NONE,
-        skipinitialspace=dialect.spaced,
-        strict=True,
-    )
-
-
-class _TooLarge(Exception):
-    pass
-
-
-class Parser:
-    """A strict CSV reader that, after a bad quote, starts again on the row's second line."""
-
-    def __init__(self, stream: BinaryIO, dialect: Dialect, path: str, limit: int) -> None:
-        csv.field_size_limit(2**31 - 1)
-        self._text = io.TextIOWrapper(stream, "latin-1", newline="")
-        self._dialect, self._path, self._limit = dialect, path, limit
-        self._again: list[str] = []  # lines that were put back, last first
-        self.lines: list[str] = []  # the lines of the current row
-        self._size = 0
-        self._line = 1
-
-    @classmethod
-    def of(cls, head: bytes, dialect: Dialect) -> "Parser":
-        """Make a parser of a file's start, which is too short for any row to be too large."""
-        return cls(io.BytesIO(head), dialect, "", 4 * HEAD)
-
-    def rows(self) -> Iterator[tuple[int, list[str] | Fault]]:
-        """Yield every row that is not blank, with the line where it starts."""
-        while self._line <= self._dialect.skip_lines and self._text.readline(self._limit):
-            self._line += 1
-        reader = cells_of(iter(self._next_line, ""), self._dialect)
-        while True:
-            self._line += len(self.lines)
-            self.lines, self._size = [], 0
-            try:
-                cells = next(reader)
-            except StopIteration:
-                return
-            except csv.Error:
-                yield self._line, self._bad_quote()
-            except _TooLarge:
-                yield self._line, faults.TOO_LARGE
-                self._skip_row()
-            else:
-                if not self._is_blank(cells):
-                    yield self._line, cells
-                continue
-            reader = cells_of(iter(self._next_line, ""), self._dialect)
-
-    def ragged(self) -> Fault:
-        """Return the fault of the current row, which has the wrong number of cells.
-
-        An unclosed quote can end at a later row's quote, and then shows only in that number.
-        """
-        quotes = sum(line.count('"') for line in self.lines)
-        return self._bad_quote() if quotes % 2 and len(self.lines) > 1 else faults.RAGGED
-
-    def _is_blank(self, cells: list[str]) -> bool:
-        one_column = self._dialect.delimiter == ONE_COLUMN
-        if (self._line == 1 or not one_column) and _EXCEL_HINT.fullmatch(self.lines[0]):
-            return True
-        if one_column:
-            return not cells
-        return not any(cells) or (len(cells) == 1 and not cells[0].strip(" \t"))
-
-    def _next_line(self) -> str:
-        line = self._again.pop() if self._again else self._text.readline(self._limit + 1)
-        if line:
-            self.lines.append(line)
-            self._size += len(line)
-            if self._size > self._limit:
-                raise _TooLarge
-        return line
-
-    def _bad_quote(self) -> Fault:
-        self._again += reversed(self.lines[1:])
-        del self.lines[1:]
-        return faults.BAD_QUOTE
-
-    def _skip_row(self) -> None:
-        """Skip a row that is too large, unless its size may come from a quote left open."""
-        if len(self.lines) > 1:
-            raise faults.unclear_end(self._path, self._line, _UNCLOSED)
-        piece, quotes = self.lines[0], self.lines[0].count('"')
-        while not piece.endswith(("\n", "\r")) and (piece := self._text.readline(BLOCK)):
-            quotes += piece.count('"')
-        if quotes % 2 and self._dialect.quoted:
-            raise faults.unclear_end(self._path, self._line, _UNCLOSED)
 
 
 class Header(NamedTuple):
@@ -201,6 +87,13 @@ def find_header(head: bytes, path: str, options: ReadOptions) -> Header | None:
             f"{faults.NO_FIELD.fix}. The first row must name the columns."
         )
     return _detect_spacing(header, head)
+
+
+def is_tsv(header: Header, path: str, options: ReadOptions) -> bool:
+    """Tell whether tabs part the cells. With one column, only the file's format can say so."""
+    if header.dialect.delimiter == ONE_COLUMN:
+        return format_of(path, options.format) == "tsv"
+    return header.dialect.delimiter == "\t"
 
 
 def _names_field(header: Header, path: str, options: ReadOptions) -> bool:
@@ -268,11 +161,8 @@ class _Table:
     def __init__(self, header: Header, stream: BinaryIO, out: Collector) -> None:
         self._header, self._path, self._options = header, out.source.path, out.options
         dialect = header.dialect
-        is_tsv = dialect.delimiter == "\t" or (
-            dialect.delimiter == ONE_COLUMN and format_of(self._path, out.options.format) == "tsv"
-        )
         # Then quotes are read as text, and each row is checked against the other reading.
-        self._quoting_in_doubt = is_tsv and out.options.quoting is None
+        self._quoting_in_doubt = not out.options.quoting and is_tsv(header, self._path, out.options)
         if self._quoting_in_doubt:
             dialect = dialect._replace(quoted=False)
         self._parser = Parser(stream, dialect, self._path, row_limit(out.options))

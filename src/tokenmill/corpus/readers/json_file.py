@@ -1,30 +1,26 @@
-"""JSON files: telling their layouts apart, and finding the rows of JSON lines and of arrays."""
+"""JSON files: telling their layouts apart, and reading JSON lines whole or in byte ranges."""
 
 import codecs
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from itertools import islice
 from typing import BinaryIO
 
-import numpy as np
 from msgspec.structs import replace
 
 from tokenmill.corpus.batch import DocumentBatch
 from tokenmill.corpus.formats import compression_of
-from tokenmill.corpus.readers import collect, faults, json_nested
+from tokenmill.corpus.readers import collect, json_array, json_nested
 from tokenmill.corpus.readers.collect import Collector
 from tokenmill.corpus.readers.faults import BadRow, Fault
-from tokenmill.corpus.readers.fields import MAX_DEPTH, parse_json
-from tokenmill.corpus.readers.json_rows import RowParser
+from tokenmill.corpus.readers.fields import parse_json
+from tokenmill.corpus.readers.json_array import is_json_array
+from tokenmill.corpus.readers.json_rows import RawLines, RowParser
 from tokenmill.corpus.readers.read import Chunk, parsed
 from tokenmill.corpus.readers.streams import (
-    BLOCK,
     Block,
-    Gap,
     Record,
     count_lines,
-    gather,
     is_utf8,
     line_blocks,
     lines,
@@ -34,24 +30,12 @@ from tokenmill.corpus.readers.streams import (
 )
 from tokenmill.corpus.source import Part, ReadOptions, Source
 from tokenmill.errors import TokenmillError
-from tokenmill.storage.ragged import Array
 
 # Nothing but strings, in a list or on lines of their own. The head may end inside one.
 _STRINGS = re.compile(
     rb'\s*\[?(?:[\s,]++|null|"(?:[^"\\]++|\\.)*(?:"|\\?\Z))*(?:\]\s*|nu?l?)?', re.DOTALL
 )
 _ANYWHERE = re.compile(b"")
-# JSON lines, although the first of them is an array or broken: an object follows with no comma.
-_LINES = re.compile(rb"\s*\[[^\n]*?[^\s,:\[][ \t\r]*+\n\s*\{")
-_SPREAD = re.compile(rb'\s*\{(?:[^\n]*[,\[{])?[ \t\r]*+\n(?:\s*["}]|[ \t]+\{)')
-_FIRST_ROW = re.compile(rb'\s*(?:\[[ \t\r\n]*\n([ \t]{0,64}))?\{\s*("[^"\\\n]*")?')
-
-_BETWEEN = re.compile(rb"[\s,]*+")
-# No group is possessive, because Python before 3.11.5 matches those wrongly.
-_IN_STRING = re.compile(rb'(?:[^"\\\n]++|\\[^\n])*')
-_OUTSIDE = re.compile(rb'(?:[^"\[\]{},\n]++|"(?:[^"\\\n]++|\\[^\n])*")*')
-# How far the scanner looks ahead: a line end, an indent and a brace.
-_REACH = 80
 
 
 def read(source: Source, options: ReadOptions) -> Iterator[Chunk]:
@@ -127,7 +111,7 @@ def _chunks(head: bytes, stream: BinaryIO, out: Collector) -> Iterator[Chunk]:
     strings = _has_strings(head, out.options)
     if _is_nested(out.options) or is_json_array(head):
         # Only rows that are objects show where they start.
-        row_start = _ANYWHERE if strings or _is_nested(out.options) else _row_start(head)
+        row_start = _ANYWHERE if strings or _is_nested(out.options) else json_array.row_start(head)
         parser = RowParser(out, row_start, strings=strings)
         yield from parser.records(_records(head, stream, out.source.path, out.options))
     else:
@@ -144,7 +128,7 @@ def _records(
     if options.records:
         return json_nested.wrapped_rows(stream, path, options)
     if is_json_array(head):
-        return _array_rows(head, stream, path, row_limit(options))
+        return json_array.array_rows(head, stream, path, row_limit(options))
     return enumerate(lines(stream, row_limit(options)), 1)
 
 
@@ -183,31 +167,6 @@ def _refuse_other_layout(head: bytes, path: str, options: ReadOptions) -> None:
             ) from None
 
 
-@dataclass
-class _RawLines:
-    """JSON lines that have only been counted, so that another process can parse them."""
-
-    source: Source
-    options: ReadOptions
-    strings: bool
-    line: int
-    start: int  # its first row
-    stop: int  # the row after its last
-    blocks: list[Block] = field(default_factory=list)
-    size: int = 0
-
-    @property
-    def rows(self) -> Array:
-        """The position of each row in its file."""
-        return np.arange(self.start, self.stop)
-
-    def parse(self) -> Iterator[DocumentBatch]:
-        """Yield the rows as batches."""
-        out = Collector(self.source, self.options, self.start)
-        yield from RowParser(out, strings=self.strings).lines(self.blocks, self.line)
-        assert out.row == self.stop, "the rows were miscounted"
-
-
 def _line_chunks(parser: RowParser, blocks: Iterator[Block], line: int = 1) -> Iterator[Chunk]:
     """Parse the first rows here, until they show that the settings suit. Yield the rest raw."""
     for block in blocks:
@@ -217,7 +176,7 @@ def _line_chunks(parser: RowParser, blocks: Iterator[Block], line: int = 1) -> I
         if not parser.unseen and any(len(batch.rows) for batch in batches):
             break
     given = parser.out.source, parser.out.options, parser.strings
-    raw = _RawLines(*given, line, parser.out.row, parser.out.row)
+    raw = RawLines(*given, line, parser.out.row, parser.out.row)
     for block in blocks:
         count, rows = count_lines(block)
         line += count
@@ -231,121 +190,6 @@ def _line_chunks(parser: RowParser, blocks: Iterator[Block], line: int = 1) -> I
             yield raw
         else:
             continue
-        raw = _RawLines(*given, line, raw.stop, raw.stop)
+        raw = RawLines(*given, line, raw.stop, raw.stop)
     if raw.blocks:
         yield raw
-
-
-def is_json_array(head: bytes) -> bool:
-    """Tell whether a file with this start has an array or objects of several lines."""
-    if head.lstrip().startswith(b"["):
-        return not _LINES.match(head)
-    return bool(_SPREAD.match(head)) or (b"}\r{" in head and b"\n" not in head)
-
-
-def _row_start(head: bytes) -> re.Pattern[bytes]:
-    """Return a pattern for what may be the start of another row inside a broken one."""
-    first = _FIRST_ROW.match(head)
-    if not first:
-        return re.compile(rb'\{\s*"')
-    return re.compile(rb"\n%b\{|\{\s*%b" % (first[1] or b"", re.escape(first[2] or b'"')))
-
-
-def _array_rows(head: bytes, stream: BinaryIO, path: str, limit: int) -> Iterator[Record]:
-    """Yield each row's bytes with the line where it starts."""
-    first = _FIRST_ROW.match(head)
-    scanner = _Scanner(b"\n%b{" % (first[1] or b"" if first else b""))
-    yield from gather(scanner.pieces(stream), limit)
-    if scanner.in_list:
-        raise TokenmillError(
-            f"{path}: a JSON array is never closed.\n"
-            "The file is truncated, or a quote or bracket is missing: fetch it again or fix it."
-        )
-
-
-class _Scanner:
-    """Finds the bounds of rows by their brackets, and after a broken row by the indent."""
-
-    def __init__(self, opening: bytes) -> None:
-        self._in_array = False
-        self._opening = opening  # how a row starts, where rows start their lines
-        self._in_row = self._in_string = False
-        self._open = bytearray()  # the row's open brackets
-        self._last = b""  # its last character that is not a space or in a string
-
-    @property
-    def in_list(self) -> bool:
-        """Whether a list has been opened and not yet closed."""
-        return self._in_array or (self._in_row and b"[" in self._open)
-
-    def pieces(self, stream: BinaryIO) -> Iterator[bytes | Fault | Gap]:
-        """Yield the pieces of each row, and the gaps between rows, for `gather`."""
-        data, at, block = b"", 0, b"start"
-        while block:
-            block = stream.read(BLOCK)
-            data, at = data[at:] + block, 0
-            stop = len(data) - (_REACH if block else 0)
-            while at < stop:
-                start = at
-                if not self._in_row:
-                    at = self._skip_gap(data, at)
-                    yield Gap(data.count(b"\n", start, at))
-                    continue
-                at = self._scan_row(data, at, stop)
-                yield faults.TOO_DEEP if len(self._open) > MAX_DEPTH else b""
-                yield data[start:at]
-        if not self.in_list:
-            yield Gap()
-
-    def _skip_gap(self, data: bytes, at: int) -> int:
-        at = _end(_BETWEEN, data, at)
-        char = data[at : at + 1]
-        if char == (b"]" if self._in_array else b"["):
-            self._in_array = not self._in_array
-            return at + 1
-        if char:
-            self._in_row, self._in_string, self._last = True, False, b""
-            self._open.clear()
-        return at
-
-    def _scan_row(self, data: bytes, at: int, stop: int) -> int:
-        """Advance to the end of the row, or to `stop`, or to where it is nested too deeply."""
-        while at < stop and self._in_row:
-            start, at = at, _end(_IN_STRING if self._in_string else _OUTSIDE, data, at)
-            if not self._in_string and at > start:
-                self._last = data[start:at].rstrip()[-1:] or self._last
-            if at >= stop:
-                break
-            char = data[at : at + 1]
-            if self._ends_before(char, data, at):
-                self._in_row = False
-                break
-            at += 1
-            self._take(char)
-            if char in b"[{" and len(self._open) == MAX_DEPTH + 1:
-                break
-        return at
-
-    def _ends_before(self, char: bytes, data: bytes, at: int) -> bool:
-        if char == b"\n" and data.startswith(self._opening, at):
-            # Valid JSON has an object only in a list or after a colon.
-            return self._in_string or not (self._open.endswith(b"[") or self._last == b":")
-        # A number, a string or a stray word has no bracket to end it.
-        return bool(self._last) and not self._open and not self._in_string and char in b",]{"
-
-    def _take(self, char: bytes) -> None:
-        if char == b'"':
-            self._in_string = not self._in_string
-        elif self._in_string or char == b"\n":
-            return
-        elif char in b"[{":
-            self._open += char
-        elif char in b"]}":
-            del self._open[-1:]
-            self._in_row = bool(self._open)
-        self._last = char
-
-
-def _end(pattern: re.Pattern[bytes], data: bytes, at: int) -> int:
-    match = pattern.match(data, at)
-    return match.end() if match else at

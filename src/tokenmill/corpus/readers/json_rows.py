@@ -3,11 +3,12 @@
 import io
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from dataclasses import dataclass, field
 from operator import sub
 from typing import Any
 
 import msgspec
+import numpy as np
 from msgspec import UNSET
 
 from tokenmill.corpus.batch import DocumentBatch
@@ -16,6 +17,8 @@ from tokenmill.corpus.readers.collect import Collector
 from tokenmill.corpus.readers.faults import BadRow, Fault
 from tokenmill.corpus.readers.fields import MAX_DEPTH, parse_json, too_deep_around
 from tokenmill.corpus.readers.streams import Block, Record
+from tokenmill.corpus.source import ReadOptions, Source
+from tokenmill.storage.ragged import Array
 
 _decode = msgspec.json.Decoder(dict).decode
 # After these, the standard library's more forgiving parser decides.
@@ -34,7 +37,10 @@ class RowParser:
     ) -> None:
         self.out, self._row_start, self.strings = out, row_start, strings
         self._field = out.options.field
-        self._paths = {name: fields.paths(name, out.options) for name in out.options.fields}
+        paths = {name: fields.paths(name, out.options) for name in out.options.fields}
+        # Most fields are plain keys, which need no search.
+        self._keys = [name for name in paths if paths[name] == [[name]]]
+        self._paths = {name: paths[name] for name in paths if name not in self._keys}
         self.unseen = out.options.required_fields
         self._names: list[str] | None = None  # of the first row that lacked a required field
 
@@ -49,7 +55,11 @@ class RowParser:
     def lines(self, blocks: Iterable[Block], line: int) -> Iterator[DocumentBatch]:
         """Parse blocks of JSON lines, and yield batches. The first line's number is `line`."""
         for block in blocks:
-            line += self._add_block(block, line)
+            lines: list[Any] = [block] if isinstance(block, Fault) else list(io.BytesIO(block))
+            if isinstance(block, Fault) or not self._add_texts(lines):
+                for number, data in enumerate(lines, line):
+                    self._add_row(data, number)
+            line += len(lines)
             if self.out.full:
                 yield from self.out.flush()
         yield from self.out.flush()
@@ -60,58 +70,35 @@ class RowParser:
             out = self.out
             raise faults.no_such_field(out.source.path, self.unseen[0], self._names, out.options)
 
-    def _add_block(self, block: Block, line: int) -> int:
-        """Add a block's rows, and return the number of its lines."""
-        if isinstance(block, Fault):
-            self._add_row(block, line)
-            return 1
-        lines, columns = list(io.BytesIO(block)), None
-        with suppress(*_FAST_PARSER_ERRORS):
-            columns = self._columns(lines)
-        if columns is None:
-            for number, data in enumerate(lines, line):
-                self._add_row(data, number)
-        elif not self._add_texts(lines, columns):
-            for index, values in enumerate(zip(*columns.values(), strict=True)):
-                self._add_row(lines[index], line + index, values)
-        return len(lines)
-
-    def _columns(self, lines: list[bytes]) -> dict[str, list[Any]]:
-        """Parse the lines with msgspec. Return for each field every record's value, or UNSET."""
-        records = list(map(_decode, lines))
-        return {
-            name: [record.get(name, UNSET) for record in records]
-            if paths == [[name]]
-            else [fields.find(record, paths) for record in records]
-            for name, paths in self._paths.items()
-        }
-
-    def _add_texts(self, block: list[bytes], columns: dict[str, list[Any]]) -> bool:
+    def _add_texts(self, lines: list[bytes]) -> bool:
         """Add a block's rows at once, or return False unless all of them are good text."""
         options = self.out.options
         if options.kind != "text":
             return False
         try:
+            records = list(map(_decode, lines))
+            columns = {key: [each.get(key, UNSET) for each in records] for key in self._keys}
+            for name, paths in self._paths.items():
+                columns[name] = [fields.find(each, paths) for each in records]
             texts = list(map(str.encode, columns[self._field]))
-        except TypeError:
+        except (*_FAST_PARSER_ERRORS, TypeError):
             return False
-        spare = list(map(sub, map(len, block), map(len, texts)))
+        spare = list(map(sub, map(len, lines), map(len, texts)))
         if max(map(len, texts)) > options.max_document_size or (
-            max(spare) > 2 * MAX_DEPTH and any(map(too_deep_around, block, spare))
+            max(spare) > 2 * MAX_DEPTH and any(map(too_deep_around, lines, spare))
         ):
             return False
         if self.unseen:
-            self._note([n for n in columns if columns[n].count(UNSET) < len(block)], block[0])
+            self._note([n for n in columns if columns[n].count(UNSET) < len(lines)], lines[0])
         return self.out.add_texts(texts, columns)
 
-    def _add_row(self, data: bytes | Fault, line: int, values: Iterable[Any] | None = None) -> None:
-        """Add one record. `values` are its fields, if they have been parsed already."""
+    def _add_row(self, data: bytes | Fault, line: int) -> None:
         if isinstance(data, Fault):
             return self.out.reject(BadRow(data), line)
         if data.isspace():
             return None
         try:
-            row = self._parse(data, line, values)
+            row = self._parse(data, line)
             if self.unseen:
                 self._note(row, data)
             self.out.add(row, line)
@@ -122,19 +109,25 @@ class RowParser:
                 bad.fault = faults.UNDECODABLE
             self.out.reject(bad, line)
 
-    def _parse(self, data: bytes, line: int, values: Iterable[Any] | None) -> dict[str, object]:
+    def _parse(self, data: bytes, line: int) -> dict[str, object]:
+        """Return those of the wanted fields that the record has."""
         try:
-            values = values or [column[0] for column in self._columns([data]).values()]
+            row = self._wanted(_decode(data))
         except _FAST_PARSER_ERRORS:
-            values = self._parse_slowly(data, line)
-        pairs = zip(self._paths, values, strict=True)
-        row = {name: value for name, value in pairs if value is not UNSET}
+            row = self._parse_slowly(data, line)
         text = row.get(self._field)
         if too_deep_around(data, len(data) - (len(text) if isinstance(text, str) else 0)):
             raise BadRow(faults.TOO_DEEP)
         return row
 
-    def _parse_slowly(self, data: bytes, line: int) -> list[object]:
+    def _wanted(self, record: dict[str, object]) -> dict[str, object]:
+        row = {key: record[key] for key in self._keys if key in record}
+        for name, paths in self._paths.items():
+            if (value := fields.find(record, paths)) is not UNSET:
+                row[name] = value
+        return row
+
+    def _parse_slowly(self, data: bytes, line: int) -> dict[str, object]:
         try:
             record = parse_json(data)
         except BadRow as bad:
@@ -144,15 +137,40 @@ class RowParser:
                 raise faults.unclear_end(self.out.source.path, line, problem) from None
             raise
         if isinstance(record, dict):
-            return [fields.find(record, paths) for paths in self._paths.values()]
+            return self._wanted(record)
         if self.strings and isinstance(record, str | None):
-            return [record if name == self._field else UNSET for name in self._paths]
+            return {self._field: record}
         raise BadRow(faults.NOT_AN_OBJECT)
 
     def _note(self, seen: Iterable[str], example: bytes) -> None:
         self.unseen = [name for name in self.unseen if name not in set(seen)]
         if self.unseen and self._names is None:
             self._names = _field_names(example)
+
+
+@dataclass
+class RawLines:
+    """JSON lines that have only been counted, so that another process can parse them."""
+
+    source: Source
+    options: ReadOptions
+    strings: bool
+    line: int
+    start: int  # its first row
+    stop: int  # the row after its last
+    blocks: list[Block] = field(default_factory=list)
+    size: int = 0
+
+    @property
+    def rows(self) -> Array:
+        """The position of each row in its file."""
+        return np.arange(self.start, self.stop)
+
+    def parse(self) -> Iterator[DocumentBatch]:
+        """Yield the rows as batches."""
+        out = Collector(self.source, self.options, self.start)
+        yield from RowParser(out, strings=self.strings).lines(self.blocks, self.line)
+        assert out.row == self.stop, "the rows were miscounted"
 
 
 def _field_names(data: bytes) -> list[str]:

@@ -37,11 +37,6 @@ def read(source: Source, options: ReadOptions) -> Iterator[DocumentBatch]:
     yield from out.flush()
 
 
-def preview(source: Source, options: ReadOptions) -> Iterator[object]:
-    """Yield nothing, since plain text has no fields to choose from."""
-    return iter(())
-
-
 def _refuse_misreading(head: bytes, path: str, separator: str | None, options: ReadOptions) -> None:
     key = re.escape(options.field.partition(".")[0].encode())
     starts = {"wet": rb"WARC/\d\.\d+\r?\n", "json": rb'\s*\{ ?(?=")[^\n]*"%b" ?:' % key}

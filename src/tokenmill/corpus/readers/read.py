@@ -12,7 +12,8 @@ from dataclasses import replace
 from importlib import import_module
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, BinaryIO, Protocol, TypeAlias, cast, runtime_checkable
+from types import ModuleType
+from typing import Any, BinaryIO, TypeAlias
 
 import msgspec
 import numpy as np
@@ -22,46 +23,24 @@ from xxhash import xxh3_64
 from tokenmill.corpus.batch import DocumentBatch, Failures, Rejected
 from tokenmill.corpus.conversations import Conversation
 from tokenmill.corpus.formats import FORMATS, format_of
+from tokenmill.corpus.readers.json_rows import RawLines
 from tokenmill.corpus.readers.streams import IsTar
 from tokenmill.corpus.source import Part, ReadOptions, Source
 from tokenmill.errors import TokenmillError
 from tokenmill.storage.files import atomic
 from tokenmill.storage.ragged import Array, Ragged, offsets_of, to_arrow, to_numpy
 
-
-class RawChunk(Protocol):
-    """Some rows of one file that any process can parse, without the file."""
-
-    @property
-    def rows(self) -> Array:
-        """The position of each row in its file."""
-
-    @property
-    def size(self) -> int:
-        """The number of bytes."""
-
-    def parse(self) -> Iterator[DocumentBatch]:
-        """Yield the rows as batches."""
-
-
 # What a reader yields at a time.
-Chunk: TypeAlias = DocumentBatch | RawChunk
+Chunk: TypeAlias = DocumentBatch | RawLines
 
 
-class Reader(Protocol):
-    """The module that reads a format. It may also be an `InPlaceReader`."""
+def reader_of(path: str, options: ReadOptions) -> ModuleType:
+    """Return the file's reader. It is imported late, so a job pays only for its own formats.
 
-    def read(self, source: Source, options: ReadOptions) -> Iterator[Chunk]:
-        """Yield the file's rows in order. A `Collector` decides the fate of each."""
-
-    def preview(self, source: Source, options: ReadOptions) -> Iterator[Any]:
-        """Yield the rows with all their fields, for `tokenmill init`. A bad row is None."""
-
-
-def reader_of(path: str, options: ReadOptions) -> Reader:
-    """Return the file's reader. It is imported late, so a job pays only for its own formats."""
-    module = FORMATS[format_of(path, options.format)].reader
-    return cast(Reader, import_module(f"{__package__}.{module}"))
+    Its `read` yields the chunks in order. If rows have fields, `preview` yields the rows whole for
+    `tokenmill init`. One that can start in the middle of a file also has `cut` and `read_part`.
+    """
+    return import_module(f"{__package__}.{FORMATS[format_of(path, options.format)].reader}")
 
 
 def chunks(source: Source, options: ReadOptions) -> Iterator[Chunk]:
@@ -83,22 +62,11 @@ def parsed(chunks: Iterable[Chunk]) -> Iterator[DocumentBatch]:
         yield from [chunk] if isinstance(chunk, DocumentBatch) else chunk.parse()
 
 
-@runtime_checkable
-class InPlaceReader(Protocol):
-    """A reader that can start in the middle of a file."""
-
-    def cut(self, source: Source, options: ReadOptions, count: int) -> list[Part] | None:
-        """Return the parts, or None if this file has to go through a spool after all."""
-
-    def read_part(self, source: Source, options: ReadOptions, part: Part) -> Iterator[Chunk]:
-        """Yield the rows of one of the parts that `cut` returned."""
-
-
 def cut(source: Source, options: ReadOptions, count: int, spool_path: Path) -> list[Part]:
     """Cut a file into `count` consecutive parts. The spool stays empty if it is not needed."""
     reader, parts = reader_of(source.path, options), None
     with atomic(spool_path) as file:
-        if isinstance(reader, InPlaceReader):
+        if hasattr(reader, "cut"):
             with suppress(IsTar):
                 parts = reader.cut(source, options, count)
         return parts or _write_spool(file, read(source, options), options, count)
@@ -109,8 +77,9 @@ def read_part(
 ) -> Iterator[Chunk]:
     """Yield one part's rows. If `part.spool_batch` is set, the file itself is not opened."""
     if part.spool_batch is not None:
-        return _read_spool(spool_path, options, part)
-    return cast(InPlaceReader, reader_of(source.path, options)).read_part(source, options, part)
+        yield from _read_spool(spool_path, options, part)
+    else:
+        yield from reader_of(source.path, options).read_part(source, options, part)
 
 
 class _Metadata(msgspec.Struct):
@@ -136,10 +105,8 @@ def _write_spool(
             stop += batch.rows_read
             writer.write_batch(*_to_arrow(batch, schema, stop))
             weights.append(weights[-1] + int(_weights(batch)[-1]))
-    starts = [
-        (0, 0),
-        *[(stop, 0)] * (count - 1),
-    ]  # of each part: its first row and that row's batch
+    # Each part's first row, and that row's batch.
+    starts = [(0, 0), *[(stop, 0)] * (count - 1)]
     spool = _open(file)
     for part in range(1, count if weights[-1] else 0):
         # A part starts with the document that contains this byte.

@@ -12,7 +12,6 @@ from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, cast
-from weakref import WeakValueDictionary
 
 import numpy as np
 from backports import zstd
@@ -21,15 +20,13 @@ from tokenmill.corpus.formats import compression_of, format_of
 from tokenmill.corpus.readers import faults
 from tokenmill.corpus.readers.faults import Fault
 from tokenmill.corpus.remote import files, is_remote
-from tokenmill.corpus.source import ReadOptions
+from tokenmill.corpus.source import ReadOptions, WatchedPath
 from tokenmill.errors import TokenmillError
 from tokenmill.settings.types import show_size
 
 BLOCK = 1 << 18
 # A file's layout is judged by this many of its first bytes. Unlike BLOCK, it can affect results.
 HEAD = 1 << 16
-# By path, so that `tokenmill estimate` can see how far a reader has come.
-open_files: WeakValueDictionary[str, io.BufferedReader] = WeakValueDictionary()
 
 _LEAVE_OUT = "Leave it out with `exclude`"
 # So much of an archive's member is kept in memory, where readers can go back in it.
@@ -53,7 +50,8 @@ _SIGNATURES = [
 ]
 
 # An undecodable byte stays invalid in UTF-8, so that only its own row becomes a bad row.
-codecs.register_error("tokenmill.keep_invalid", lambda error: ("\udcff", getattr(error, "end")))  # noqa: B009
+KEEP_INVALID = "tokenmill.keep_invalid"
+codecs.register_error(KEEP_INVALID, lambda error: ("\udcff", getattr(error, "end")))  # noqa: B009
 
 
 def row_limit(options: ReadOptions) -> int:
@@ -131,7 +129,8 @@ def open_stored(
     if not file.seek(start) and file.peek().startswith(b"version https://git-lfs.github.com/spec/"):
         file.close()
         raise TokenmillError(f"{path}: a Git LFS pointer, not the data.\nRun `git lfs pull`.")
-    open_files[path] = file
+    if isinstance(path, WatchedPath):
+        path.file = file
     return file
 
 
@@ -219,7 +218,7 @@ class _Multistream:
 
 
 def _recoding(path: str, stream: BinaryIO, encoding: str) -> Callable[[int], bytes]:
-    text = io.TextIOWrapper(stream, encoding, "tokenmill.keep_invalid", newline="")
+    text = io.TextIOWrapper(stream, encoding, KEEP_INVALID, newline="")
 
     def read(size: int) -> bytes:
         try:

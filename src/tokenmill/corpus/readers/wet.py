@@ -12,7 +12,7 @@ from warcio.exceptions import ArchiveLoadFailed
 from tokenmill.corpus.batch import DocumentBatch
 from tokenmill.corpus.readers import faults
 from tokenmill.corpus.readers.collect import Collector
-from tokenmill.corpus.readers.streams import damaged, open_text
+from tokenmill.corpus.readers.streams import KEEP_INVALID, damaged, is_utf8, open_text
 from tokenmill.corpus.source import ReadOptions, Source
 from tokenmill.errors import TokenmillError
 
@@ -52,7 +52,7 @@ class _Limited:
 
 
 def _rows(path: str, options: ReadOptions) -> Iterator[dict[str, object]]:
-    # Lengths count stored bytes, so the stream must not be recoded.
+    # Lengths count stored bytes, so each page is recoded by itself.
     with open_text(path, "utf-8") as (_, decompressed):
         stream = _Limited(decompressed)
         records = ArchiveIterator(stream, no_record_parse=True)
@@ -74,6 +74,9 @@ def _rows(path: str, options: ReadOptions) -> Iterator[dict[str, object]]:
             except ArchiveLoadFailed:
                 raise damaged(path, wrong) from None
             if record.rec_type == "conversion":
+                if isinstance(text, bytes) and not is_utf8(options.encoding):
+                    page = text.decode(options.encoding, KEEP_INVALID)
+                    text = page.encode(errors="surrogatepass")
                 yield {"text": text, **_fields(record.rec_headers)}
 
 

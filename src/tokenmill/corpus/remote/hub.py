@@ -16,28 +16,15 @@ from typing import Any
 from urllib.parse import quote
 
 import msgspec
-from huggingface_hub import (
-    HfApi,
-    HfFileSystem,
-    constants,
-    get_session,
-    hf_hub_url,
-)
+from huggingface_hub import HfApi, HfFileSystem, constants, get_session, hf_hub_url
 from huggingface_hub.errors import EntryNotFoundError
 from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import build_hf_headers, httpx  # type: ignore[attr-defined]
 from msgspec.structs import replace
 
-from tokenmill.corpus.discovery import (
-    Excludes,
-    Glob,
-    all_excluded,
-    no_match,
-    path_parts,
-    refuse_mixed_splits,
-    split_fixed,
-)
+from tokenmill.corpus.discovery import all_excluded, no_match, refuse_mixed_splits
 from tokenmill.corpus.formats import ARCHIVES, format_of, is_data, suffix_of
+from tokenmill.corpus.globs import Excludes, Glob, path_parts, split_fixed
 from tokenmill.corpus.remote import HUB
 from tokenmill.corpus.remote.files import SHA256_STAMP
 from tokenmill.corpus.remote.transfer import Response

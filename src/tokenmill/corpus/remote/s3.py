@@ -13,15 +13,13 @@ from typing import Any, NamedTuple
 
 from tokenmill.corpus.discovery import (
     SPELL_OUT,
-    Excludes,
-    Glob,
     all_excluded,
     is_result_in,
     no_match,
     refuse_mixed_splits,
-    split_fixed,
 )
 from tokenmill.corpus.formats import is_data
+from tokenmill.corpus.globs import Excludes, Glob, split_fixed
 from tokenmill.corpus.remote import S3
 from tokenmill.corpus.remote.transfer import CHUNK, Response, Transfer
 from tokenmill.corpus.source import Source

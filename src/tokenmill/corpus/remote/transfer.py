@@ -1,11 +1,10 @@
 """Fetching a range of a remote file's bytes, through failures and cut connections."""
 
-import math
 from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager
-from types import SimpleNamespace
 from typing import NamedTuple
 
+from tokenmill.corpus.source import WatchedPath
 from tokenmill.storage.retries import TransientError, with_retries
 
 CHUNK = 1 << 18
@@ -29,14 +28,6 @@ class Response(NamedTuple):
 
 # Takes the value of a Range header. Raises `TransientError` for a transient failure.
 Request = Callable[[str | None], AbstractContextManager[Response]]
-
-
-class AllowanceError(Exception):
-    """The process has fetched as much as `allowance` lets it."""
-
-
-# The bytes that may still be fetched. Only `tokenmill estimate` sets a limit.
-allowance = SimpleNamespace(bytes=math.inf)
 
 
 class Transfer:
@@ -77,9 +68,8 @@ class Transfer:
             if self.size is not None:
                 self.stop = self.size if self.stop is None else min(self.stop, self.size)
             for chunk in response.chunks:
-                allowance.bytes -= len(chunk)
-                if allowance.bytes < 0:
-                    raise AllowanceError
+                if isinstance(self._path, WatchedPath):
+                    self._path.on_fetch(len(chunk))
                 if wanted := chunk[max(at - offset, 0) : self.stop and self.stop - offset]:
                     at += len(wanted)
                     yield wanted
