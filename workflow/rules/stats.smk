@@ -97,6 +97,7 @@ rule compare_languages:
     input:
         corpus=task.corpus,
         tokenizers=tokenizer_files(*settings.tokenizers),
+        removed=task.each("list_removed", f"{WORK}/select/removed/{{register}}/{{shard}}.parquet"),
         needs=task.needs,
         due=task.trigger,
     output:

@@ -33,6 +33,9 @@ for name, members in training_rules(settings).items():
         input:
             corpus=task.corpus,
             counts=task.each("count_pretokens", f"{WORK}/counts/{{splitter}}.npy"),
+            removed=task.each(
+                "list_removed", f"{WORK}/select/removed/{{register}}/{{shard}}.parquet"
+            ),
             sample=task.each("draw_sample", f"{RESULT}/sample/{{register}}.parquet"),
             needs=task.needs,
             due=task.trigger,

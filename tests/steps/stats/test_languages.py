@@ -5,10 +5,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import xxhash
+from msgspec.structs import replace
 
 from support.mill import write_jsonl
 from support.small_run import bpe, read, save, wordpiece
-from tokenmill.corpus.source import ReadOptions, Source
+from tokenmill.corpus.source import ReadOptions, Selection, Source
 from tokenmill.settings.tokenizer import steers
 from tokenmill.steps.stats import languages, translations
 from tokenmill.steps.stats.plan import LanguagesSpec, Translations
@@ -35,7 +36,9 @@ def compared(root, *paths, reading=ReadOptions(on_bad_row="skip"), steers=False)
         {},
         "reference",
     )
-    register = Translations("r", len(paths), reading, "lang", "group", steers)
+    labels = "lang", "group"
+    selection = Selection("r", replace(reading, keep=labels), "evaluation", keep=labels)
+    register = Translations(selection, len(paths), steers)
     languages.compare_languages.run(work, LanguagesSpec((register,), "trained"))
     return read(root, "language_costs")["r"], work.warnings
 

@@ -1,4 +1,5 @@
 import json
+import operator
 import subprocess
 import sys
 
@@ -197,6 +198,30 @@ def test_parity_steers_by_half_of_the_groups(tmp_path):
     merges = (tmp_path / "results/t/tokenizer/merges.txt").read_text().splitlines()[1:]
     assert len(merges) == 6
     assert all("à" in merge for merge in merges)
+
+
+@pytest.mark.parametrize("use", ["evaluation", "validation"])
+def test_translations_that_are_taken_down_neither_steer_nor_count(tmp_path, use):
+    settings = parity_settings(tmp_path, fi=None)
+    settings["registers"]["same"]["use"] = use
+
+    def made(**keys):
+        in_process.run(tmp_path, settings | keys, "stats")
+        files = ("tokenizer/merges.txt", "stats/language_costs.json")
+        return [(tmp_path / "results/t" / file).read_bytes() for file in files]
+
+    expected = made()
+    # Only the first English row is named. The others are copies of it, in groups of both halves.
+    rows = [
+        {"text": text, "lang": name, "id": n, "url": f"{name}{n}"}
+        for n in range(8, 16)
+        for name, text in {"en": "plain words " * 999, "ne": NEPALI}.items()
+    ]
+    more = write_rows(tmp_path / "more.jsonl", rows)
+    settings["registers"]["same"]["files"] = ["same.jsonl", more]
+    assert all(map(operator.ne, made(), expected))
+    (tmp_path / "gone.txt").write_text("en8\n")
+    assert made(takedown={"url": "gone.txt"}) == expected
 
 
 def test_parity_without_languages_to_balance_is_refused(tmp_path):

@@ -74,19 +74,20 @@ def tokenizer_warnings(
 
 def language_warnings(register: Translations, found: Translated, origin: Origin) -> Iterator[str]:
     """Warn of languages that cost many tokens, or of a register with nothing to compare."""
+    name, (language_field, group_field) = register.selection.register, register.selection.keep
     if found.reference is None:
         yield (
-            f"No two rows of {register.register} have the same `{register.group_field}` and a "
-            f"different `{register.language_field}`, so no languages were compared. Check its "
+            f"No two rows of {name} have the same `{group_field}` and a "
+            f"different `{language_field}`, so no languages were compared. Check its "
             "`group_field` and `language_field`."
         )
         return
-    costs = [(e.tokenizers[MAIN].cost.value or 0, name) for name, e in found.supported().items()]
+    costs = [(e.tokenizers[MAIN].cost.value or 0, code) for code, e in found.supported().items()]
     if costly := [each for each in sorted(costs, reverse=True) if each[0] > LANGUAGE_COST]:
         named = [f"{language(code) or code} {cost:.1f}×" for cost, code in costly]
         more = f"{{files: more/*, language: {json.dumps(costly[0][1])}, budget: 20 MB}}"
         yield (
-            f"In {len(costly)} of the {len(costs)} well-covered languages of {register.register}, "
+            f"In {len(costly)} of the {len(costs)} well-covered languages of {name}, "
             f"the same content takes over {LANGUAGE_COST} times the tokens of "
             f"{language(found.reference) or found.reference}: {listing(named, NAMES_SHOWN)}. "
             f"If the model is meant for them, {_FIRST_STEP.get(origin, '')}give the sample more "

@@ -131,13 +131,13 @@ def _gini(tops: Array, bottoms: Array, enough: bool) -> Estimate:
     return estimate(gaps, count * rising.sum(axis=0), enough)
 
 
-@step(plan_languages, stage="stats", version=4)
+@step(plan_languages, stage="stats", version=5)
 def compare_languages(context: TaskContext, spec: LanguagesSpec) -> None:
     """Write language_costs.json, for each register of translations."""
     sources, costs = iter(context.corpus), {}
     for register in spec.registers:
-        name, its = register.register, itertools.islice(sources, register.sources)
-        rows = (row for source in its for row in labelled_rows(source, register))
+        name, its = register.selection.register, itertools.islice(sources, register.sources)
+        rows = labelled_rows(register, its, context.inputs("removed"))
         groups = whole_groups(row for row in rows if not (register.steers and steers(row.group)))
         texts = Ragged.from_bytes([row.text for group in groups for row in group])
         counted = {folder: round_trip(encoder, texts) for folder, encoder in each_encoder(context)}

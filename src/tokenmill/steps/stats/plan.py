@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
-from tokenmill.corpus.source import ReadOptions, Selection, Source
+from tokenmill.corpus.source import Selection, Source
 from tokenmill.layout import Layout
 from tokenmill.settings import Settings
 from tokenmill.steps.sample import sample_task
@@ -58,12 +58,17 @@ class BigramSpec(Struct, frozen=True):
 class Translations(Struct, frozen=True):
     """One register of translations, whose files are the task's next `sources` sources."""
 
-    register: str
+    selection: Selection  # it keeps the fields of the language and the group
     sources: int
-    reading: ReadOptions
-    language_field: str
-    group_field: str
     steers: bool = False  # whether half of its groups steer `strategy: parity`
+
+    @classmethod
+    def of(cls, name: str, layout: Layout) -> "Translations":
+        """Describe the register with this name."""
+        settings, register = layout.settings, layout.settings.registers[name]
+        labels = register.language_field or "", register.group_field or ""
+        steers = any(tokenizer.translations == name for tokenizer in settings.tokenizers.values())
+        return cls(Selection.of(name, settings, labels), len(layout.sources[name]), steers)
 
 
 class LanguagesSpec(Struct, frozen=True):
@@ -80,6 +85,12 @@ def parallel_registers(settings: Settings) -> list[str]:
         for name, register in sorted(settings.registers.items())
         if register.language_field and name not in settings.sampled
     ]
+
+
+def takedown_tasks(layout: Layout, registers: Sequence[str]) -> list[str]:
+    """With `takedown`, return the tasks that list the removed rows of these translations."""
+    shards = [shard for name in registers for shard in layout.shards[name]]
+    return removal_tasks(layout, shards) if layout.settings.takedown else []
 
 
 def plan_fertility(layout: Layout) -> Iterator[Task]:
@@ -120,21 +131,12 @@ def plan_languages(layout: Layout) -> Iterator[Task]:
     settings = layout.settings
     if not (names := parallel_registers(settings)):
         return
-    registers = tuple(
-        Translations(
-            name,
-            len(layout.sources[name]),
-            layout.selection(name).options,
-            settings.registers[name].language_field or "",
-            settings.registers[name].group_field or "",
-            any(tokenizer.translations == name for tokenizer in settings.tokenizers.values()),
-        )
-        for name in names
-    )
+    registers = tuple(Translations.of(name, layout) for name in names)
     corpus = [source for name in names for source in layout.sources[name]]
     yield Task(
         spec=LanguagesSpec(registers, _origin(layout)),
         sources={"corpus": corpus, "lists": _lists(layout, names)},
+        needs={"removals": takedown_tasks(layout, names)},
         mem_mb=1500,
         seconds=2 * len(settings.tokenizers) + sum(map(layout.size, names)) // 20_000_000,
     )

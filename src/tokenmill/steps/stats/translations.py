@@ -3,12 +3,12 @@
 import heapq
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
+from pathlib import Path
 from typing import NamedTuple
 
-from msgspec import structs
 from xxhash import xxh3_64_intdigest
 
-from tokenmill.corpus.readers.read import read
+from tokenmill.corpus.documents import DocumentStream
 from tokenmill.corpus.source import Source
 from tokenmill.steps.stats.plan import Translations
 
@@ -43,10 +43,12 @@ def whole_groups(rows: Iterable[Row]) -> list[list[Row]]:
     return list(groups.values())
 
 
-def labelled_rows(source: Source, register: Translations) -> Iterator[Row]:
-    """Yield the documents that have both a language and a group."""
-    labels = register.language_field, register.group_field
-    for batch in read(source, structs.replace(register.reading, keep=labels)):
+def labelled_rows(
+    register: Translations, sources: Iterable[Source], removed: Iterable[Path]
+) -> Iterator[Row]:
+    """Yield the documents that have both a language and a group, and are in no `removed` list."""
+    labels = register.selection.keep
+    for _, batch, _ in DocumentStream(register.selection, sources, removed=removed):
         texts = list(map(bytes, batch.texts.views()))
         if batch.turns is not None:
             texts = [b"\n".join(texts[a:b]) for a, b in pairwise(batch.turns.tolist())]

@@ -108,16 +108,15 @@ def _languages(
     from tokenmill.steps.stats.translations import labelled_rows, whole_groups
 
     sources = context.task.sources["translations"]
-    rows = (row for each in sources for row in labelled_rows(each, register) if steers(row.group))
+    steering, removed = register.selection.register, context.inputs("removed")
+    rows = (row for row in labelled_rows(register, sources, removed) if steers(row.group))
     # Of two translations into one language, the first counts.
     groups = [{row.language: row.text for row in reversed(group)} for group in whole_groups(rows)]
     translated = {language for group in groups for language in group}
     wanted = set(spec.languages.values())
     names = sorted(wanted & translated)
     groups = [group for group in groups if all(name in group for name in names)]
-    has = (
-        f"The half of {register.register} that steers has {listing(sorted(translated)) or 'none'}."
-    )
+    has = f"The half of {steering} that steers has {listing(sorted(translated))}."
     if len(names) < 2 or not groups:
         raise TokenmillError(
             f"strategy: parity needs groups of translations that each hold all of "

@@ -6,14 +6,13 @@ from collections.abc import Iterator
 from msgspec import Struct
 from xxhash import xxh3_64_hexdigest
 
-from tokenmill.corpus.source import ReadOptions
 from tokenmill.layout import Layout
 from tokenmill.settings import Settings
 from tokenmill.settings.kinds import counting_cost, library_cost
 from tokenmill.settings.tokenizer import TokenizerSettings
 from tokenmill.settings.types import MB
 from tokenmill.steps.sample import sample_task
-from tokenmill.steps.stats.plan import Translations
+from tokenmill.steps.stats.plan import Translations, takedown_tasks
 from tokenmill.tasks import Task
 from tokenmill.tokenizer.components import Split
 
@@ -96,6 +95,7 @@ def plan_training(layout: Layout) -> Iterator[Task]:
             needs={
                 "marks": [f"count_pretokens/{name}" for name in counted],
                 "sample": list(map(sample_task, sampled)),
+                "removals": takedown_tasks(layout, [steering] if steering else []),
             },
             threads=cost.threads,
             mem_mb=cost.mem_mb,
@@ -120,7 +120,7 @@ def _specs(layout: Layout) -> Iterator[TrainSpec]:
     for members in training_rules(settings).values():
         given = tuple(members.items()), tuple(settings.sampled)
         if name := next(iter(members.values())).translations:
-            yield TrainSpec(*given, _languages(settings), _translations(name, layout))
+            yield TrainSpec(*given, _languages(settings), Translations.of(name, layout))
         else:
             yield TrainSpec(*given)
 
@@ -128,10 +128,3 @@ def _specs(layout: Layout) -> Iterator[TrainSpec]:
 def _languages(settings: Settings) -> dict[str, str]:
     found = {name: settings.registers[name].language for name in settings.sampled}
     return {name: language for name, language in found.items() if language}
-
-
-def _translations(name: str, layout: Layout) -> Translations:
-    register = layout.settings.registers[name]
-    reading = ReadOptions.of(register, layout.settings)
-    labels = register.language_field or "", register.group_field or ""
-    return Translations(name, len(layout.sources[name]), reading, *labels)
