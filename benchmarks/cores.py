@@ -8,19 +8,20 @@ A second, more hopeful estimate takes as serial only the time in which one of tw
 
 import argparse
 import heapq
+import sys
 from collections import defaultdict
 from contextlib import chdir
-from functools import partial
-from statistics import mean, median
+from statistics import median
 from typing import NamedTuple
 
-from measure import alternate, load_settings, print_costs, project
+from measure import load_settings, measure, project
 
 from tokenmill.runner.plan import plan_tasks, use_spare_cores
 from tokenmill.steps.resolve import resolve
 from tokenmill.store import Store
 
 MANY = 32
+JIT = "tokenmill.tokenizer.kernels.jit"
 
 
 class Job(NamedTuple):
@@ -98,52 +99,41 @@ def settled_chain(jobs, timings, repeats):
     return chain
 
 
-def measured_and_replayed(mill, cores):
-    """A whole run before the jobs and one after them, since the machine's speed drifts."""
-    before = mill.run_afresh(cores=cores).wall
-    chain = replay(jobs_on(mill, cores), cores, Timings(mill).by_times)
-    return mean([before, mill.run_afresh(cores=cores).wall]), sum(chain.values()) + mill.run().wall
+def outside_the_jobs(mill):
+    """The seconds of a run that has only its last job to do, and those of starting Numba."""
+    (mill.work / "done/settle_lock.json").unlink()
+    starts = [measure([sys.executable, "-c", f"import {name}"]).wall for name in (JIT, "pyarrow")]
+    return mill.run().wall + starts[0] - starts[1]
 
 
 def estimate(mill, repeats):
-    checks = {cores: measured_and_replayed(mill, cores) for cores in (2, 1)}
-    print("| cores | measured, seconds | replayed |\n|--:|--:|--:|")
-    for cores, (measured, replayed) in sorted(checks.items()):
-        print(f"| {cores} | {measured:.1f} | {replayed:.1f} |", flush=True)
-    idle, jobs, timings = mill.run().wall, list(jobs_on(mill, MANY)), Timings(mill)
+    measured, timings = mill.run_afresh(cores=2).wall, Timings(mill)
+    outside, jobs = outside_the_jobs(mill), list(jobs_on(mill, MANY))
     chains = {"by times": settled_chain(jobs, timings, repeats)}
     chains["by idling"] = replay(jobs, MANY, timings.by_idling)
+    one, two = (
+        outside + sum(replay(jobs_on(mill, cores), cores, timings.by_times).values())
+        for cores in (1, 2)
+    )
+    print(
+        f"Replayed: {one:.1f} s on one core, and {two:.1f} on two. Measured on two: {measured:.1f}."
+    )
     for method, chain in chains.items():
         print(f"\n| the longest chain on {MANY} cores, {method} | threads | seconds |")
-        print(f"|---|--:|--:|\n| Snakemake | | {idle:.1f} |")
+        print(f"|---|--:|--:|\n| Snakemake and the imports | | {outside:.1f} |")
         for job, seconds in chain.items():
             print(f"| {job.name} | {job.threads} | {seconds:.1f} |")
-        whole = idle + sum(chain.values())
-        print(f"\nEstimated: {whole:.1f} seconds, a speed-up of {checks[1][0] / whole:.1f}.")
-
-
-def one_shard(mill, repeats):
-    """The job of the largest shard."""
-    shards = (job for job in jobs_on(mill, 1000) if job.name.startswith("tokenize/bins"))
-    job = max(shards, key=lambda job: job.priority)
-    costs = alternate({f"threads: {n}": partial(run_job, mill, job, n) for n in (1, 2)}, repeats)
-    print_costs(costs)
-    one, two = costs.values()
-    print(f"{job.name}: {one.wall / two.wall:.2f} times as fast on two cores.")
+        whole = outside + sum(chain.values())
+        print(f"\nEstimated: {whole:.1f} seconds, a speed-up of {one / whole:.1f}.")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("settings")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--shard", action="store_true", help="only time the largest shard")
     options = parser.parse_args()
     with project(load_settings(options.settings)) as mill:
-        if options.shard:
-            mill.run("bins")
-            one_shard(mill, options.repeats)
-        else:
-            estimate(mill, options.repeats)
+        estimate(mill, options.repeats)
 
 
 if __name__ == "__main__":

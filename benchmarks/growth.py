@@ -12,6 +12,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -24,6 +25,8 @@ from measure import alternate, load_settings, print_costs, project
 from tokenmill.corpus.discovery import find
 
 GB = 10**9
+# No escape or literal of JSON has one of these.
+LETTERS = b"ghijkmopvwy"
 
 
 class Text:
@@ -65,8 +68,25 @@ class Cases:
         return costs
 
     def bytes(self):
-        self._text.write_lines(self._corpus / "a.jsonl", GB)
-        sizes = {f"{n} GB": lambda n=n: self._bins(registers=n) for n in (1, 10)}
+        """Each GB has some letters swapped in a way of its own, so that none copies another."""
+        registers, field = {}, self._text.field.encode()
+        for number in range(1, 11):
+            swapped = bytes.maketrans(LETTERS, LETTERS[number:] + LETTERS[:number])
+            with (path := self._corpus / f"{number}.jsonl").open("wb") as file:
+                file.writelines(
+                    b"".join(lines).translate(swapped) for lines in self._text.blocks(GB)
+                )
+            registers[f"r{number}"] = {
+                "files": str(path),
+                "field": field.translate(swapped).decode(),
+            }
+        sizes = {
+            f"{size} GB, dedup: {dedup}": partial(
+                self._bins, registers=dict(islice(registers.items(), size)), dedup=dedup
+            )
+            for dedup in ("none", "near")
+            for size in (1, 10)
+        }
         return alternate(sizes, self._repeats)
 
     def one_file(self):
@@ -103,14 +123,10 @@ class Cases:
                 print(json.dumps({self._text.field: letters.tobytes().decode()}), file=file)
         return {"256 MB of distinct words": self._bins()}
 
-    def _bins(self, *flags, registers=1, target="bins"):
-        register = {"files": str(self._corpus), "field": self._text.field}
-        return self._mill.run_afresh(
-            target,
-            *flags,
-            registers={f"r{number}": register for number in range(registers)},
-            tokenizer={"from": str(self._mill.folder / "tokenizer")},
-        )
+    def _bins(self, *flags, target="bins", **keys):
+        keys.setdefault("registers", {"r": {"files": str(self._corpus), "field": self._text.field}})
+        tokenizer = {"from": str(self._mill.folder / "tokenizer")}
+        return self._mill.run_afresh(target, *flags, tokenizer=tokenizer, **keys)
 
     def _until_first_job(self):
         command = [sys.executable, "-m", "tokenmill", "run", "settings.yaml", "--verbose"]

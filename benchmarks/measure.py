@@ -9,17 +9,21 @@ import tempfile
 import threading
 import time
 from contextlib import contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 import yaml
 
-from tokenmill.runner.plan import Plan
+from tokenmill.runner import job
+from tokenmill.runner.plan import Plan, modules_of
 from tokenmill.store import Store
 
 # Not /tmp, which is often small or held in memory.
 SCRATCH = Path(__file__).parent.parent / "results"
+# About what Snakemake and the command add to a job.
+COMMAND_SECONDS = 0.07
 CORES = len(os.sched_getaffinity(0))
 
 
@@ -70,7 +74,7 @@ def alternate(contenders, repeats, once=()):
     costs = {name: [] for name in contenders}
     for repeat in range(repeats):
         for name in list(contenders)[:: -1 if repeat % 2 else 1]:
-            if not (repeat and name in once):
+            if not (repeat and name.endswith(tuple(once))):
                 costs[name].append(contenders[name]())
                 print(f"{name}: {costs[name][-1].wall:.1f} s", file=sys.stderr)
     return {
@@ -101,14 +105,14 @@ def load_settings(path):
 
 
 class Project:
-    def __init__(self, folder, settings):
-        self.folder, self.settings = folder, settings
+    def __init__(self, folder, settings, python):
+        self.folder, self.settings, self._python = folder, settings, python
         self.root = folder / "results" / settings["name"]
         self.work = folder / "results/.work" / settings["name"]
 
     def run(self, *flags, cores=CORES, **changes):
         (self.folder / "settings.yaml").write_text(yaml.safe_dump(self.settings | changes))
-        command = [sys.executable, "-m", "tokenmill", "run", "settings.yaml", *flags]
+        command = [self._python, "-m", "tokenmill", "run", "settings.yaml", *flags]
         return measure([*command, "--cores", cores], self.folder, cores)
 
     def tasks(self):
@@ -116,10 +120,20 @@ class Project:
         return msgspec.json.decode((self.work / "plan.json").read_bytes(), type=Plan).tasks
 
     def run_job(self, task, threads=1, cores=CORES):
-        """One job as the workflow runs it, start-up and hashing included, but not Snakemake."""
-        record = Store(self.root.relative_to(self.folder)).file(task.record)
-        command = [sys.executable, "-P", "-m", "tokenmill.runner", threads, record]
-        return measure(command, self.folder, cores)
+        """One job as a run on one machine starts it: in a fork, which has done the imports."""
+        for module in modules_of([task]):
+            import_module(module)
+        start = time.perf_counter()
+        if not (fork := os.fork()):
+            os.chdir(self.folder)
+            os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+            record = Store(self.root.relative_to(self.folder)).file(task.record)
+            os._exit(job.main(str(threads), str(record)))
+        _, status, usage = os.wait4(fork, 0)
+        if status:
+            sys.exit(f"{task.id} failed.")
+        largest, cpu = usage.ru_maxrss * 1024, usage.ru_utime + usage.ru_stime
+        return Cost(time.perf_counter() - start + COMMAND_SECONDS, cpu, largest, largest)
 
     def run_afresh(self, *flags, **options):
         for folder in ("results", "manifests", ".snakemake"):
@@ -139,7 +153,8 @@ class Project:
 
 
 @contextmanager
-def project(settings):
+def project(settings, python=sys.executable):
+    """`python` may have another version of Tokenmill."""
     SCRATCH.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=SCRATCH, prefix=".bench-") as folder:
-        yield Project(Path(folder).absolute(), settings)
+        yield Project(Path(folder).absolute(), settings, python)

@@ -1,7 +1,6 @@
 """What the keys that select rows cost. The inputs must be JSON lines.
 
     selecting.py bins SETTINGS [--steps near]     the time of the bins with each key ÷ without
-    selecting.py peers SETTINGS --python PEERS    exact copies and benchmarks, beside datatrove
     selecting.py clean SETTINGS --python PEERS    filters, near-duplicates and ids: CPU time a MB
     selecting.py memory [--documents 20000000]    the largest job of each rule, with `dedup: near`
 
@@ -20,15 +19,25 @@ from itertools import islice
 from pathlib import Path
 
 import pyarrow.parquet as pq
-from measure import CORES, alternate, load_settings, measure, print_costs, project
-from versus import PEERS, write_inputs
-from where import texts
+from measure import alternate, load_settings, measure, print_costs, project
+from versus import PEERS
 from xxhash import xxh3_128_digest
 
+from tokenmill.corpus.discovery import find
+from tokenmill.corpus.readers.read import read
+from tokenmill.corpus.source import ReadOptions
 from tokenmill.settings import settings_from
 
 SELECTING = ("scan_shard", "find_duplicates", "list_removed")
 FINEWEB = {"quality": {"preset": "fineweb"}}
+
+
+def texts(settings):
+    for name, register in settings.registers.items():
+        if register.kind == "text":
+            for source in find(register.files, name, register.exclude):
+                for batch in read(source, ReadOptions.of(register, settings)):
+                    yield from batch.texts.texts()
 
 
 def write_benchmark(path, settings):
@@ -43,12 +52,6 @@ def write_benchmark(path, settings):
 def ours(mill, target, changes):
     mill.forget(*SELECTING, "bins", "chat", "tokenize", "cut_input", "hash_input")
     return mill.run(target, **changes)
-
-
-def theirs(python, mill, step, cores=CORES):
-    with tempfile.TemporaryDirectory(dir=mill.folder) as out:
-        command = [python.absolute(), PEERS / "selecting.py", step, "inputs.json", out]
-        return measure(command, mill.folder, cores)
 
 
 @contextmanager
@@ -94,18 +97,6 @@ def against_plain_bins(options):
         print(f"{name} ÷ without: {cost.wall / plain.wall:.2f} ({cost.cpu / plain.cpu:.2f} in CPU)")
 
 
-def against_datatrove(options):
-    options.steps = [step for step in options.steps if step in ("exact", "decontaminate")]
-    with with_fixed_tokenizer(load_settings(options.settings)) as mill:
-        write_inputs(mill)
-        steps = changes_for(mill, options)
-        peers = {f"datatrove's {s}": partial(theirs, options.python, mill, s) for s in steps}
-        contenders = {step: partial(ours, mill, "write_removed", steps[step]) for step in steps}
-        print_costs(costs := alternate(contenders | peers, options.repeats, once=peers))
-    for step, peer in zip(steps, peers, strict=True):
-        print(f"{peer} ÷ ours: {costs[peer].wall / costs[step].wall:.1f}")
-
-
 def write_texts(path, chosen):
     """Return the MB of text."""
     size = 0
@@ -124,7 +115,9 @@ def our_cleaning(mill, path):
 def their_cleaning(mill, python, path):
     (mill.folder / "inputs.json").write_text(json.dumps([[str(path), "text"]]))
     # On one core it starts no workers, whose time would not be counted.
-    return theirs(python, mill, "clean", cores=1)
+    with tempfile.TemporaryDirectory(dir=mill.folder) as out:
+        command = [python.absolute(), PEERS / "selecting.py", "inputs.json", out]
+        return measure(command, mill.folder, cores=1)
 
 
 def cleaning(options):
@@ -192,7 +185,6 @@ def memory(options):
 def main():
     modes = {
         "bins": against_plain_bins,
-        "peers": against_datatrove,
         "clean": cleaning,
         "memory": memory,
     }

@@ -1,6 +1,6 @@
 """How busy Snakemake keeps many cores through many shards. Their jobs only sleep, so few will do.
 
-The shards are holes in the file system, and the rules, the plan and the scheduler are the real ones.
+The shards are holes in the file system. The rules, the plan and the scheduler are the real ones.
 """
 
 import argparse
@@ -40,7 +40,9 @@ def main():
     settings = {"name": "slots", "registers": {"r": {"files": "corpus"}}}
     with project(settings | {"tokenizer": {"from": "tokenizer"}}) as mill:
         folder = mill.folder
-        Tokenizer.train(["Any will do."], vocab_size=270, min_frequency=1).save(folder / "tokenizer")
+        Tokenizer.train(["Any will do."], vocab_size=270, min_frequency=1).save(
+            folder / "tokenizer"
+        )
         (folder / "corpus").mkdir()
         for number in range(options.shards):
             with (folder / f"corpus/{number:04}.jsonl").open("wb") as file:

@@ -5,20 +5,22 @@ Our times are whole commands. The trainers get the sample as one plain file, wri
 
 import argparse
 import json
+import sys
 import tempfile
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
 from measure import alternate, load_settings, measure, print_costs, project
 
-from tokenmill import Tokenizer
 from tokenmill.corpus.discovery import find
 from tokenmill.settings import settings_from
 from tokenmill.storage.tables import read_table
 
 PEERS = Path(__file__).absolute().with_name("peers")
-TRAINERS = ("tokenizers", "rustbpe", "gigatoken", "gigabpe")
+TRAINERS = ("tokenizers", "rustbpe", "gigatoken", "sentencepiece", "gigabpe")
 ENCODERS = ("bare", "datatrove")
+COMPILE = "import tokenmill; tokenmill.Tokenizer.train(['Compile the kernels.'], vocab_size=270)"
 
 
 def write_sample(mill):
@@ -43,25 +45,28 @@ def encode(python, peer, mill):
         )
 
 
-def compare(mill, python, peers, repeats, once):
-    Tokenizer.train(["This compiles the kernels."], vocab_size=270, min_frequency=1)
+def compare(mills, python, peers, repeats, once):
+    """`mills` are the projects of each version, by its name."""
+    mill = mills["Tokenmill"]
     mill.run("sample")
     write_sample(mill)
     write_inputs(mill)
     size = settings_from(mill.settings).tokenizer.vocab_size
-    training = {"Tokenmill, to the tokenizer": partial(mill.run_afresh, "tokenizer")}
+    training, binning = {}, {}
+    for name, each in mills.items():
+        training[f"{name}, to the tokenizer"] = partial(each.run_afresh, "tokenizer")
+        binning[f"{name}, from there to the bins"] = each.run_bins_again
     for peer in (peer for peer in TRAINERS if peer in peers):
         command = [python, PEERS / "train.py", peer, "sample.txt", size]
         training[peer] = partial(measure, command, mill.folder)
-    binning = {"Tokenmill, from there to the bins": mill.run_bins_again}
     binning |= {peer: partial(encode, python, peer, mill) for peer in ENCODERS if peer in peers}
-    binning["Tokenmill, the whole run"] = mill.run_afresh
+    binning |= {f"{name}, the whole run": each.run_afresh for name, each in mills.items()}
     return alternate(training, repeats, once) | alternate(binning, repeats, once)
 
 
-def print_ratios(costs):
-    tokenizer, bins, whole = (cost for name, cost in costs.items() if name.startswith("Tokenmill"))
-    print("| | ratio |\n|---|--:|")
+def print_ratios(costs, version):
+    tokenizer, bins, whole = (cost for name, cost in costs.items() if name.startswith(version))
+    print(f"| {version} | ratio |\n|---|--:|")
     if trainers := costs.keys() & TRAINERS:
         best = min(trainers, key=lambda peer: costs[peer].wall)
         print(f"| time to the tokenizer / {best}'s | {tokenizer.wall / costs[best].wall:.2f} |")
@@ -73,25 +78,34 @@ def print_ratios(costs):
     if {"gigabpe", "bare"} <= costs.keys():
         chain = costs["gigabpe"].wall + costs["bare"].wall
         print(f"| the whole run / gigabpe and then the bare script | {whole.wall / chain:.2f} |")
+    print()
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("settings")
     parser.add_argument("--python", type=Path, required=True, help="the one that has the peers")
+    parser.add_argument("--earlier", type=Path, help="a Python that has an earlier Tokenmill")
     parser.add_argument("--whole", action="store_true", help="sample the whole corpus")
     parser.add_argument("--peers", nargs="*", choices=TRAINERS + ENCODERS)
-    parser.add_argument("--once", nargs="*", default=(), help="slow peers, not to be repeated")
+    parser.add_argument("--once", nargs="*", default=(), help="ends of names, not to be repeated")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     settings = load_settings(options.settings)
     for register in settings["registers"].values() if options.whole else ():
         register["budget"] = "1 PB"
     peers = TRAINERS + ENCODERS if options.peers is None else options.peers
-    with project(settings) as mill:
-        costs = compare(mill, options.python.absolute(), peers, options.repeats, options.once)
+    versions = {"Tokenmill": sys.executable}
+    if options.earlier:
+        versions["The earlier one"] = options.earlier.absolute()
+    with ExitStack() as stack:
+        mills = {name: stack.enter_context(project(settings, versions[name])) for name in versions}
+        for python in versions.values():
+            measure([python, "-c", COMPILE])
+        costs = compare(mills, options.python.absolute(), peers, options.repeats, options.once)
     print_costs(costs)
-    print_ratios(costs)
+    for name in versions:
+        print_ratios(costs, name)
 
 
 if __name__ == "__main__":

@@ -1,18 +1,14 @@
-"""`selecting.py STEP INPUTS OUT`: datatrove's exact deduplication, n-gram filter or FineWeb chain.
+"""`selecting.py INPUTS OUT`: datatrove's FineWeb chain, which prints the documents that stay.
 
-INPUTS is a JSON list of [path, field]. Each prints the documents that stay. The working directory
-has the `benchmark.jsonl` or the `tokenizer` that a step needs.
+INPUTS is a JSON list of [path, field]. The working directory has the `tokenizer`.
 """
 
 import json
 import sys
 from pathlib import Path
 
-import numpy as np
 from bins import CORES, datatrove_reader
 from datatrove.executor import LocalPipelineExecutor
-from datatrove.pipeline.decont import NGramsDecontConfig, NGramsDecontFilter, NGramsDecontIndexer
-from datatrove.pipeline.dedup import exact_dedup as exact
 from datatrove.pipeline.dedup import minhash
 from datatrove.pipeline.filters import (
     FineWebQualityFilter,
@@ -24,23 +20,12 @@ from datatrove.pipeline.tokens import DocumentTokenizer
 from datatrove.pipeline.writers import JsonlWriter
 
 
-def text(document) -> str:
-    return document.text
-
-
 def run(out, name, *steps, tasks=CORES):
     def count(documents, rank, world_size):
         print("stay:", sum(1 for _ in documents or ()), flush=True)
 
     logs = f"{out}/logs/{name}"
     LocalPipelineExecutor([*steps, count], tasks=tasks, workers=CORES, logging_dir=logs).run()
-
-
-def dedup(reader, out):
-    config = exact.ExactDedupConfig(content_getter=text)
-    run(out, "hash", reader, exact.ExactDedupSignature(f"{out}/hashes", config, CORES))
-    run(out, "find", exact.ExactFindDedups(f"{out}/hashes", f"{out}/copies", config))
-    run(out, "filter", reader, exact.ExactDedupFilter(f"{out}/copies", config))
 
 
 def clean(reader, out):
@@ -56,19 +41,6 @@ def clean(reader, out):
     run(out, "encode", JsonlReader(f"{out}/text"), minhash.MinhashDedupFilter(f"{out}/copies"), ids)
 
 
-def decontaminate(reader, out):
-    config = NGramsDecontConfig(n_grams=13)
-    # Its own `run` would fetch benchmarks through lighteval.
-    NGramsDecontIndexer._requires_dependencies = []
-    indexer = NGramsDecontIndexer(f"{out}/index", config=config)
-    rows = map(json.loads, Path("benchmark.jsonl").read_bytes().splitlines())
-    hashes = {each for row in rows for each in indexer.compute_hashes(row["text"])}
-    Path(out, "index").mkdir(exist_ok=True)
-    np.array(list(hashes), config.hash_config.np_descr).tofile(f"{out}/index/b.index.hashes")
-    run(out, "filter", reader, NGramsDecontFilter(f"{out}/index", config))
-
-
 if __name__ == "__main__":
-    step, inputs, out = sys.argv[1:]
-    reader = datatrove_reader(json.loads(Path(inputs).read_text()), out)
-    {"exact": dedup, "decontaminate": decontaminate, "clean": clean}[step](reader, out)
+    inputs, out = sys.argv[1:]
+    clean(datatrove_reader(json.loads(Path(inputs).read_text()), out), out)

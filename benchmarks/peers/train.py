@@ -1,5 +1,7 @@
 """`train.py PEER TEXT VOCAB_SIZE`: byte-level BPE with the GPT-2 split, on one plain file."""
 
+import io
+import os
 import sys
 from pathlib import Path
 
@@ -34,6 +36,22 @@ def gigatoken(path, size):
     gigatoken.train_bpe(path, size, [])
 
 
+def sentencepiece(path, size):
+    """Its BPE has a split of its own, and characters with a fallback to bytes."""
+    from sentencepiece import SentencePieceTrainer
+
+    SentencePieceTrainer.train(
+        input=path,
+        model_writer=io.BytesIO(),
+        model_type="bpe",
+        vocab_size=size,
+        byte_fallback=True,
+        normalization_rule_name="identity",
+        max_sentence_length=1 << 30,  # It would skip longer lines.
+        num_threads=len(os.sched_getaffinity(0)),
+    )
+
+
 def gigabpe(path, size):
     import gigabpe
 
@@ -41,5 +59,6 @@ def gigabpe(path, size):
 
 
 if __name__ == "__main__":
-    trainers = {peer.__name__: peer for peer in (tokenizers, rustbpe, gigatoken, gigabpe)}
+    peers = tokenizers, rustbpe, gigatoken, sentencepiece, gigabpe
+    trainers = {peer.__name__: peer for peer in peers}
     trainers[sys.argv[1]](sys.argv[2], int(sys.argv[3]))

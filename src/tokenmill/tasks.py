@@ -47,7 +47,7 @@ class Task(Struct, kw_only=True, omit_defaults=True):
     thread_mb: int = 0  # for each of those further threads
     seconds: float = 1  # of processor time, roughly; the longest tasks start first
     size: int = 0  # the bytes that it works through, for the progress display
-    imports: tuple[str, ...] = ()  # slow modules that the function imports only when it runs
+    uses_numba: bool = False  # which is slow to start, so a run on one machine does that once
     # The planner fills in these from the step.
     id: str = ""  # "<rule>/<wildcard>/..."
     step: str = ""  # "<module>:<name>"

@@ -21,12 +21,14 @@ from support import in_process, mill
 from support.project import SETTINGS, finished_at, write_corpus
 from tokenmill import TokenmillError
 from tokenmill.corpus.readers import json_file
+from tokenmill.runner import fork_server
 from tokenmill.runner.job import Job
 from tokenmill.store import PLAN, Store
 from tokenmill.tasks import flatten
 from tokenmill.tokenizer.encoding.gigatoken_backend import GigatokenBackend
 
 KILLS = int(os.environ.get("TOKENMILL_KILLS", 4))
+WAYS = "one job", "the scheduler", "Ctrl-C", "everything", "its command", "the server", "Ctrl-C"
 SETTINGS = SETTINGS | {"pack": {"p": {"sequence_length": 64}}}
 
 
@@ -47,10 +49,24 @@ def start(folder, **options):
         )
 
 
-def jobs_of(run):
+def started_by(run, word):
     with suppress(psutil.Error):
-        return [p for p in run.children(recursive=True) if "tokenmill.runner.job" in p.cmdline()]
+        return [p for p in run.children(recursive=True) if p.cmdline()[3:4] == [word]]
     return []
+
+
+def commands_of(run):
+    return started_by(run, "tokenmill.runner")
+
+
+def forks_of(run):
+    """The server comes first."""
+    return started_by(run, fork_server._SERVER)
+
+
+def jobs_of(run):
+    """The processes that do the jobs' work."""
+    return forks_of(run)[1:]
 
 
 def wait_for(condition, run):
@@ -60,9 +76,11 @@ def wait_for(condition, run):
 
 def interrupt(run, how):
     with suppress(psutil.Error, ProcessLookupError):
-        if how == "one job":
-            for job in jobs_of(run)[:1]:
-                job.kill()
+        if find := {"one job": jobs_of, "its command": commands_of, "the server": forks_of}.get(
+            how
+        ):
+            for process in find(run)[:1]:
+                process.kill()
         elif how == "the scheduler":
             run.kill()
         else:
@@ -84,8 +102,8 @@ def test_kills_at_random_points(clean, tmp_path):
             write_corpus(folder)
         run, goal = start(folder), len(finished_at(folder)) + rng.randrange(5)
         wait_for(lambda: jobs_of(run) and len(finished_at(folder)) >= goal, run)  # noqa: B023
-        time.sleep(rng.random() * 0.6)
-        interrupt(run, ("one job", "the scheduler", "Ctrl-C", "everything")[(kill + kill // 4) % 4])
+        time.sleep(rng.random() * 0.2)
+        interrupt(run, WAYS[kill % len(WAYS)])
         if (folder / "results/t/manifest.json").exists():
             assert mill.manifest(folder, "t") == mill.manifest(clean, "t")
         if kill % 4 == 3 or kill == KILLS - 1:
@@ -99,7 +117,7 @@ def test_a_full_disk_and_a_second_run(clean, tmp_path):
     run.suspend()
     second = mill.run(tmp_path, SETTINGS, check=False)
     # From here on no job can write a file of over 4 kB, as if the disk had filled up.
-    run.rlimit(resource.RLIMIT_FSIZE, (4000, resource.RLIM_INFINITY))
+    forks_of(run)[0].rlimit(resource.RLIMIT_FSIZE, (4000, resource.RLIM_INFINITY))
     run.resume()
     assert second.returncode and "Another run is working on results/t" in second.stdout
     assert run.wait()

@@ -84,7 +84,8 @@ def outcome(batches):
     for batch in batches:
         found = batch.texts.texts()
         if batch.turns is not None:
-            messages = list(zip(batch.roles, found, strict=True))
+            roles = [message["role"] for talk in batch.conversations for message in talk.messages]
+            messages = list(zip(roles, found, strict=True))
             found = [messages[a:b] for a, b in zip(batch.turns, batch.turns[1:], strict=False)]
         texts += found
         rows += batch.rows.tolist()

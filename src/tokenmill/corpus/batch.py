@@ -77,11 +77,6 @@ class DocumentBatch:
         """The rows of every fate."""
         return len(self.rows) + self.empty + len(self.rejected) + self.filtered
 
-    @property
-    def roles(self) -> list[str]:
-        """For chat, the role of each message."""
-        return [message["role"] for talk in self.conversations for message in talk.messages]
-
     def select(self, chosen: Array) -> "DocumentBatch":
         """Return the documents that a boolean mask chooses, without the account of other rows."""
         indices = np.flatnonzero(chosen)

@@ -32,8 +32,7 @@ def library_cost(megabytes: int) -> Cost:
 
 
 def _merging(megabytes: int) -> Cost:
-    # Only the first, large merges and the indexing before them use further threads.
-    return Cost(min(1 + megabytes // 100, 8), _table_mb(megabytes), 2 + megabytes // 100)
+    return Cost(1, _table_mb(megabytes), 2 + megabytes // 100)
 
 
 def _superword(megabytes: int) -> Cost:

@@ -49,6 +49,7 @@ def shard_task(layout: Layout, shard: Shard, **fields: Any) -> Task:
         sources=sources_of(layout, shard.register, shard.sources), size=shard.size, **fields
     )
     if layout.selection(shard.register).quality:
+        task.uses_numba = True
         task.seconds += 1 + shard.size / (70 * MB)
         task.mem_mb, task.thread_mb = task.mem_mb + _QUALITY_MB, task.thread_mb + _QUALITY_MB
     if shard.parts > 1:

@@ -77,7 +77,7 @@ class Scanned(Struct):
 def plan(layout: Layout) -> Iterator[Task]:
     """Plan a task for each scan."""
     settings = layout.settings
-    rate = (100 if settings.decontaminate or settings.dedup == "near" else 400) * MB
+    splits_words = bool(settings.decontaminate) or settings.dedup == "near"
     for scan in scans(layout):
         shard, name = scan.shard, scan.shard.register
         if scan.named:
@@ -102,7 +102,8 @@ def plan(layout: Layout) -> Iterator[Task]:
             spec=Spec(reading, {}, within, is_train and bool(settings.holdout_by)),
             needs={"benchmarks": index_tasks(layout) if is_train else []},
             mem_mb=600 + index_mb(layout),
-            seconds=0.05 + shard.size / rate,
+            seconds=0.05 + shard.size / ((100 if splits_words else 400) * MB),
+            uses_numba=splits_words,
         )
 
 

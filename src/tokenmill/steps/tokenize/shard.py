@@ -66,6 +66,7 @@ def plan(layout: Layout) -> Iterator[Task]:
             thread_mb=cost.mem_mb,
             mem_mb=cost.mem_mb + min(100 + 8 * shard.size // MB, 500),
             seconds=seconds,
+            uses_numba=cost.uses_numba,
         )
 
 

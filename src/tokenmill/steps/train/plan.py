@@ -72,7 +72,7 @@ def plan_counts(layout: Layout) -> Iterator[Task]:
             mem_mb=mem_mb,
             seconds=seconds + (size // MB if spec.split.pattern else 0),
             size=size,
-            imports=("tokenmill.tokenizer.training.count",),
+            uses_numba=True,
         )
 
 
@@ -100,7 +100,7 @@ def plan_training(layout: Layout) -> Iterator[Task]:
             threads=cost.threads,
             mem_mb=cost.mem_mb,
             seconds=cost.seconds,
-            imports=() if in_library else ("tokenmill.tokenizer.training.learn",),
+            uses_numba=not in_library,
         )
 
 

@@ -96,6 +96,7 @@ class EncoderCost(NamedTuple):
     bytes_per_second: int
     start_seconds: float
     mem_mb: int
+    uses_numba: bool
 
 
 def encoder_cost(
@@ -119,7 +120,7 @@ def encoder_cost(
         rate, memory = MB // 2, memory + 100
     if spans and not Decoder(definition).byte_level:
         rate = min(rate, MB // 2)  # The spans come from the reference.
-    return EncoderCost(rate, start, memory)
+    return EncoderCost(rate, start, memory, chosen.backend == "kernels")
 
 
 def _suits_gigatoken(definition: Definition, model: Json) -> bool:
