@@ -8,16 +8,15 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import contextmanager, suppress
-from importlib import import_module
+from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 import yaml
 
-from tokenmill.runner import job
-from tokenmill.runner.plan import Plan, modules_of
+from tokenmill.runner.job import Job, main
+from tokenmill.runner.plan import Plan
 from tokenmill.store import Store
 
 # Not /tmp, which is often small or held in memory.
@@ -121,14 +120,14 @@ class Project:
 
     def run_job(self, task, threads=1, cores=CORES):
         """One job as a run on one machine starts it: in a fork, which has done the imports."""
-        for module in modules_of([task]):
-            import_module(module)
-        start = time.perf_counter()
-        if not (fork := os.fork()):
-            os.chdir(self.folder)
-            os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
-            record = Store(self.root.relative_to(self.folder)).file(task.record)
-            os._exit(job.main(str(threads), str(record)))
+        record = Store(self.root.relative_to(self.folder)).file(task.record)
+        with chdir(self.folder):
+            job = Job.of_command(threads, str(record))
+            job.preload()
+            start = time.perf_counter()
+            if not (fork := os.fork()):
+                os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+                os._exit(main(job))
         _, status, usage = os.wait4(fork, 0)
         if status:
             sys.exit(f"{task.id} failed.")

@@ -75,6 +75,8 @@ class Step:
     version: int  # raise it when the same spec and inputs are to give other outputs
     # Its outputs describe other tasks' files, so they are removed before any of those changes.
     describes: bool = False
+    # Loads what its tasks share, in the server that forks their jobs. It must start no thread.
+    preload: Callable[["TaskContext"], None] | None = None
 
     def __call__(self, context: "TaskContext") -> Any:
         """Run the context's task. Its spec has been through JSON, and gets its type back here."""
@@ -83,10 +85,15 @@ class Step:
 
 
 def step(
-    plan: Callable[[Layout], Iterable[Task]], *, stage: Stage, version: int, describes: bool = False
+    plan: Callable[[Layout], Iterable[Task]],
+    *,
+    stage: Stage,
+    version: int,
+    describes: bool = False,
+    preload: Callable[["TaskContext"], None] | None = None,
 ) -> Callable[[Callable[["TaskContext", Any], Any]], Step]:
     """Declare a function as a step. Its name is that of its rule."""
-    return lambda run: Step(run, plan, stage, version, describes)
+    return lambda run: Step(run, plan, stage, version, describes, preload)
 
 
 class Output(Struct, frozen=True):

@@ -10,6 +10,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from support import in_process
+from support.project import SETTINGS, write_corpus
 from tokenmill.runner import fork_server
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the server")
@@ -20,7 +22,12 @@ import os, time
 from pathlib import Path
 from tokenmill.runner import job
 
-def main(status, file):
+class Job(list):
+    of_command = classmethod(lambda cls, *arguments: cls(arguments))
+    preload = list.copy
+
+def main(job):
+    status, file = job
     try:
         Path(file + ".new").write_text(f"{os.getpid()} {os.environ.get('OWN')}")
         os.rename(file + ".new", file)
@@ -31,12 +38,13 @@ def main(status, file):
         return 130
     return int(status)
 
-job.main = main
+job.Job, job.main = Job, main
 """
 RUN = """
 import os, sys
 from tokenmill.runner import fork_server
-fork_server.start(["stand_in"])
+fork_server._SERVER = "import stand_in; " + fork_server._SERVER
+fork_server.start()
 print(os.environ[fork_server.ADDRESS], flush=True)
 sys.stdin.read()
 """
@@ -103,3 +111,25 @@ def test_without_a_server_the_command_runs_the_real_job(tmp_path):
     record = tmp_path / "results/.work/t/done/a.json"
     started = command(str(tmp_path / "gone"), 1, record, stderr=subprocess.PIPE, text=True)
     assert "results/.work/t/plan.json" in started.communicate()[1]
+
+
+def test_preloading_starts_no_thread_and_follows_the_tokenizer(tmp_path):
+    """A fork would lack the thread, and wait for it for ever."""
+    for size in (300, 320):
+        write_corpus(tmp_path / str(size))
+        settings = SETTINGS | {"tokenizer": SETTINGS["tokenizer"] | {"vocab_size": size}}
+        tasks = list(in_process.run(tmp_path / str(size), settings))
+    script = f"""if True:
+        import os, pathlib, pyarrow
+        from tokenmill.runner.job import Job
+        from tokenmill.steps.tokenize import shard
+        threads = os.listdir("/proc/self/task")  # Arrow's allocator has one, and allows for forks.
+        for size in (300, 320):
+            os.chdir(f"{tmp_path}/{{size}}")
+            for task in {tasks}:
+                Job(pathlib.Path("results/t"), task).preload()
+            assert [each.definition.vocab_size for each in shard._PRELOADED.values()] == [size]
+        assert os.listdir("/proc/self/task") == threads
+    """
+    variables = os.environ | fork_server._SERVER_VARIABLES
+    subprocess.run([sys.executable, "-c", script], env=variables, check=True)

@@ -13,8 +13,8 @@ if __name__ == "__main__":
         status = 130
     if status is None:
         gc.disable()  # Imports make many objects and next to no cycles.
-        from tokenmill.runner.job import main
+        from tokenmill.runner.job import Job, main
 
-        status = main(*sys.argv[1:])
+        status = main(Job.of_command(*sys.argv[1:]))
     # All is on disk, and tidying up the interpreter would take a good part of a small job.
     os._exit(status)

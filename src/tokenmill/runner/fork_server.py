@@ -1,9 +1,9 @@
-"""Starting a job without its imports, which take longer than the work of a small one.
+"""Sparing each job its imports and its tokenizer's loading, which take longer than a small job.
 
-A run on one machine starts a server, which imports once what the run's jobs need. A job's command
-asks it for a fork, waits, and ends as that does. So each job still has a process of its own, and
-Snakemake schedules and stops it like any other. Where no server answers, as on a cluster or by
-hand, the command does the work itself.
+A run on one machine starts a server, which does those once. A job's command asks it for a fork,
+waits, and ends as that does. So each job still has a process of its own, and Snakemake schedules
+and stops it like any other. Where no server answers, as on a cluster or by hand, the command does
+the work itself.
 
 Every job's command imports this module, so slow imports stand where they are used.
 """
@@ -15,18 +15,25 @@ import select
 import signal
 import socket
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
-from importlib import import_module
+from functools import partial
 from typing import NoReturn
 
 ADDRESS = "TOKENMILL_FORK_SERVER"
 _STARTED = b"+"
 _SERVER = f"from {__name__} import serve; serve()"
+# Libraries read these as they load. No job passes them on, since it takes its command's variables.
+_SERVER_VARIABLES = {
+    # NumPy would start a thread for each core, and a fork must not follow a thread.
+    "OPENBLAS_NUM_THREADS": "1",
+    # With huge pages for `malloc`, a job has far fewer page faults.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+}
 
 
-def start(modules: Iterable[str]) -> None:
-    """Start a server that imports these modules. It ends with this process."""
+def start() -> None:
+    """Start a server, which ends with this process."""
     import atexit
     import shutil
     import subprocess
@@ -43,11 +50,10 @@ def start(modules: Iterable[str]) -> None:
         listener.bind(address := f"{folder}/socket")
         listener.listen(socket.SOMAXCONN)
         server = subprocess.Popen(
-            [sys.executable, "-P", "-c", _SERVER, str(listener.fileno()), *modules],
+            [sys.executable, "-P", "-c", _SERVER, str(listener.fileno())],
             stdin=subprocess.PIPE,
             pass_fds=[listener.fileno()],
-            # NumPy would start a thread for each core, and a fork must not follow a thread.
-            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+            env=os.environ | _SERVER_VARIABLES,
         )
         atexit.register(server.communicate)
         os.environ[ADDRESS] = address
@@ -74,13 +80,19 @@ def serve() -> NoReturn:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     listener = socket.socket(fileno=int(sys.argv[1]))
     gc.disable()  # Imports make many objects and next to no cycles.
-    job, *_ = map(import_module, ["tokenmill.runner.job", *sys.argv[2:]])
-    gc.freeze()  # A collection in a fork would write to the pages that it shares, and copy them.
+    from tokenmill.runner.job import Job, main
+
     while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
-        with listener.accept()[0] as connection:
+        # A command that gets no fork, whatever the cause, does the job and reports any error.
+        with suppress(Exception), listener.accept()[0] as connection:
+            with connection.makefile("rb") as request:
+                arguments, variables = json.loads(request.readline())
+            job = Job.of_command(*arguments)
+            job.preload()
+            gc.freeze()  # A collection in a fork would write to the shared pages, and copy them.
             if not os.fork():
                 listener.close()
-                _run_job(connection, job.main)
+                _run_job(connection, variables, partial(main, job))
         with suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
@@ -92,7 +104,9 @@ def serve() -> NoReturn:
     os._exit(0)
 
 
-def _run_job(connection: socket.socket, main: Callable[..., int]) -> NoReturn:
+def _run_job(
+    connection: socket.socket, variables: dict[str, str], main: Callable[[], int]
+) -> NoReturn:
     """Do a job in this fork, and never return into the server's code."""
     import threading
     import traceback
@@ -105,13 +119,12 @@ def _run_job(connection: socket.socket, main: Callable[..., int]) -> NoReturn:
 
     try:
         with suppress(ConnectionError):
-            arguments, environment = json.loads(connection.makefile("rb").readline())
             os.environ.clear()
-            os.environ.update(environment)
+            os.environ.update(variables)
             signal.signal(signal.SIGINT, signal.default_int_handler)
             connection.sendall(_STARTED)
             threading.Thread(target=end_with_command, daemon=True).start()
-            connection.sendall(bytes([main(*arguments)]))
+            connection.sendall(bytes([main()]))
     except Exception:
         traceback.print_exc()
     finally:

@@ -34,7 +34,7 @@ from tokenmill.runner.progress import ERRORS_LAST, TaskLog
 from tokenmill.settings.types import MB, Engine
 from tokenmill.storage.files import write_bytes
 from tokenmill.store import PLAN, RECORDS, WORK, Store, is_work
-from tokenmill.tasks import Outcome, Output, Task, TaskContext, flatten
+from tokenmill.tasks import Outcome, Output, Step, Task, TaskContext, flatten
 
 
 class _Settings(Struct):
@@ -58,20 +58,42 @@ class Job:
 
     def __init__(self, root: Path, name: str, threads: int = 1) -> None:
         self._plan = msgspec.json.decode(Store(root).file(PLAN).read_bytes(), type=_Plan)
-        self._store, self._threads = Store(root, self._plan.address), threads
-        self._task = self._task_named(name)
-        self.log = TaskLog(self._store, self._task)
+        self.store, self.threads = Store(root, self._plan.address), threads
+        self.task = self._task_named(name)
+        self.log = TaskLog(self.store, self.task)
+
+    @classmethod
+    def of_command(cls, threads: str, record: str) -> "Job":
+        """Return the job that writes this record. The path tells both the result and the task."""
+        results, _, below = record.rpartition(f"/{WORK}/")
+        name, _, path = below.partition("/")
+        task = f"{WORK}/{path}".removeprefix(RECORDS).removesuffix(".json")
+        return cls(Path(results, name), task, int(threads))
+
+    @property
+    def step(self) -> Step:
+        """The task's step, which is imported on first use."""
+        module, _, name = self.task.step.partition(":")
+        step: Step = getattr(importlib.import_module(module), name)
+        return step
+
+    def preload(self) -> None:
+        """Import and load what this job has in common with others, for a fork to find."""
+        if self.task.uses_numba:
+            importlib.import_module("tokenmill.tokenizer.kernels.jit")
+        if load := self.step.preload:
+            load(TaskContext(self.store, self.task, engine=self._plan.settings.engine))
 
     def run(self) -> None:
         """Call the task's function, hash its outputs, and write its record and its log."""
-        plan, store, task = self._plan, self._store, self._task
+        plan, store, task = self._plan, self.store, self.task
         # A killed job cannot write its error, so the log holds it until the job ends otherwise.
         self.log.fail(self._out_of_memory("was killed, most likely for lack of memory"))
         records = {name: store.file(self._task_named(name).record) for name in task.after}
         upstream = {name: Record.load(file).outcome for name, file in records.items()}
         engine = plan.settings.engine
         context = TaskContext(
-            store, task, upstream, engine, self._threads, plan.locked, self.log.advance
+            store, task, upstream, engine, self.threads, plan.locked, self.log.advance
         )
         if task.stage == "manifest":
             self._require_all_current(context)
@@ -94,7 +116,7 @@ class Job:
             outcome,
             context.installed,
         )
-        self.log.succeed(sources, outcome, self._threads)
+        self.log.succeed(sources, outcome, self.threads)
         write_bytes(store.file(task.record), msgspec.json.encode(record))
         if plan.is_module:
             self._report_in_module(outcome)
@@ -103,18 +125,17 @@ class Job:
         return msgspec.json.decode(self._plan.tasks[name], type=Task)
 
     def _whole_plan(self) -> Plan:
-        return msgspec.json.decode(self._store.file(PLAN).read_bytes(), type=Plan)
+        return msgspec.json.decode(self.store.file(PLAN).read_bytes(), type=Plan)
 
     def _call(self, context: TaskContext) -> Any:
         """Call the function. If it fails, nothing that it wrote stays."""
-        store, task = self._store, self._task
-        module, _, step = task.step.partition(":")
+        store, task = self.store, self.task
         # If this job is killed, the claim shows the next run that the files it left are ours.
         store.write(claim_of(task.record), msgspec.json.encode(task.paths))
         try:
             try:
                 with task_inputs(task.sources.get("corpus", ()), store.work.local):
-                    return getattr(importlib.import_module(module), step)(context)
+                    return self.step(context)
             finally:
                 # Also after an error, of which the change may well be the cause.
                 _require_unchanged(sources_read(task, context.corpus_used))
@@ -130,7 +151,7 @@ class Job:
     def _require_all_current(self, context: TaskContext) -> None:
         """Check every record once more, so that no flag or accident gives a stale manifest."""
         plan = self._whole_plan()
-        done = Cache(plan, self._store).done
+        done = Cache(plan, self.store).done
         _require_unchanged({s for task in plan.tasks.values() for s in flatten(task.sources)})
         for name in (name for name in plan.tasks if name in context.upstream and name not in done):
             raise TokenmillError(
@@ -144,15 +165,15 @@ class Job:
 
         for notice in outcome.notices:
             print(f"warning: {notice}", file=sys.stderr)
-        if self._task.stage == "manifest":
+        if self.task.stage == "manifest":
             plan = self._whole_plan()
-            done = Cache(plan, self._store).done
+            done = Cache(plan, self.store).done
             print(summary(done, plan.settings, plan.address, plan.warnings))
-        elif self._task.stage == "lock":
+        elif self.task.stage == "lock":
             print(f"lock:    {outcome.result}")
 
     def _out_of_memory(self, happened: str) -> str:
-        task = self._task
+        task = self.task
         return (
             f"The job {task.id} {happened}. It was estimated at {task.mem_mb:,} MB.\nOn a cluster, "
             f"give it more with `--set-resources {task.rule}:mem_mb=N`. On one machine, lower "
@@ -198,29 +219,25 @@ def explain(error: OSError, root: Path) -> str:
     return f"{cause}\nOnce that is put right, the same command resumes the run."
 
 
-def main(threads: str, record: str) -> int:
-    """Run the job and return its exit status. The record's path tells the result and the task."""
+def main(job: Job) -> int:
+    """Run the job, and return its exit status."""
     # Snakemake sets the like for other libraries, but not for the Rust ones.
-    os.environ["RAYON_NUM_THREADS"] = threads
+    os.environ["RAYON_NUM_THREADS"] = str(job.threads)
     # Rows make many objects and next to no cycles.
     gc.set_threshold(200_000)
     gc.enable()
-    results, _, below = record.rpartition(f"/{WORK}/")
-    name, _, path = below.partition("/")
-    root, task = Path(results, name), f"{WORK}/{path}".removeprefix(RECORDS).removesuffix(".json")
-    job = Job(root, task, int(threads))
     try:
-        guard.join_run(root)
+        guard.join_run(job.store.root)
         job.run()
     except TokenmillError as error:
         message = str(error)
     except OSError as error:
-        message = explain(error, root)
+        message = explain(error, job.store.root)
     except KeyboardInterrupt:
         job.log.clear()
         return 130
     except Exception:
-        message = f"{task} failed. Please report this:\n{traceback.format_exc()}"
+        message = f"{job.task.id} failed. Please report this:\n{traceback.format_exc()}"
     else:
         sys.stdout.flush()
         return 0

@@ -3,7 +3,7 @@
 import importlib
 import pkgutil
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from functools import cache
 from graphlib import TopologicalSorter
 
@@ -70,12 +70,6 @@ def make_plan(layout: Layout, tasks: dict[str, Task], address: str) -> Plan:
         tasks={name: tasks[name] for name in order},
         warnings=list(layout.warnings),
     )
-
-
-def modules_of(tasks: Collection[Task]) -> list[str]:
-    """Name the modules that are worth importing once for all these tasks."""
-    numba = ["tokenmill.tokenizer.kernels.jit"] if any(task.uses_numba for task in tasks) else []
-    return sorted({task.step.partition(":")[0] for task in tasks}) + numba
 
 
 def use_spare_cores(tasks: Iterable[Task], cores: int) -> None:

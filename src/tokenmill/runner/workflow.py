@@ -21,7 +21,7 @@ from tokenmill.layout import Layout
 from tokenmill.results.stored_bins import recipe_settings
 from tokenmill.runner import fork_server
 from tokenmill.runner.invocation import Invocation, address_of
-from tokenmill.runner.plan import Plan, make_plan, modules_of, plan_tasks, use_spare_cores
+from tokenmill.runner.plan import Plan, make_plan, plan_tasks, use_spare_cores
 from tokenmill.runner.run import Run
 from tokenmill.runner.triggers import Triggers, around_the_bins
 from tokenmill.settings.parse import load_yaml
@@ -225,8 +225,8 @@ class Mill:
     def _run(self) -> Run:
         with _plain_errors():
             run = Run(self._layout, self.plan, self.store, writes=self._invocation.runs_jobs)
-        if self._invocation.runs_jobs and self._invocation.own_cores and (due := run.cache.due):
-            fork_server.start(modules_of(due))
+        if self._invocation.runs_jobs and self._invocation.own_cores and run.cache.due:
+            fork_server.start()
         self._has_begun = True
         return run
 

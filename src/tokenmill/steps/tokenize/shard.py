@@ -19,7 +19,7 @@ from tokenmill.settings.types import MB, SPLITS
 from tokenmill.steps.shard_inputs import ShardSpec, removal_tasks, shard_task
 from tokenmill.steps.tokenize.checks import planned_definition
 from tokenmill.steps.tokenize.rows import Refusal, RowMaker, RowSpec, ShardCounts, SplitEncoder
-from tokenmill.storage.files import atomic, join_files
+from tokenmill.storage.files import atomic, join_files, sha256_file
 from tokenmill.storage.tables import bin_schema, write_table
 from tokenmill.tasks import Task, TaskContext, step
 from tokenmill.tokenizer.definition import Definition
@@ -33,6 +33,7 @@ _TEXT, _ROLES, _TEMPLATE = (0.05, 150 * MB), (0.35, 35 * MB), (0.35, 15 * MB)
 # One thread stores the ids of so much text a second, which further processes cannot hurry.
 _STORING_RATE = 200 * MB
 _MOST_WAITING = 100_000
+_PRELOADED: dict[tuple[str, ...], Encoder] = {}
 
 
 class TokenizeSpec(Struct, frozen=True):
@@ -70,11 +71,26 @@ def plan(layout: Layout) -> Iterator[Task]:
         )
 
 
-@step(plan, stage="bins", version=7)
+def _preload(context: TaskContext) -> None:
+    """Build the encoder once for all shards. Each job's fork gets an unused copy of it."""
+    if (key := _encoder_key(context)) not in _PRELOADED:
+        _PRELOADED.clear()
+        _PRELOADED[key] = _new_encoder(context).built()
+
+
+def _encoder_key(context: TaskContext) -> tuple[str, ...]:
+    return context.engine, *map(sha256_file, context.inputs("tokenizer"))
+
+
+def _new_encoder(context: TaskContext) -> Encoder:
+    return Encoder(Definition.load(context.inputs("tokenizer")[0].parent), context.engine)
+
+
+@step(plan, stage="bins", version=7, preload=_preload)
 def tokenize(context: TaskContext, spec: TokenizeSpec) -> ShardResult:
     """Write one shard's bins, statistics and list of bad rows."""
-    definition = Definition.load(context.inputs("tokenizer")[0].parent)
-    maker = RowMaker(Encoder(definition, context.engine), spec.rows)
+    preloaded = _PRELOADED.pop(_encoder_key(context), None)
+    maker = RowMaker(preloaded or _new_encoder(context), spec.rows)
     kept = map(kept_column, spec.shard.selection.keep)
     schema = bin_schema(maker.encoder.dtype, masks=spec.rows.chat is not None, kept=list(kept))
     paths = {split: path for split in SPLITS for path in context.outputs(split)}

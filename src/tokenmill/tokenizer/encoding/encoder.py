@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from queue import SimpleQueue
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -118,6 +118,13 @@ class Encoder:
         self.lost = lost
         self.check()
         return ids
+
+    def built(self) -> Self:
+        """Build the libraries' tokenizers now. Unlike encoding, that starts no thread."""
+        self._reference.load()
+        if self._route.backend == "gigatoken":
+            self._guard(0)
+        return self
 
     def load(self) -> None:
         """Load the backend now, instead of waiting until there is enough text to need it."""

@@ -81,6 +81,7 @@ class GigatokenBackend:
         self._shared = shared
         self._tokenizer: Any = None
         self._fed = 0
+        self._instance(0)
 
     def encode(self, texts: Ragged) -> tuple[Ragged, int]:
         """Return each row's ids and the lost bytes, which are none: every byte has a token."""
