@@ -50,9 +50,12 @@ def start(folder, **options):
 
 
 def started_by(run, word):
-    with suppress(psutil.Error):
-        return [p for p in run.children(recursive=True) if p.cmdline()[3:4] == [word]]
-    return []
+    found = []
+    with suppress(psutil.NoSuchProcess):
+        for process in sorted(run.children(recursive=True), key=psutil.Process.create_time):
+            with suppress(psutil.Error):
+                found += [process] if process.cmdline()[3:4] == [word] else []
+    return found
 
 
 def commands_of(run):
