@@ -18,6 +18,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from typing import NoReturn
 
 ADDRESS = "TOKENMILL_FORK_SERVER"
@@ -30,17 +31,18 @@ _SERVER_VARIABLES = {
     # With huge pages for `malloc`, a job has far fewer page faults.
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
 }
+_servers: list[object] = []
 
 
-def start() -> None:
-    """Start a server, which ends with this process."""
+def start(*modules: str) -> None:
+    """Start a server that ends with this process, unless it has one. It imports `modules` first."""
     import atexit
     import shutil
     import subprocess
     import tempfile
 
     # On macOS, a fork crashes when it asks the system for its proxies, as a download does.
-    if sys.platform != "linux":
+    if sys.platform != "linux" or _servers:
         return
     # Only this user can enter the folder, and so reach the socket.
     folder = tempfile.mkdtemp(prefix="tokenmill-")
@@ -50,11 +52,12 @@ def start() -> None:
         listener.bind(address := f"{folder}/socket")
         listener.listen(socket.SOMAXCONN)
         server = subprocess.Popen(
-            [sys.executable, "-P", "-c", _SERVER, str(listener.fileno())],
+            [sys.executable, "-P", "-c", _SERVER, str(listener.fileno()), *modules],
             stdin=subprocess.PIPE,
             pass_fds=[listener.fileno()],
             env=os.environ | _SERVER_VARIABLES,
         )
+        _servers.append(server)
         atexit.register(server.communicate)
         os.environ[ADDRESS] = address
 
@@ -64,7 +67,8 @@ def run_in_fork(arguments: list[str]) -> int | None:
     with socket.socket(socket.AF_UNIX) as connection:
         try:
             connection.connect(os.environ[ADDRESS])
-            connection.sendall(json.dumps([arguments, dict(os.environ)]).encode() + b"\n")
+            request = [arguments, dict(os.environ), os.getcwd()]  # noqa: PTH109 - pathlib is slow
+            connection.sendall(json.dumps(request).encode() + b"\n")
             if connection.recv(1) != _STARTED:
                 return None
         except (KeyError, OSError):
@@ -82,11 +86,14 @@ def serve() -> NoReturn:
     gc.disable()  # Imports make many objects and next to no cycles.
     from tokenmill.runner.job import Job, main
 
+    for module in sys.argv[2:]:
+        import_module(module)
     while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
         # A command that gets no fork, whatever the cause, does the job and reports any error.
         with suppress(Exception), listener.accept()[0] as connection:
             with connection.makefile("rb") as request:
-                arguments, variables = json.loads(request.readline())
+                arguments, variables, folder = json.loads(request.readline())
+            os.chdir(folder)
             job = Job.of_command(*arguments)
             job.preload()
             gc.freeze()  # A collection in a fork would write to the shared pages, and copy them.

@@ -3,15 +3,22 @@
 import os
 import sys
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from tokenmill.errors import TokenmillError
 
-_SET_CORES = ("-c", "-j", "-e", "--cores", "--jobs", "--executor", "--profile")
+_CORES = ("-c", "--cores")
+_SET_CORES = (*_CORES, "-j", "-e", "--jobs", "--executor", "--profile")
 # A quarter of Snakemake's start-up would go on collecting garbage among its imports.
 _SNAKEMAKE = (
     "import gc, runpy; gc.set_threshold(200_000); runpy.run_module('snakemake', alter_sys=True, "
     "run_name='__main__')"
+)
+# The workflow starts the server only once it has its plan. From here, the server can import the
+# trainer while Snakemake itself is still starting.
+_SERVER_FIRST = (
+    "from tokenmill.runner import fork_server; "
+    "fork_server.start('tokenmill.steps.sample', 'tokenmill.tokenizer.training.count'); "
 )
 
 
@@ -21,7 +28,7 @@ def launch(settings: Path, given: list[str]) -> NoReturn:
 
     # Snakemake would report a missing or broken file with a traceback.
     try:
-        load_settings_file(settings)
+        keys = load_settings_file(settings)
     except (TokenmillError, OSError) as error:
         sys.exit(f"tokenmill: {error}")
     workflow = _workflow_folder()
@@ -40,7 +47,21 @@ def launch(settings: Path, given: list[str]) -> NoReturn:
         _pass_region_to_plugin()
     if not any(flag.startswith(_SET_CORES) for flag in given):
         fixed += ["--cores", "all"]
-    os.execv(sys.executable, [sys.executable, "-P", "-c", _SNAKEMAKE, *fixed, *named])
+    code = _SERVER_FIRST + _SNAKEMAKE if _trains_here(keys, given) else _SNAKEMAKE
+    os.execv(sys.executable, [sys.executable, "-P", "-c", code, *fixed, *named])
+
+
+def _trains_here(keys: dict[str, Any], given: list[str]) -> bool:
+    """Tell whether the recipe needs our trainer, and no flag may move or stop its jobs."""
+    from tokenmill.settings import settings_from
+
+    if any(flag.startswith("-") and flag.partition("=")[0] not in _CORES for flag in given):
+        return False
+    try:
+        settings = settings_from(keys)
+    except (TokenmillError, OSError):
+        return False  # The workflow reports it.
+    return bool(settings.sampled) and settings.engine == "fast"
 
 
 def _pass_region_to_plugin() -> None:

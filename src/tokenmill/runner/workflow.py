@@ -1,5 +1,6 @@
 """What the Snakefile uses: the tasks of each rule, and the plan that is read from the rules."""
 
+import gc
 import glob
 import shlex
 import sys
@@ -99,6 +100,7 @@ class Mill:
         """Print the summary. In a module, the last jobs do."""
         if self._has_begun and not self._invocation.is_module:
             self._run.succeed()
+            gc.freeze()  # Python's last collection of garbage would take half a second.
 
     def on_error(self) -> None:
         """Show the errors of the jobs last, and once each."""
