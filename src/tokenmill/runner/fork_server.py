@@ -55,7 +55,7 @@ def start(*modules: str) -> None:
             [sys.executable, "-P", "-c", _SERVER, str(listener.fileno()), *modules],
             stdin=subprocess.PIPE,
             pass_fds=[listener.fileno()],
-            env=os.environ | _SERVER_VARIABLES,
+            env=_SERVER_VARIABLES | os.environ,
         )
         _servers.append(server)
         atexit.register(server.communicate)

@@ -1,7 +1,8 @@
 """Counting a sample's pre-tokens on several threads.
 
 Each thread counts into a small table of its own, which stays close to its processor. When that
-fills, its words are added to the totals.
+fills, its words are added to the totals. Those are kept in as many tables as there are threads,
+so that all can add at the same time.
 """
 
 import threading
@@ -16,7 +17,7 @@ from tokenmill.storage.ragged import Array, Ragged
 from tokenmill.tokenizer import components
 from tokenmill.tokenizer.components import Split
 from tokenmill.tokenizer.kernels.counts import Counts
-from tokenmill.tokenizer.kernels.rows import cut_between, no_longer_than
+from tokenmill.tokenizer.kernels.rows import cut_between, gather, no_longer_than
 from tokenmill.tokenizer.kernels.split import look_up, padded, pretokens
 from tokenmill.tokenizer.kernels.word_table import WordCounter
 
@@ -63,16 +64,21 @@ def _by_regex(batch: Ragged, pattern: str) -> Iterator[tuple[Array, Array]]:
 
 def count_words(batches: Iterable[Batch], cut: WordFinder, threads: int) -> Counts:
     """Count the words that `cut` finds in the batches."""
-    totals, unread = WordCounter(), iter(batches)
-    reading, adding, stopped = threading.Lock(), threading.Lock(), threading.Event()
+    totals = [(WordCounter(), threading.Lock()) for _ in range(threads)]
+    unread, reading, stopped = iter(batches), threading.Lock(), threading.Event()
 
     def next_batch() -> Batch | None:
         with reading:
             return None if stopped.is_set() else next(unread, None)
 
     def add_to_totals(table: WordCounter) -> None:
-        with adding:
-            totals.add(*table.words(), table.weights)
+        text, bounds = table.words()
+        # A word's last and middle byte say which table has its total.
+        homes = (text[bounds[1:] - 1] + text[(bounds[:-1] + bounds[1:]) // 2]) % min(threads, 255)
+        for home, (total, adding) in enumerate(totals):
+            words = gather(text, bounds, rows := np.flatnonzero(homes == home))
+            with adding:
+                total.add(padded(words.values), words.offsets, table.weights[rows])
 
     def work() -> None:
         table = WordCounter()
@@ -90,7 +96,9 @@ def count_words(batches: Iterable[Batch], cut: WordFinder, threads: int) -> Coun
                 worker.result()
         finally:
             stopped.set()  # After an error or Ctrl-C, the other threads take no further batch.
-    return totals.counts()
+    words, weights = zip(*(total.counts() for total, _ in totals), strict=True)
+    totals.clear()  # This frees the tables before the words are copied once more.
+    return Counts(Ragged.concatenate(words), np.concatenate(weights))
 
 
 def to_nfc(texts: Ragged) -> Ragged:

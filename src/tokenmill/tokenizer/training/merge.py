@@ -21,7 +21,7 @@ from tokenmill.tokenizer.kernels.pairs import (
 )
 
 # Room for the lists of new pairs, at least. Pages that stay untouched cost nothing.
-SPARE_PLACES = 1 << 26
+SPARE_PLACES = 3 << 26
 
 
 class Merger:
