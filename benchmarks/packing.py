@@ -9,11 +9,13 @@ import os
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
 from measure import CORES, Cost, alternate, load_settings, measure, print_costs, project
+
+from tokenmill.runner.plan import all_steps
 
 PACKS = {
     "concat": {"sequence_length": 2048, "export": ["datatrove"]},
@@ -39,7 +41,7 @@ def run_jobs(mill, *stages):
     for stage in stages:
         if not (own := [task for name, task in tasks.items() if name.startswith(stage)]):
             sys.exit(f"There is no task of {stage}.")
-        with ThreadPoolExecutor(CORES) as pool:
+        with ProcessPoolExecutor(CORES) as pool:
             costs += pool.map(mill.run_job, own)
     largest = max(cost.largest for cost in costs)
     return Cost(time.perf_counter() - start, sum(cost.cpu for cost in costs), largest, largest)
@@ -73,6 +75,7 @@ def main():
     settings = load_settings(parser.parse_args().settings)
     with project(settings | {"pack": PACKS, "export": ["datatrove"]}) as mill:
         mill.run("pack", "export")
+        all_steps()  # A run, too, imports the steps once.
         jobs = partial(partial, run_jobs, mill)
         contenders = {
             "datatrove's merger, from `.ds`": partial(run_merger, mill.root),

@@ -5,6 +5,7 @@ Our times are whole commands. The trainers get the sample as one plain file, wri
 
 import argparse
 import json
+import os
 import sys
 import tempfile
 from contextlib import ExitStack
@@ -28,6 +29,7 @@ def write_sample(mill):
         for path in sorted(mill.root.glob("sample/*.parquet")):
             for (texts,) in read_table(path, ["text"]):
                 file.write(b"\n".join([*texts.views(), b""]))
+        os.fsync(file.fileno())  # Or the first contender would wait for these writes.
         print(f"The sample has {file.tell() / 1e6:,.0f} MB.")
 
 

@@ -31,14 +31,18 @@ def around_the_bins(tasks: dict[str, Task]) -> tuple[set[str], set[str]]:
 
 
 class Triggers:
-    """The trigger files of one run. `wait` raises until the checkpoint's job has run."""
+    """The trigger files of one run. `wait` raises until the checkpoint's job has run.
 
-    def __init__(self, run: Run, wait: Callable[[], object] | None) -> None:
+    `before` and `onwards` are what `around_the_bins` returns.
+    """
+
+    def __init__(
+        self, run: Run, before: set[str], onwards: set[str], wait: Callable[[], object] | None
+    ) -> None:
         self._run, self._wait = run, wait
         # They keep no state, so they lie with Snakemake's files, and a dry run may write them.
         place = run.plan.address.replace("://", "/").replace("..", "up")
         self._folder = Path(f".snakemake/tokenmill/{place}")
-        before, onwards = around_the_bins(run.plan.tasks)
         is_settled = before <= run.cache.done.keys()
         self._undecided = set() if is_settled else onwards & run.cache.waiting
 

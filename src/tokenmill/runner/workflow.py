@@ -236,7 +236,8 @@ class Mill:
     def _triggers(self) -> Triggers:
         # Snakemake drops the jobs that `--until` names if they wait for a checkpoint.
         checkpoint = self._snakefile["checkpoints"].await_tokenizer
-        return Triggers(self._run, None if self._invocation.has_until else checkpoint.get)
+        wait = None if self._invocation.has_until else checkpoint.get
+        return Triggers(self._run, *self._around_the_bins, wait)
 
     @cached_property
     def _around_the_bins(self) -> tuple[set[str], set[str]]:
